@@ -1,0 +1,1 @@
+"""One TOML file per built-in experiment."""

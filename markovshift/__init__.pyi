@@ -1,0 +1,35 @@
+from . import plots as plots
+from .chains.autoregressive import AR1 as AR1
+from .chains.autoregressive import VAR1 as VAR1
+from .chains.autoregressive import CopulaAR1 as CopulaAR1
+from .chains.base import Chain as Chain
+from .chains.beta import BetaChain as BetaChain
+from .chains.catalogue import load_chain as load_chain
+from .chains.composite import Embedded as Embedded
+from .chains.composite import Product as Product
+from .chains.doeblin import IID as IID
+from .chains.doeblin import DoeblinChain as DoeblinChain
+from .chains.finite import FiniteChain as FiniteChain
+from .chains.metropolis import Metropolis as Metropolis
+from .errors import AccuracyError as AccuracyError
+from .errors import Notice as Notice
+from .experiments.analysis import fit_rate as fit_rate
+from .experiments.runner import run as run
+from .gaps.estimate import estimate_gap as estimate_gap
+from .gaps.result import Gap as Gap
+from .laws.base import Law as Law
+from .laws.convert import as_law as as_law
+from .laws.convert import ball_mass as ball_mass
+from .laws.mixture import Mixture as Mixture
+from .regression.density import knn_density as knn_density
+from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
+from .regression.nadaraya_watson import NadarayaWatsonRegressor as NadarayaWatsonRegressor
+from .regression.splitter import BlockedKFold as BlockedKFold
+from .shift.empirical import empirical_rho as empirical_rho
+from .shift.exponents import alpha as alpha
+from .shift.model import ShiftModel as ShiftModel
+from .shift.rates import rates as rates
+from .shift.similarity import effective_rho as effective_rho
+from .shift.similarity import rho as rho
+
+__version__: str

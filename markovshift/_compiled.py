@@ -1,0 +1,74 @@
+"""How kernels are compiled, cached and spread over threads."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.extending import is_jitted
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
+
+
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile on first call, without the GIL, and cache on disk where something is writable."""
+    if function is None:
+        return partial(kernel, **options)
+    function.__qualname__ += _stamp_of_imported_kernels(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def _stamp_of_imported_kernels(function: Callable[..., Any]) -> str:
+    """numba watches a kernel's own file only, so its callees' files go into its cache name."""
+    imported = [
+        value.py_func
+        for value in function.__globals__.values()
+        if is_jitted(value) and value.__module__ != function.__module__
+    ]
+    digest = hashlib.sha256()
+    for callee in imported:
+        digest.update(callee.__qualname__.encode() + Path(inspect.getfile(callee)).read_bytes())
+    return f"_{digest.hexdigest()[:8]}" if imported else ""
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Read ``n_jobs`` as scikit-learn does. All cores means ``NUMBA_NUM_THREADS``, if set."""
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be a whole number other than 0, or None, got {n_jobs!r}")
+    cores: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
+def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = -1) -> list[R]:
+    """Map on a pool made for this call: one that outlived it would hang a forked process."""
+    tasks = list(items)
+    threads = min(thread_count(n_jobs), len(tasks))
+    if threads <= 1:
+        return [work(task) for task in tasks]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, tasks))
+
+
+def in_blocks(
+    work: Callable[[int, int], R], size: int, n_jobs: int | None = -1, grain: int = 1
+) -> list[R]:
+    """Call ``work(start, stop)`` over ``range(size)``, in blocks no shorter than ``grain``."""
+    threads = thread_count(n_jobs)
+    blocks = max(1, min(_BLOCKS_PER_THREAD * threads, size // grain)) if threads > 1 else 1
+    return thread_map(
+        lambda i: work(size * i // blocks, size * (i + 1) // blocks), range(blocks), n_jobs
+    )

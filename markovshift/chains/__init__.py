@@ -1,0 +1,1 @@
+"""The generators, their TOML form and the catalogue."""

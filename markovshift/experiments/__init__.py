@@ -1,0 +1,1 @@
+"""From a spec to cells to an xarray dataset, and the store that keeps them."""

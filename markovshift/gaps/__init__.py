@@ -1,0 +1,1 @@
+"""The search over lags, transition-matrix algebra, and estimation from trajectories."""

@@ -1,0 +1,1 @@
+"""Metrics, and the compiled geometry: ball sums and k-th distances."""

@@ -1,0 +1,5 @@
+"""Figures from results. Each takes an optional ``ax`` and returns the figure."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""The two scikit-learn estimators and their tuning."""

@@ -1,0 +1,1 @@
+"""The (source, target) model: similarity, risk, bounds, exponents and rates."""
