@@ -1,0 +1,145 @@
+"""The one search over lags, behind every pseudo spectral gap.
+
+The gap is the maximum over k ≥ 1 of g(k)/k, with g(k) = 1 − s_k². Two facts bound the lags that
+have not been tried:
+
+- g never falls, so a lag between a and b gives at most g(b)/(a + 1);
+- s_k ≥ λ*^k, so a lag above a gives at most (1 − λ*^(2(a + 1)))/(a + 1).
+
+The search doubles the lag until no longer one can win, climbs to the top of the best peak, and
+then splits whichever range of lags has the highest bound. A very slow chain has a peak so flat
+that ruling out every lag would take about 1/√gap evaluations; the search then stops at its budget
+and reports the highest bound that is left.
+"""
+
+import heapq
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+_LONGEST_LAG = 2**1000  # ends the doubling on a chain that never mixes
+
+
+class Peak(NamedTuple):
+    """The best (1 − s_k²)/k found, its lag, and a value that no lag exceeds."""
+
+    value: float
+    lag: int
+    high: float
+
+
+def search_lags(
+    decay: Callable[[int], float],
+    *,
+    max_lag: int | None = None,
+    absolute_gap: float = 1.0,
+    rtol: float = 1e-12,
+    budget: int = 2000,
+) -> Peak:
+    """Maximise ``decay(k) / k`` over the lags k ≥ 1.
+
+    Parameters
+    ----------
+    decay
+        Gives 1 − s_k² at a lag, which is a Python int. It is called once per lag at most.
+    max_lag
+        The longest lag that counts.
+    absolute_gap
+        1 − λ*, or any number above it. It spares a slow chain most evaluations.
+    rtol
+        The relative accuracy of ``decay``. Closer values are ties, and the smaller lag wins.
+    budget
+        The number of evaluations after which no more are spent on lowering ``high``.
+
+    Returns
+    -------
+    Peak
+        ``high`` equals ``value`` where every other lag was ruled out.
+    """
+    search = _Search(decay, absolute_gap, rtol)
+    unseen = search.double(max_lag)
+    search.climb()
+    while search.ranges and len(search.lags) < budget:
+        _, a, b = heapq.heappop(search.ranges)
+        if search.is_open(a, b):
+            search.split(a, b)
+            search.climb()
+    left = [-bound for bound, a, b in search.ranges if search.is_open(a, b)]
+    value = search.rate(search.best)
+    lag = next(k for k in search.lags if search.rate(k) >= value * (1 - rtol))
+    return Peak(value, lag, max(value, unseen, *left))
+
+
+def decay_at_rate(absolute_gap: float, lag: int) -> float:
+    """1 − λ*^(2·lag), accurate for a tiny gap: the decay of a reversible chain."""
+    return 1.0 if absolute_gap >= 1 else -math.expm1(2 * lag * math.log1p(-absolute_gap))
+
+
+class _Search:
+    """The lags tried so far, and a heap of the ranges between them by their bounds."""
+
+    def __init__(self, decay: Callable[[int], float], absolute_gap: float, rtol: float) -> None:
+        self.decay, self.absolute_gap, self.rtol = decay, absolute_gap, rtol
+        self.decays: dict[int, float] = {}
+        self.lags: list[int] = []
+        self.ranges: list[tuple[float, int, int]] = []
+        self.best = 1
+        self.visit(1)
+
+    def rate(self, lag: int) -> float:
+        return self.decays[lag] / lag
+
+    def visit(self, lag: int) -> None:
+        decay = float(self.decay(lag))
+        if math.isnan(decay):
+            raise ValueError(f"decay must give 1 − s_k², but gave NaN at lag {lag}")
+        self.decays[lag] = min(max(decay, 0.0), 1.0)
+        insort(self.lags, lag)
+        if self.rate(lag) > self.rate(self.best):
+            self.best = lag
+
+    def ceiling(self, lag: int) -> float:
+        """The most that this lag or any longer one can give."""
+        return decay_at_rate(self.absolute_gap, lag) / lag
+
+    def may_win_from(self, lag: int) -> bool:
+        return self.ceiling(lag) > self.rate(self.best) * (1 + self.rtol)
+
+    def add_range(self, a: int, b: int) -> None:
+        if b - a > 1:
+            bound = min(self.decays[b] / (a + 1), self.ceiling(a + 1))
+            heapq.heappush(self.ranges, (-bound, a, b))
+
+    def is_open(self, a: int, b: int) -> bool:
+        """Whether no lag between a and b was tried, and one of them may win or tie."""
+        untried = self.lags[bisect_left(self.lags, a) + 1] == b and b - a > 1
+        may_tie = self.decays[b] / (a + 1) >= self.rate(self.best) * (1 - self.rtol)
+        return untried and may_tie and self.decays[b] > 0 and self.may_win_from(a + 1)
+
+    def split(self, a: int, b: int) -> None:
+        middle = (a + b) // 2
+        self.visit(middle)
+        self.add_range(a, middle)
+        self.add_range(middle, b)
+
+    def double(self, max_lag: int | None) -> float:
+        """Double the lag while that can help. Return a bound on the lags that were out of reach."""
+        lag, last = 1, _LONGEST_LAG if max_lag is None else max_lag
+        while lag < last and self.may_win_from(lag + 1):
+            previous, lag = lag, min(2 * lag, last)
+            self.visit(lag)
+            self.add_range(previous, lag)
+        return self.ceiling(lag + 1) if lag == _LONGEST_LAG else 0.0
+
+    def climb(self) -> None:
+        """Narrow the ranges on both sides of the best lag until they are closed or flat."""
+        while True:
+            place = bisect_left(self.lags, self.best)
+            near = self.lags[max(place - 1, 0) : place + 2]
+            sides = [side for side in pairwise(near) if self.is_open(*side)]
+            flat = min(map(self.rate, near)) >= self.rate(self.best) * (1 - self.rtol)
+            if flat or not sides:
+                return
+            self.split(*max(sides, key=lambda side: side[1] - side[0]))
