@@ -1,0 +1,6 @@
+"""``python -m markovshift``."""
+
+from markovshift.cli.main import main
+
+if __name__ == "__main__":
+    main()

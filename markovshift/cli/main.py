@@ -1,0 +1,45 @@
+"""The ``markovshift`` command. Each subcommand imports what it needs only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+import markovshift
+from markovshift.cli.terminal import reporting, say
+
+COMMANDS: dict = {}
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name, command in COMMANDS.items():
+    app.command(name)(reporting()(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"markovshift {markovshift.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Regression under covariate shift when the data come from Markov chains.
+
+    \b
+    Example:
+      markovshift run quickstart
+    """
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="markovshift")
