@@ -1,17 +1,16 @@
 """How kernels are compiled, cached and spread over threads."""
 
 import hashlib
-import inspect
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.extending import is_jitted
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,24 +22,28 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Compile on first call, without the GIL, and cache on disk where something is writable."""
     if function is None:
         return partial(kernel, **options)
-    function.__qualname__ += _stamp_of_imported_kernels(function)
+    # numba's cache watches a kernel's own file only, and would miss an edit to one that it calls.
+    function.__qualname__ += f"_{_stamp(function.__module__)}"
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
 
 
-def _stamp_of_imported_kernels(function: Callable[..., Any]) -> str:
-    """numba watches a kernel's own file only, so its callees' files go into its cache name."""
-    imported = [
-        value.py_func
-        for value in function.__globals__.values()
-        if is_jitted(value) and value.__module__ != function.__module__
-    ]
-    digest = hashlib.sha256()
-    for callee in imported:
-        digest.update(callee.__qualname__.encode() + Path(inspect.getfile(callee)).read_bytes())
-    return f"_{digest.hexdigest()[:8]}" if imported else ""
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of a kernel: it allocates nothing, costs no call, and Python cannot call it."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(forceinline=True, error_model="numpy", **options)(function)
+
+
+@cache
+def _stamp(module: str) -> str:
+    """A digest of a module's source and of the package's modules that it takes functions from."""
+    namespace = vars(sys.modules[module])
+    imported = {getattr(value, "__module__", None) for value in namespace.values()} - {module}
+    ours = sorted(name for name in imported if name and name.startswith("markovshift."))
+    source = Path(namespace["__file__"]).read_bytes()
+    return hashlib.sha256(source + "".join(map(_stamp, ours)).encode()).hexdigest()[:8]
 
 
 def thread_count(n_jobs: int | None) -> int:
