@@ -1,0 +1,95 @@
+"""From what users pass to checked arrays. Each error names the argument and the first bad row."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, validate_data
+
+from markovshift._checks import Floats, check_finite
+from markovshift._compiled import thread_count
+from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, check_distances
+from markovshift.regression.folds import check_length, group_codes
+from markovshift.regression.sample import Rows
+
+_AS_FLOATS = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
+
+
+def read_queries(estimator: Any, X: Any) -> Floats:
+    """New points, their columns put in the order of the fit where both have names."""
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    given = list(getattr(X, "columns", ()))
+    if given != names and len(given) == len(names) and set(given) == set(names):
+        X = X[names]
+    points = validate_data(estimator, X, reset=False, ensure_min_samples=0, **_AS_FLOATS)
+    check_finite("X", points)
+    return points
+
+
+def read_rows(estimator: Any, X: Any, y: Any, sample_domain: Any, groups: Any) -> tuple[Rows, bool]:
+    """The training rows, and whether y was flat. Notes X's columns on the estimator."""
+    metric = as_metric(estimator.metric, precomputed=True)
+    thread_count(estimator.n_jobs)
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None"
+        )
+    points = validate_data(estimator, X, **_AS_FLOATS)
+    n = len(points)
+    if metric == "precomputed" and points.shape[1] != n:
+        raise ValueError(f"X must be square for metric='precomputed', got shape {points.shape}")
+    _check_points(points, metric)
+    given = check_array(y, ensure_2d=False, ensure_min_samples=0, input_name="y", **_AS_FLOATS)
+    check_length("y", given, n)
+    responses = given.reshape(n, -1)
+    in_target = None if sample_domain is None else _read_domain(sample_domain, n)
+    labelled = _labelled_rows(responses, in_target)
+    codes = None if groups is None else group_codes(groups, n)
+    rows = Rows(points, responses, labelled, in_target, codes, metric, estimator.n_jobs)
+    return rows, given.ndim == 1
+
+
+def read_column(name: str, values: Any, n: int) -> Floats:
+    """A finite number for each of n rows."""
+    try:
+        column = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if column.ndim != 1:
+        raise ValueError(f"{name} must have shape ({n},), a value per row, got {column.shape}")
+    check_length(name, column, n)
+    check_finite(name, column)
+    return column
+
+
+def _check_points(X: Floats, metric: Metric) -> None:
+    """An index sees only some of the rows, so its own errors would misnumber them."""
+    check_finite("X", X)
+    if isinstance(metric, FiniteMetric):
+        metric.state_numbers("X", X)
+    elif metric == "precomputed":
+        check_distances("X", X)
+
+
+def _read_domain(sample_domain: Any, n: int) -> Any:
+    if np.asarray(sample_domain).dtype == bool:
+        raise ValueError(
+            "sample_domain must be at least 0 on source rows and negative on target rows, "
+            "got booleans; pass numpy.where(is_target, -1, 1)"
+        )
+    return read_column("sample_domain", sample_domain, n) < 0
+
+
+def _labelled_rows(y: Floats, in_target: Any) -> Any:
+    labelled = np.ones(len(y), dtype=bool)
+    if in_target is not None:
+        labelled = ~(in_target & np.isnan(y).all(axis=1))
+    try:
+        check_finite("y", y if labelled.all() else np.where(labelled[:, None], y, 0))
+    except ValueError as error:
+        raise ValueError(
+            f"{error}; only a target row (sample_domain < 0) may be unlabelled, by a NaN in "
+            "every column"
+        ) from None
+    if not labelled.any():
+        raise ValueError("y is NaN on every row; at least one row needs a response")
+    return labelled

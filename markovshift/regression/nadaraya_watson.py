@@ -1,0 +1,74 @@
+"""Nadaraya–Watson with the uniform kernel: the mean of the Y whose X lies in B(x, h)."""
+
+import math
+from typing import Any
+
+from markovshift._checks import check_choice, check_number
+from markovshift.regression.base import BallRegressor, is_auto
+from markovshift.regression.families import BandwidthFamily
+from markovshift.regression.local_mean import LocalMean
+from markovshift.regression.rules import Bandwidth
+from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.tuning import Validation, tune
+
+
+class NadarayaWatsonRegressor(BallRegressor):
+    """The mean of y over a closed ball of fixed radius, source and target rows pooled.
+
+    Parameters
+    ----------
+    bandwidth : float or "auto"
+        The radius h, in the units of X. ``"auto"`` chooses it by validation on blocks of time,
+        aimed at the target rows if there are any.
+    empty : {"nearest", "zero", "nan"}
+        What an empty ball predicts: the mean at the nearest location, 0 (the estimator that the
+        risk bounds are about) or NaN.
+    metric : str, square array or finite metric
+        ``"euclidean"``, ``"chebyshev"``, ``"manhattan"``, ``"precomputed"``, or the distances of
+        a finite space, such as a graph chain's ``metric``; X then holds state numbers.
+    n_jobs : int
+        Threads; -1 for all cores. No result depends on it.
+
+    Attributes
+    ----------
+    bandwidth_ : float
+        The radius in use.
+    validation_ : Validation or None
+        The validation curve, where the bandwidth was tuned.
+
+    Examples
+    --------
+    >>> fit = NadarayaWatsonRegressor(1.0).fit([[0], [1], [2], [3]], [0, 1, 4, 9])
+    >>> fit.predict([[0.5], [10]])
+    array([0.5, 9. ])
+    """
+
+    def __init__(
+        self,
+        bandwidth: float | str = "auto",
+        *,
+        empty: str = "nearest",
+        metric: Any = "euclidean",
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.empty = empty
+        self.metric = metric
+        self.n_jobs = n_jobs
+
+    def needs_tuning(self) -> bool:
+        return is_auto(self.bandwidth)
+
+    def _fit(self, rows: Rows) -> LocalMean:
+        empty = check_choice("empty", self.empty, ("nearest", "zero", "nan"))
+        self.validation_: Validation | None = None
+        h: Any = self.bandwidth
+        if self.needs_tuning():
+            (rule,), self.validation_ = tune(rows, [BandwidthFamily(zero=empty == "zero")])
+            h = rule.h  # type: ignore[union-attr]
+        self.bandwidth_ = check_number("bandwidth (unless 'auto')", h, 0, math.inf, "[]")
+        return LocalMean(
+            [Sample(rows, rows.labelled)],
+            [Bandwidth(self.bandwidth_, min_k=int(empty == "nearest"))],
+            empty_value=0.0 if empty == "zero" else math.nan,
+        )

@@ -1,0 +1,56 @@
+"""Training rows, and the samples that balls are taken from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift.neighbors.index import Balls, build_index
+from markovshift.neighbors.metrics import Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Checked training data, in time order."""
+
+    X: Floats
+    y: Floats
+    """Of shape (n, p); NaN on the unlabelled rows."""
+    labelled: Any
+    in_target: Any
+    """A boolean per row, like ``labelled``; None where no row's domain was given."""
+    groups: Ints | None
+    metric: Metric
+    n_jobs: int | None
+
+    @property
+    def precomputed(self) -> bool:
+        return self.metric == "precomputed"
+
+
+class Sample:
+    """Some training rows under an index, queried by points as the user gives them."""
+
+    def __init__(self, rows: Rows, chosen: Any) -> None:
+        everything = chosen.all()
+        X, y = (rows.X, rows.y) if everything else (rows.X[chosen], rows.y[chosen])
+        self.columns = np.flatnonzero(chosen) if rows.precomputed and not everything else None
+        if self.columns is not None:
+            X = self._queries(X)
+        self.index = build_index(X, y, metric=rows.metric, n_jobs=rows.n_jobs)
+        self.size = len(y)
+        self.dim = 1 if rows.precomputed else X.shape[1]
+
+    def within(self, Q: Floats, radius: Any) -> Balls:
+        return self.index.within(self._queries(Q), radius)
+
+    def nearest(self, Q: Floats, k: Any, distinct: bool = False) -> Balls:
+        return self.index.nearest(self._queries(Q), k, distinct=distinct)
+
+    def balanced(self, Q: Floats, kappa: float, beta: float) -> Balls:
+        return self.index.balanced(self._queries(Q), kappa, beta)
+
+    def _queries(self, Q: Floats) -> Floats:
+        """A precomputed query holds a distance to every row, in this sample or not."""
+        return Q if self.columns is None else Q.take(self.columns, axis=1)
