@@ -56,6 +56,18 @@ class Runs:
         return (np.diff(self.step) == 1) & (self.run[1:] == self.run[:-1])
 
     @cached_property
+    def moved(self) -> NDArray[np.bool_]:
+        """Whether row t + 1 differs from row t."""
+        return (self.values[1:] != self.values[:-1]).any(axis=1)
+
+    @cached_property
+    def run_edges(self) -> Ints:
+        """The first row of each run that has any, and then the number of rows."""
+        return np.append(
+            self.edges[:-1][np.diff(self.run[self.edges[:-1]], prepend=-1) != 0], len(self)
+        )
+
+    @cached_property
     def edges(self) -> Ints:
         """Piece i is the rows from ``edges[i]`` up to ``edges[i + 1]``."""
         return np.concatenate([[0], np.flatnonzero(~self.joined) + 1, [len(self)]])

@@ -1,0 +1,273 @@
+"""The functions g of a numeric state among which the slow one is sought.
+
+They are built on each column's normal scores, Φ⁻¹ of the rank, so that units and tails do not
+matter. The bases are nested: the best single function; all columns; the squares and products of
+the slowest columns; and ramps along those columns, which span the piecewise-linear functions.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import ndtri
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import kernel
+from markovshift.gaps.blocks import Spans
+from markovshift.gaps.trajectories import Runs
+
+MOST_FUNCTIONS = 512
+FEW_VISITS = 20
+_MOST_LEVELS = 32  # indicators for a column of labels that stands beside other columns
+_QUADRATIC_COLUMNS = 5
+_RAMPED_COLUMNS = 3
+_RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
+_CHUNK = 256  # rows expanded at a time, so that their functions stay in the cache
+
+
+class Basis(Protocol):
+    """Nested sets of functions; see ``canonical_pairs`` for ``sizes`` and ``constant``."""
+
+    @property
+    def sizes(self) -> Ints: ...
+
+    @property
+    def constant(self) -> int: ...
+
+    def products(self, spans: Spans, lag: int) -> Floats:
+        """The sum of g(X_t)g(X_{t+lag})ᵀ over the spans' rows, by block."""
+
+    def evaluate(self, weights: Floats) -> Floats:
+        """A combination of the functions, at every row."""
+
+    def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
+        """How much of that combination's variance each of the user's columns carries."""
+
+
+class Scores(NamedTuple):
+    """Standardised series of shape (q, n), and the user's column that each comes from."""
+
+    values: Floats
+    column: Ints
+
+
+class Recipe(NamedTuple):
+    """The functions after 1 and the series: products of two series, then ramps along one."""
+
+    factors: Ints
+    ramped: Ints
+    ramp_ends: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothBasis:
+    """The constant, the series, and what the recipe makes of them."""
+
+    scores: Scores
+    recipe: Recipe
+    sizes: Ints
+    constant: int = 0
+
+    def products(self, spans: Spans, lag: int) -> Floats:
+        return _sum_products(self.scores.values, *self.recipe, *spans, lag)
+
+    def evaluate(self, weights: Floats) -> Floats:
+        return _combine(self.scores.values, *self.recipe, weights)
+
+    def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
+        series = np.arange(len(self.scores.column))
+        sources = [
+            self.scores.column[np.concatenate([series, factor, self.recipe.ramped])]
+            for factor in self.recipe.factors.T
+        ]
+        columns = np.arange(len(runs.names))[:, None]
+        parts = weights[1:] * ((sources[0] == columns) | (sources[1] == columns))
+        covariance = moment[1:, 1:] - np.outer(moment[0, 1:], moment[0, 1:]) / moment[0, 0]
+        return np.maximum(((parts @ covariance) * parts).sum(axis=1), 0)
+
+
+def normal_scores(values: Floats) -> Floats:
+    """Φ⁻¹ of the ranks, with ties at their mean rank, standardised. The values must vary."""
+    order = np.argsort(values)
+    ordered = values[order]
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    by_rank = ndtri((edges[:-1] + edges[1:]) / (2 * len(values)))
+    if len(by_rank) < len(values):
+        by_rank = np.repeat(by_rank, np.diff(edges))
+    ordered[order] = standardised(by_rank)
+    return ordered
+
+
+def standardised(values: Floats) -> Floats:
+    centred = values - values.mean()
+    centred /= np.sqrt(np.einsum("i,i", centred, centred) / len(values)) or 1.0
+    return centred
+
+
+def column_scores(runs: Runs) -> Scores:
+    """Normal scores of the numbers and indicators of the labels, without constant columns."""
+    series, columns = [], []
+    for j, labels in enumerate(runs.labels):
+        values = np.ascontiguousarray(runs.values[:, j])
+        if values.min() == values.max():
+            continue
+        if labels is None:
+            made = [normal_scores(values)]
+        else:
+            counts = np.bincount(values.astype(np.int64))
+            commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+            levels = commonest[: max(1, int((counts[commonest] >= FEW_VISITS).sum()))]
+            made = [standardised(1.0 * (values == level)) for level in levels]
+        series += made
+        columns += [j] * len(made)
+    return Scores(np.array(series).reshape(-1, len(runs)), np.array(columns, dtype=np.int64))
+
+
+def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasis:
+    """The nested bases. Unless ``rich``, they stop at the squares."""
+    count, n = scores.values.shape
+    if count > 1:
+        most = min(MOST_FUNCTIONS, max(16, n // 8))
+        slowest = np.argsort(-_slowness(scores.values), kind="stable")[:most]
+        scores = Scores(scores.values[slowest], scores.column[slowest])
+        count = len(slowest)
+    few = range(min(count, _QUADRATIC_COLUMNS))
+    factors = [(i, i) for i in few] + [(i, j) for i in few for j in range(i) if rich]
+    numeric = [i for i in range(count) if rich and runs.labels[scores.column[i]] is None]
+    ramped = numeric[:_RAMPED_COLUMNS]
+    knots = {i: _knots(scores.values[i], runs, _RAMPS[len(ramped)]) for i in ramped}
+    ramps = [(i, *ends) for i in ramped for ends in zip(knots[i], knots[i][1:], strict=False)]
+    table = np.array(ramps).reshape(-1, 3)
+    recipe = Recipe(np.array(factors), table[:, 0].astype(np.int64), table[:, 1:].copy())
+    sizes = [-(1 + count + len(few))] + [1 + count] * (count > 1)
+    if rich:
+        quadratic = 1 + count + len(factors)
+        sizes += [quadratic] + [quadratic + len(ramps)] * bool(ramps)
+    return SmoothBasis(scores, recipe, np.array(sizes))
+
+
+def raw_basis(scores: Scores, runs: Runs) -> SmoothBasis | None:
+    """The columns as they are, where some nearly coincide: ranks would blur their difference."""
+    columns = np.array([j for j in scores.column if runs.labels[j] is None], dtype=np.int64)
+    if not 2 <= len(columns) <= min(MOST_FUNCTIONS, len(runs) // 8):
+        return None
+    spread = np.linalg.eigvalsh(scores.values @ scores.values.T / len(runs))
+    if not ((spread > 1e-12) & (spread < 0.02)).any() or not np.isfinite(runs.values).all():
+        return None
+    values = np.array([standardised(v / np.abs(v).max()) for v in runs.values.T[columns]])
+    nothing = Recipe(np.empty((0, 2), np.int64), np.empty(0, np.int64), np.empty((0, 2)))
+    return SmoothBasis(Scores(values, columns), nothing, np.array([1 + len(columns)]))
+
+
+def _slowness(series: Floats) -> Floats:
+    """Each series' larger autocorrelation at lag 1, of itself or of its square."""
+    pairs = ((values, standardised(values * values)) for values in series)
+    return np.array([max(abs(np.einsum("i,i", v[1:], v[:-1])) for v in pair) for pair in pairs])
+
+
+def _knots(scores: Floats, runs: Runs, ramps: int) -> Floats:
+    """Knots that crowd where the chain seldom crosses, since a slow function is steep there."""
+    cells = int(np.clip(len(scores) // 16, 2, 4096))
+    shares = np.arange(1, cells) / cells
+    ordered = np.sort(scores[:: max(1, len(scores) // 2**20) | 1])
+    levels = ordered[(shares * len(ordered)).astype(np.int64)]
+    crossings = _count_crossings(scores, runs.joined, levels)
+    steepness = np.cumsum(shares * (1 - shares) / (crossings + 1))
+    wanted = (np.arange(ramps + 1) + 0.5) / (ramps + 1)
+    return np.unique(levels[np.searchsorted(steepness, wanted * steepness[-1])])
+
+
+@kernel
+def _count_crossings(scores: Floats, joined: Floats, levels: Floats) -> Ints:
+    """How many transitions go from at most each level to above it, or back."""
+    changes = np.zeros(len(levels) + 1, np.int64)
+    # A table by score says where to start looking, which spares a bisection at every row.
+    slots = 4 * len(levels)
+    scale = slots / (levels[-1] - levels[0] + 1e-9)
+    first = np.zeros(slots + 1, np.int64)
+    for level in levels:
+        first[min(slots - 1, int((level - levels[0]) * scale)) + 1] += 1
+    first = np.cumsum(first)
+    previous = 0
+    for t in range(len(scores)):
+        cell = first[int(min(slots - 1.0, max(0.0, (scores[t] - levels[0]) * scale)))]
+        while cell < len(levels) and levels[cell] < scores[t]:
+            cell += 1
+        if t and joined[t - 1]:
+            changes[min(cell, previous)] += 1
+            changes[max(cell, previous)] -= 1
+        previous = cell
+    return np.cumsum(changes)[:-1]
+
+
+@kernel
+def _expand(
+    series: Floats, factors: Ints, ramped: Ints, ramp_ends: Floats, rows: Ints, shift: int
+) -> Floats:
+    """All the functions at ``rows + shift``, shape (p, len(rows))."""
+    out = np.empty((1 + len(series) + len(factors) + len(ramped), len(rows)))
+    out[0] = 1.0
+    for j in range(len(series)):
+        source, target = series[j][shift:], out[1 + j]
+        for t in range(len(rows)):
+            target[t] = source[np.uint64(rows[t])]
+    for j in range(len(factors)):
+        first, second = out[1 + factors[j, 0]], out[1 + factors[j, 1]]
+        target = out[1 + len(series) + j]
+        for t in range(len(rows)):
+            target[t] = first[t] * second[t]
+    for j in range(len(ramped)):
+        source, target = out[1 + ramped[j]], out[1 + len(series) + len(factors) + j]
+        low, slope = ramp_ends[j, 0], 1 / (ramp_ends[j, 1] - ramp_ends[j, 0])
+        for t in range(len(rows)):
+            target[t] = min(1.0, max(0.0, (source[t] - low) * slope))
+    return out
+
+
+@kernel
+def _sum_products(
+    series: Floats,
+    factors: Ints,
+    ramped: Ints,
+    ramp_ends: Floats,
+    start: Ints,
+    stop: Ints,
+    block: Ints,
+    n_blocks: int,
+    lag: int,
+) -> Floats:
+    p = 1 + len(series) + len(factors) + len(ramped)
+    sums = np.zeros((n_blocks, p, p))
+    rows, filled = np.empty(_CHUNK, np.int64), 0
+    for i in range(len(start)):
+        last_of_block = i + 1 == len(start) or block[i + 1] != block[i]
+        row = start[i]
+        while row < stop[i] or (last_of_block and filled):
+            taken = min(stop[i] - row, _CHUNK - filled)
+            for t in range(taken):
+                rows[filled + t] = row + t
+            row, filled = row + taken, filled + taken
+            if filled == _CHUNK or last_of_block:
+                now = _expand(series, factors, ramped, ramp_ends, rows[:filled], lag - lag)
+                later = (
+                    _expand(series, factors, ramped, ramp_ends, rows[:filled], lag) if lag else now
+                )
+                total = sums[block[i]]
+                total += now @ later.T
+                filled = 0
+    return sums
+
+
+@kernel
+def _combine(
+    series: Floats, factors: Ints, ramped: Ints, ramp_ends: Floats, weights: Floats
+) -> Floats:
+    out = np.zeros(series.shape[1])
+    rows = np.arange(_CHUNK)
+    for start in range(0, len(out), _CHUNK):
+        target = out[start : start + _CHUNK]
+        functions = _expand(series, factors, ramped, ramp_ends, rows[: len(target)], start)
+        for j in range(len(weights)):
+            for t in range(len(target)):
+                target[t] += weights[j] * functions[j, t]
+    return out
