@@ -1,14 +1,19 @@
 """What every Markov chain offers, and what is estimated where a subclass does not say.
 
 A chain need only say how it moves. Its invariant law and its pseudo spectral gap then come from
-one long pilot path. Whatever a path cannot show (a supremum over all starts, say) raises
+a long pilot path. Whatever a path cannot show (a supremum over all starts, say) raises
 ``NotImplementedError`` unless the subclass supplies it.
+
+The built-in chains fill in four hooks: ``_path`` and ``_advance`` to move quickly,
+``_log_correlation`` for s_k, from which the gap follows, and ``_distance`` for d(t), from which
+the mixing time follows.
 """
 
 import inspect
 import math
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.random import Generator
@@ -17,13 +22,28 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, Seed, as_points, check_count
 from markovshift.errors import AccuracyError
 from markovshift.gaps.result import Gap
+from markovshift.gaps.search import search_lags
 
 if TYPE_CHECKING:
+    from markovshift.chains.finite import FiniteChain
     from markovshift.laws.base import Law
     from markovshift.neighbors.metrics import Metric
 
+TOLERANCE = 0.01
+"""The largest relative error bound with which a quadrature's result is given as a plain number."""
+
 _PILOT_LENGTHS = (100_000, 400_000, 1_600_000)
-_PILOT_RELAXATIONS = 2_000  # n·gap at which a pilot path pins the gap to about a tenth
+_PILOT_RELAXATIONS = 2_000  # n·gap at which a pilot pins the gap to about a tenth
+_PILOT_RUNS = 8  # where stationary starts can be drawn: one run may never leave its first mode
+_NEVER = 2**1000  # a mixing time beyond this counts as infinite
+
+
+class Distance(NamedTuple):
+    """Bounds on d(t). ``singular`` is mass that the worst start keeps where π has none."""
+
+    low: float
+    high: float
+    singular: float = 0.0
 
 
 class Chain:
@@ -35,7 +55,7 @@ class Chain:
     Attributes
     ----------
     initial_state
-        Any state: the pilot path starts there.
+        Any state: the pilot path starts there. Not needed where ``stationary`` is given.
     metric
         The chain's own distance between states; ``None`` means Euclidean.
     """
@@ -46,13 +66,20 @@ class Chain:
     @cached_property
     def dim(self) -> int:
         """The number of coordinates of a state."""
-        if self.initial_state is None:
+        if self.initial_state is not None:
+            return int(np.size(self.initial_state))
+        if not self._knows_its_law():
             raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")
-        return int(np.size(self.initial_state))
+        return len(self._first_state(None, np.random.default_rng(0)))
+
+    @cached_property
+    def finite(self) -> "FiniteChain | None":
+        """The same chain as a ``FiniteChain``, where it has one of manageable size."""
+        return None
 
     def step(self, state: Floats, rng: Generator) -> ArrayLike:
         """Draw the state that follows ``state``, an array of shape (dim,)."""
-        if type(self)._path is Chain._path:
+        if type(self)._path is Chain._path and type(self).sample is Chain.sample:
             raise TypeError(f"{type(self).__name__} must define step(self, state, rng)")
         return self.sample(2, start=state, rng=rng)[1]
 
@@ -91,7 +118,7 @@ class Chain:
         """The invariant law."""
         from markovshift.laws.sampled import SampleLaw
 
-        path, gap = self._pilot
+        (path,), gap = self._pilot
         if doubts := sorted(gap.flags & {"too-short", "stuck", "runs-disagree"}):
             raise AccuracyError(
                 f"the invariant law of {self!r} cannot be estimated: a path of {len(path):,} steps "
@@ -106,7 +133,7 @@ class Chain:
 
     def pseudo_spectral_gap(self) -> Gap:
         """The maximum over k ≥ 1 of (1 − s_k²)/k, with its lag, interval and method."""
-        return self._pilot[1]
+        return self._gap
 
     def absolute_spectral_gap(self) -> float:
         """One minus the spectral radius of P − Π."""
@@ -120,19 +147,25 @@ class Chain:
 
     def mixing_time(self) -> float:
         """The least t with d(t) ≤ 1/4; ``inf`` where the chain is not uniformly ergodic."""
-        self._unknown("mixing_time")
+        distance = cache(self._distance)
+        soonest = _first_time(lambda t: distance(t).low <= 0.25)
+        latest = _first_time(lambda t: distance(t).high <= 0.25)
+        if soonest == latest:
+            return latest
+        if latest > soonest * (1 + TOLERANCE):
+            self._unknown("mixing_time", f"it lies between {soonest} and {latest}")
+        return (soonest + latest) // 2
 
     def distance_to_stationarity(self, t: int) -> float:
         """d(t), the total variation distance after t steps from the worst start, or a bound."""
-        check_count("t", t)
-        return 1.0
+        return self._distance(check_count("t", t)).high
 
     def doeblin_constant(self, m: int = 1) -> float:
         """The largest ε such that P^m(x, ·) ≥ εν for every x and some law ν; 0 if there is none."""
         self._unknown("doeblin_constant")
 
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
-        """n ≥ 1 states from ``first`` on. The built-in chains replace this by a compiled loop."""
+        """n ≥ 1 states from ``first`` on."""
         path = np.empty((n, self.dim))
         path[0] = first
         for t in range(1, n):
@@ -143,53 +176,72 @@ class Chain:
         return as_points(f"the path of {self!r}", path)
 
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
-        return np.array([self._path(state, steps + 1, rng)[-1] for state in states])
+        return np.array([self.sample(steps + 1, start=state, rng=rng)[-1] for state in states])
 
     def _log_correlation(self, lag: int) -> float:
         """log s_k for k ≥ 1. The logarithm keeps both a tiny s_k and a tiny 1 − s_k accurate."""
         if type(self).correlations is Chain.correlations:
             self._unknown("correlations")
-        correlation = float(self.correlations([lag])[0])
-        return math.log(correlation) if correlation > 0 else -math.inf
+        return log_or_minus_infinity(float(self.correlations(np.array([lag]))[0]))
+
+    def _decay(self, lag: int) -> float:
+        """1 − s_k²."""
+        return -math.expm1(2 * self._log_correlation(lag))
+
+    def _distance(self, t: int) -> Distance:
+        if self.finite is not None:
+            exact = self.finite.distance_to_stationarity(t)
+            return Distance(exact, exact)
+        supplied = type(self).distance_to_stationarity is not Chain.distance_to_stationarity
+        return Distance(0.0, self.distance_to_stationarity(t) if supplied else 1.0)
 
     def _first_state(self, start: Any, rng: Generator) -> Floats:
         if start is None:
-            start = self.stationary
-        if not isinstance(start, int | float | str | list | tuple) and np.ndim(start) == 0:
-            from markovshift.laws.convert import as_law
-
-            if not isinstance(start, np.generic | np.ndarray):
-                start = as_law(start).sample(1, rng)
-        if np.size(start) != self.dim:
+            return draw_state(self.stationary, rng)
+        state = draw_state(start, rng)
+        if len(state) != self.dim:
             raise ValueError(
-                f"start must be a law or one state of {self.dim} coordinate(s), got {start!r}"
+                f"start must be one state of {self.dim} coordinate(s), or a law of such states, "
+                f"got {_brief(start)}"
             )
-        return as_points("start", np.reshape(start, (1, -1)))[0]
+        return state
 
     @cached_property
-    def _pilot(self) -> tuple[Floats, Gap]:
-        """A seeded path past its burn-in, and its gap; lengthened while the chain looks slow."""
+    def _gap(self) -> Gap:
+        try:
+            peak = search_lags(self._decay)
+        except NotImplementedError:
+            return self._pilot[1]
+        return Gap(peak.value, peak.value, peak.high, peak.lag, "exact")
+
+    @cached_property
+    def _pilot(self) -> tuple[list[Floats], Gap]:
+        """Seeded runs past their burn-in, and their gap; made longer while the chain looks slow."""
         from markovshift.gaps.estimate import estimate_gap
 
         rng = np.random.default_rng(0)
-        path = self.sample(1, start=self.initial_state, rng=rng)
+        starts = [None] * _PILOT_RUNS if self._knows_its_law() else [self.initial_state]
         for length in _PILOT_LENGTHS:
-            path = np.vstack([path, self._path(path[-1], length - len(path) + 1, rng)[1:]])
-            settled = path[length // 10 :]
-            gap = estimate_gap(settled)
+            n = length // len(starts)
+            runs = [self.sample(n, start=start, rng=rng)[n // 10 :] for start in starts]
+            gap = estimate_gap(runs)
             if gap.value * length >= _PILOT_RELAXATIONS or "periodic" in gap.flags:
                 break
-        return settled, gap
+        return runs, gap
 
-    def _unknown(self, member: str) -> NoReturn:
+    def _knows_its_law(self) -> bool:
+        return type(self).stationary is not Chain.stationary or "_given_stationary" in vars(self)
+
+    def _unknown(self, member: str, reason: str = "a simulated path cannot show it") -> NoReturn:
         raise NotImplementedError(
-            f"{member} is not known for {self!r}, and a simulated path cannot show it. "
-            "If you know it, define it in a subclass"
+            f"{member} is not known for {self!r}: {reason}. If you know it, define it in a subclass"
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dict__:
+        if name in vars(self):
             raise AttributeError(f"a chain is immutable: make a new one with another {name}")
+        if isinstance(getattr(type(self), name, None), cached_property):
+            vars(self)[f"_given_{name}"] = value  # tells a setting from a cached result
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -197,8 +249,43 @@ class Chain:
 
     def __repr__(self) -> str:
         names = inspect.signature(type(self)).parameters
-        shown = (f"{name}={_brief(vars(self)[name])}" for name in names if name in vars(self))
+        settings = ((name, vars(self).get(name)) for name in names)
+        shown = (f"{name}={_brief(value)}" for name, value in settings if value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def draw_state(start: Any, rng: Generator) -> Floats:
+    """One state as a flat array: ``start`` itself, or a draw from it if it is a law."""
+    if not (isinstance(start, int | float | str | list | tuple) or hasattr(start, "__array__")):
+        from markovshift.laws.convert import as_law
+
+        return as_law(start).sample(1, rng)[0]
+    return as_points("start", start).ravel()
+
+
+def check_chain(name: str, chain: Any) -> Chain:
+    """Return ``chain`` if it is one."""
+    if not isinstance(chain, Chain):
+        raise TypeError(f"{name} must be a chain, got {chain!r}; IID(law) makes one of a law")
+    return chain
+
+
+def log_or_minus_infinity(value: float) -> float:
+    """The logarithm of a number that may be 0."""
+    return math.log(value) if value > 0 else -math.inf
+
+
+def _first_time(reached: Callable[[int], bool]) -> float:
+    """The least t ≥ 0 from which ``reached`` holds."""
+    low, high = -1, 0
+    while not reached(high):
+        if high > _NEVER:
+            return math.inf
+        low, high = high, 2 * high + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if reached(middle) else (middle, high)
+    return high
 
 
 def _brief(value: Any) -> str:
