@@ -6,6 +6,7 @@ the slowest columns; and ramps along those columns, which span the piecewise-lin
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -136,7 +137,7 @@ def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasi
     numeric = [i for i in range(count) if rich and runs.labels[scores.column[i]] is None]
     ramped = numeric[:_RAMPED_COLUMNS]
     knots = {i: _knots(scores.values[i], runs, _RAMPS[len(ramped)]) for i in ramped}
-    ramps = [(i, *ends) for i in ramped for ends in zip(knots[i], knots[i][1:], strict=False)]
+    ramps = [(i, *ends) for i in ramped for ends in pairwise(knots[i])]
     table = np.array(ramps).reshape(-1, 3)
     recipe = Recipe(np.array(factors), table[:, 0].astype(np.int64), table[:, 1:].copy())
     sizes = [-(1 + count + len(few))] + [1 + count] * (count > 1)

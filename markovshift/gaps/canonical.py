@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
 
 
 def canonical_pairs(
-    moments: Moments, squares: Floats, sizes: Ints, constant: int, *, held_out: bool
+    moments: Moments, squares: Floats, constant: int, sizes: Ints, *, held_out: bool
 ) -> Pairs:
     """Fit the bases made of the first ``sizes`` functions, which must span the constant.
 

@@ -7,10 +7,10 @@ a long lag that clearly breaks this shows memory which lag k missed, and then gi
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 from scipy.special import stdtrit
 
 from markovshift._checks import Floats
@@ -22,9 +22,8 @@ from markovshift.gaps.search import search_lags
 # Thresholds, in standard errors.
 _RICHER_WINS = 3.0
 _ABOVE_NOISE = 2.5
-_CLEAR_OF_NOISE = 4.0
-_MEMORY_SHOWS = 3.5
 _SUDDEN_DROP = 2.5
+_FALSE_MEMORY = 1e-3  # the chance that noise passes for memory at a lag, over all columns
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
 
 
@@ -34,13 +33,11 @@ class Correlation(NamedTuple):
     lag: int
     held_out: float
     influence: Floats
+    error: float
     fitted: float
     basis: int
+    level: int
     weights: Floats
-
-    @property
-    def error(self) -> float:
-        return standard_error(self.influence)
 
     @property
     def value(self) -> float:
@@ -48,6 +45,11 @@ class Correlation(NamedTuple):
         if self.held_out > _ALMOST_ONE:
             return 1.0
         return max(0.0, self.held_out + min((self.fitted - self.held_out) / 2, self.error))
+
+    @property
+    def cautious(self) -> float:
+        """Less the fit's optimism: among many functions, noise alone scores well on the folds."""
+        return self.held_out - max(0.0, self.fitted - self.held_out)
 
     def band(self, errors: float) -> tuple[float, float]:
         """An interval on the atanh scale, which allows for the bias of either side."""
@@ -86,6 +88,8 @@ class Correlogram:
         self.bases, self.blocks = bases, blocks
         self.moments = [PairMoments(basis.products, blocks) for basis in bases]
         self.errors = float(stdtrit(blocks.spans.n_blocks - 1, (1 + level) / 2))
+        columns = max(1, -int(bases[0].sizes[0]) - 2)
+        self.clear = float(stdtrit(blocks.spans.n_blocks - 1, 1 - _FALSE_MEMORY / 2 / columns))
         self.measured: dict[int, Correlation] = {}
         self.doublings = self._double()
 
@@ -105,20 +109,21 @@ class Correlogram:
         return Estimate(value, min(low, value), max(high, value), lag, source, uncorrected)
 
     def _measure(self, lag: int) -> Correlation:
-        best = None
+        best, first = None, self.measured.get(1)
         for number, (basis, pairs) in enumerate(zip(self.bases, self.moments, strict=True)):
-            moments, common = pairs.at(lag), (basis.constant,)
-            fit = canonical_pairs(moments, pairs.squares, basis.sizes, *common, held_out=False)
-            for level, size in enumerate(basis.sizes):
-                fitted = float(fit.correlation[level])
-                # What cannot win on the rows that it was fitted to is spared the folds.
-                if best and not _wins(fitted, fit.influence[level], best, _RICHER_WINS / 2):
-                    continue
-                one = basis.sizes[level : level + 1]
-                folds = canonical_pairs(moments, pairs.squares, one, *common, held_out=True)
+            score = partial(canonical_pairs, pairs.at(lag), pairs.squares, basis.constant)
+            fit = score(basis.sizes, held_out=False)
+            for level, (fitted, influence, weights) in enumerate(zip(*fit, strict=True)):
+                # A basis that won at lag 1 has proved itself; dropping it would fake a fall in ŝ.
+                proved = first is not None and (first.basis, first.level) == (number, level)
+                errors = 0.0 if proved else _RICHER_WINS
+                if best and not _wins(fitted, influence, best, errors / 2):
+                    continue  # it loses even on the rows that it was fitted to
+                folds = score(basis.sizes[level : level + 1], held_out=True)
                 held_out, influence = float(folds.correlation[0]), folds.influence[0]
-                if not best or _wins(held_out, influence, best, _RICHER_WINS):
-                    best = Correlation(lag, held_out, influence, fitted, number, fit.weights[level])
+                if not best or _wins(held_out, influence, best, errors):
+                    scores = (held_out, influence, standard_error(influence), float(fitted))
+                    best = Correlation(lag, *scores, number, level, weights)
         assert best is not None
         return best
 
@@ -137,9 +142,9 @@ class Correlogram:
         last, best = 1, self._decay(1)
         for before, after in pairwise(self.doublings):
             may_win = self._decay(after.lag) / (before.lag + 1) > best
-            rate = self._decay(after.lag) / after.lag
-            if rate > best or (may_win and _excess(after, before) < -_SUDDEN_DROP):
-                last, best = after.lag, max(best, rate)
+            excesses = (_excess(after, short, after.value) for short in (before, self.at(1)))
+            if may_win and min(excesses) < -_SUDDEN_DROP:
+                last, best = after.lag, max(best, self._decay(after.lag) / after.lag)
         return last
 
     def _decay(self, lag: int) -> float:
@@ -153,8 +158,8 @@ class Correlogram:
             found
             for found in self.doublings
             if found.lag >= 2 * lag
-            and _stands(found, _CLEAR_OF_NOISE)
-            and _excess(found, own) > _MEMORY_SHOWS
+            and found.cautious > self.clear * found.error
+            and _excess(found, own, found.cautious) > self.clear
         ]
         return max([own, *longer], key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)))
 
@@ -182,9 +187,9 @@ def _wins(correlation: float, influence: Floats, rival: Correlation, errors: flo
     return correlation - rival.held_out > margin + 1e-12
 
 
-def _excess(long: Correlation, short: Correlation) -> float:
+def _excess(long: Correlation, short: Correlation, value: float) -> float:
     """By how many standard errors the long lag exceeds the power of the short one."""
     power = long.lag // short.lag
     slope = power * short.value ** (power - 1)
     error = standard_error(long.influence - slope * short.influence)
-    return (long.value - short.value**power) / (error + 1e-12)
+    return (value - short.value**power) / (error + 1e-12)

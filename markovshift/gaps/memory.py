@@ -44,7 +44,7 @@ def dependence_margin(X: ArrayLike, groups: ArrayLike | None = None) -> int:
         rows = steps * stride
         values = points[rows if order is None else order[rows]]
         gap = min(gap, _gap_per_step(values, 0 * rows if run is None else run[rows], steps, stride))
-    return max(1, n if 5 >= gap * n else math.ceil(5 / gap))
+    return max(1, n if gap * n <= 5 else math.ceil(5 / gap))
 
 
 def _by_group(groups: ArrayLike | None, n: int) -> tuple[Ints | None, Ints | None]:

@@ -260,9 +260,9 @@ def _column_set(table: Table) -> Sequence[str]:
 def _encode(table: Table) -> tuple[Floats, tuple[str, ...], tuple[Labels, ...]]:
     """The table as floats with NaN for a missing cell, and its columns' names and labels."""
     names = _column_names(table)
-    if names and isinstance(table, np.ndarray) and table.dtype.kind in "iuf":
-        if not np.isnan(table[0]).any():
-            return table.astype(np.float64, copy=False), tuple(names), (None,) * len(names)
+    numbers = isinstance(table, np.ndarray) and table.dtype.kind in "iuf" and table.size
+    if numbers and not np.isnan(table[0]).any():  # so no column is empty
+        return table.astype(np.float64, copy=False), tuple(names), (None,) * len(names)
     columns = []
     for name, (_, column) in zip(names, pd.DataFrame(table).items(), strict=True):
         if column.dtype.kind == "M" or column.isna().all():
