@@ -1,0 +1,189 @@
+"""Sixteen float64 values as one numba value, so that kernels can say what runs in parallel.
+
+LLVM lowers ``Lanes`` to whatever vector unit the machine has. Nothing is fused or reordered, so
+every machine gives the same bits. Arithmetic works lane by lane and broadcasts a number; a
+comparison gives an integer with one bit per lane, which is 0 where the lane is NaN.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.IntType(WIDTH)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+
+
+class Lanes(types.Type):
+    """The numba type of WIDTH float64 values."""
+
+
+_lanes = Lanes("Lanes")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
+    indices = ir.Constant(ir.VectorType(_INT32, len(order)), list(order))
+    return builder.shuffle_vector(vector, vector, indices)
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
+        return value
+    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, _INT32(0))
+    return _shuffle(builder, first, [0] * WIDTH)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered(sign, a, b), _BITS), _INT64)
+
+    return emit
+
+
+def _define(function: Any, emit: Callable[..., Any], result: Any = _lanes) -> None:
+    """Teach numba a binary ``function`` of lanes, or of lanes and a float."""
+    pairs = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
+
+    @type_callable(function)
+    def _(context: Any) -> Any:
+        return lambda a, b: result if (a, b) in pairs else None
+
+    for pair in pairs:
+
+        @lower_builtin(function, *pair)
+        def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit(builder, *(_broadcast(builder, value) for value in values))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.le, _comparison("<="), types.int64)
+_define(operator.lt, _comparison("<"), types.int64)
+_define(operator.gt, _comparison(">"), types.int64)
+
+
+@type_callable(operator.getitem)
+def _type_lane(context: Any) -> Any:
+    return lambda lanes, lane: types.float64 if lanes == _lanes else None
+
+
+@lower_builtin(operator.getitem, _lanes, types.int64)
+def _read_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.extract_element(*values)
+
+
+def _operation(result: Any, emit: Callable[..., Any]) -> Any:
+    """What an intrinsic returns, given its result's type and ``emit(builder, *values)``."""
+    return result, lambda context, builder, signature, values: emit(builder, *values)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, values[0])
+    index = [
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+    ]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The WIDTH values of a C-contiguous array that start at the tuple ``index``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=8)
+
+    return _lanes(array, index), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The reverse of ``load``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values), align=8)
+
+    return types.void(array, index, lanes), emit
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
+    return _operation(_lanes(types.float64), _broadcast)
+
+
+@intrinsic
+def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    """``chosen`` in the lanes whose bit is set, and ``other`` in the rest."""
+
+    def emit(builder: Any, bits: Any, chosen: Any, other: Any) -> Any:
+        mask = builder.bitcast(builder.trunc(bits, _BITS), ir.VectorType(ir.IntType(1), WIDTH))
+        return builder.select(mask, _broadcast(builder, chosen), _broadcast(builder, other))
+
+    return _operation(_lanes(types.int64, chosen, other), emit)
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """The larger in each lane, and ``b`` where either is NaN."""
+    return _operation(_lanes(a, b), _larger)
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """The smaller in each lane, and ``b`` where either is NaN."""
+    return _operation(_lanes(a, b), _smaller)
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        while (half := vector.type.count // 2) > 0:
+            halves = (_shuffle(builder, vector, range(at, at + half)) for at in (0, half))
+            vector = combine(builder, *halves)
+        return builder.extract_element(vector, _INT32(0))
+
+    return intrinsic(lambda typing, lanes: _operation(types.float64(lanes), emit))
+
+
+total = _reduction(ir.IRBuilder.fadd)
+lowest = _reduction(_smaller)
+highest = _reduction(_larger)
+
+
+@intrinsic
+def first_bit(typing: Any, bits: Any) -> Any:
+    """The lowest lane whose bit is set."""
+    return _operation(
+        types.int64(types.int64), lambda builder, bits: builder.cttz(bits, cgutils.true_bit)
+    )
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    """How many lanes have their bit set."""
+    return _operation(types.int64(types.int64), ir.IRBuilder.ctpop)

@@ -1,0 +1,122 @@
+"""Equal rows merged into weighted locations, in an order that the rows' own order cannot change.
+
+Everything built on the locations is deterministic, so shuffling the rows changes no bit of any
+result.
+"""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import in_blocks, inlined, kernel, thread_count, thread_map
+
+_ROWS_PER_THREAD = 20_000
+_LIMB = 2.0**31
+
+
+def merge_rows(X: Floats, y: Floats, centre: Floats, n_jobs: int | None) -> Floats:
+    """One row per distinct row of X: its coordinates, its count and its sums of y − centre.
+
+    They come in ascending order where d = 1, and otherwise in that of a hash.
+    """
+    if X.shape[1] == 1:
+        keys = X[:, 0]
+    else:
+        keys = np.empty(len(X))
+        in_blocks(lambda a, b: _hash(X[a:b], keys[a:b]), len(X), n_jobs, _ROWS_PER_THREAD)
+    pieces = sorted_pieces(keys, n_jobs)
+    merged = np.empty((len(X), X.shape[1] + 1 + y.shape[1]))
+    starts = np.cumsum([0, *map(len, pieces)])
+
+    def merge(i: int) -> Floats:
+        room = merged[starts[i] : starts[i + 1]]
+        return room[: _merge(X, y, centre, keys[pieces[i]], pieces[i], room)]
+
+    parts = thread_map(merge, range(len(pieces)), n_jobs)
+    return merged if sum(map(len, parts)) == len(X) else np.concatenate(parts)
+
+
+def sorted_pieces(keys: Floats, n_jobs: int | None) -> list[Ints]:
+    """``argsort(keys)`` in one piece per thread, with equal keys in the same piece."""
+    count = min(thread_count(n_jobs), len(keys) // _ROWS_PER_THREAD)
+    if count <= 1:
+        return [np.argsort(keys)]
+    sample = np.sort(keys[:: len(keys) // (256 * count)])
+    cuts = [-np.inf, *sample[len(sample) * np.arange(1, count) // count], np.inf]
+
+    def sort(ends: tuple[float, float]) -> Ints:
+        rows = np.flatnonzero((keys >= ends[0]) & (keys < ends[1]))
+        return rows[np.argsort(keys[rows])]
+
+    return thread_map(sort, pairwise(cuts), n_jobs)
+
+
+@kernel
+def _hash(X: Floats, keys: Floats) -> None:
+    for i in range(len(X)):
+        state = np.uint64(0)
+        for j in range(X.shape[1]):
+            # Adding 0 turns −0.0 into 0.0.
+            state ^= np.float64(X[i, j] + 0.0).view(np.uint64)
+            state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+            state = (state ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        keys[i] = state >> np.uint64(11)
+
+
+@kernel(_nrt=False)
+def _merge(X: Floats, y: Floats, centre: Floats, keys: Floats, rows: Ints, out: Floats) -> int:
+    """Merge ``rows``, whose ``keys`` ascend, into ``out``; return how many locations there are."""
+    dim = X.shape[1]
+    size = start = 0
+    while start < len(rows):
+        stop = start + 1
+        while stop < len(rows) and keys[stop] == keys[start]:
+            stop += 1
+        if stop > start + 1 and dim > 1:
+            stop = _bring_least_forward(X, rows, start, stop)
+        for j in range(dim):
+            out[size, j] = X[rows[start], j]
+        out[size, dim] = stop - start
+        for j in range(y.shape[1]):
+            out[size, dim + 1 + j] = _orderless_sum(y, j, centre[j], rows, start, stop)
+        size += 1
+        start = stop
+    return size
+
+
+@inlined
+def _bring_least_forward(X: Floats, rows: Ints, start: int, stop: int) -> int:
+    """Different rows may share a hash: put the copies of the least first, and return their end."""
+    end = start + 1
+    for i in range(start + 1, stop):
+        j = 0
+        while j < X.shape[1] and X[rows[i], j] == X[rows[start], j]:
+            j += 1
+        if j < X.shape[1]:
+            if X[rows[i], j] > X[rows[start], j]:
+                continue
+            end = start
+        rows[i], rows[end] = rows[end], rows[i]
+        end += 1
+    return end
+
+
+@inlined
+def _orderless_sum(
+    y: Floats, column: int, centre: float, rows: Ints, start: int, stop: int
+) -> float:
+    """Add in fixed point, 62 bits below the largest term, where addition is associative."""
+    if stop == start + 1:
+        return y[rows[start], column] - centre
+    largest = 2.0**-900
+    for i in range(start, stop):
+        largest = max(largest, abs(y[rows[i], column] - centre))
+    scale = math.ldexp(_LIMB, -math.frexp(largest)[1])
+    high = low = 0
+    for i in range(start, stop):
+        term = (y[rows[i], column] - centre) * scale
+        high += int(term)
+        low += int((term - int(term)) * _LIMB)
+    return (high + low / _LIMB) / scale

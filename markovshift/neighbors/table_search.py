@@ -1,0 +1,72 @@
+"""Searches where distances are looked up: on a finite space, or in a precomputed array."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import in_blocks
+from markovshift.neighbors.lanes import WIDTH
+from markovshift.neighbors.metrics import FiniteMetric
+from markovshift.neighbors.search import Search
+from markovshift.neighbors.tree import CHEBYSHEV
+from markovshift.neighbors.tree_search import BlockSearch, Work, as_table
+
+_TILE_DISTANCES = 2**19
+_FARTHEST = np.finfo(np.float64).max / 4
+
+
+class TableSearch(BlockSearch):
+    """Locations are ``columns`` of the distances, which ``metric`` or else the queries hold."""
+
+    def __init__(self, columns: Ints, sums: Floats, metric: FiniteMetric | None) -> None:
+        self.columns, self.metric = columns, metric
+        self.n_rows = float(sums[:, 0].sum())
+        padded = np.pad(sums, [(0, -len(sums) % WIDTH), (0, 0)])
+        leaves = padded.reshape(-1, WIDTH, sums.shape[1]).transpose(0, 2, 1)
+        self.tree = as_table(CHEBYSHEV, np.empty((0, 1, WIDTH)), leaves.copy())
+
+    def unweighted(self) -> Search:
+        return TableSearch(self.columns, np.ones((len(self.columns), 1)), self.metric)
+
+    def ball_sums(self, queries: Floats, radii: Floats, n_jobs: int | None) -> Floats:
+        first, repeats = self._distinct(queries, radii)
+        return super().ball_sums(queries[first], radii[first], n_jobs)[repeats]
+
+    def ranked_sums(
+        self, queries: Floats, kappa: Floats, beta: float, n_jobs: int | None
+    ) -> tuple[Floats, Floats]:
+        first, repeats = self._distinct(queries, kappa[:, None])
+        sums, radii = super().ranked_sums(queries[first], kappa[first], beta, n_jobs)
+        return sums[repeats], np.where(radii < _FARTHEST, radii, np.inf)[repeats]
+
+    def _distinct(self, queries: Floats, settings: Floats) -> tuple[Ints | slice, Ints | slice]:
+        """A chain revisits its states, and each needs answering once for each setting."""
+        if self.metric is None:
+            return slice(None), slice(None)
+        asked = np.hstack([queries, settings])
+        order = np.lexsort(asked.T[::-1])
+        new = (asked[order] != np.roll(asked[order], 1, axis=0)).any(axis=1)
+        new[:1] = True
+        repeats = np.empty_like(order)
+        repeats[order] = np.cumsum(new) - 1
+        return order[new], repeats
+
+    def _spread(
+        self, work: Work, queries: Floats, radii_of: Callable[[Ints], Floats], n_jobs: int | None
+    ) -> None:
+        width = self.metric.n_states if self.metric else queries.shape[1]
+        tile = max(1, _TILE_DISTANCES // width)
+
+        def block(start: int, stop: int) -> None:
+            for first in range(start * tile, stop * tile, tile):
+                rows = slice(first, first + tile)
+                table = self.metric.rows(queries[rows]) if self.metric else queries[rows]
+                keys = np.full((len(table), len(self.tree.sums) * WIDTH), np.nan)
+                # The kernels keep infinity to mean "no bound", so the unreachable come just short.
+                np.minimum(table[:, self.columns], _FARTHEST, out=keys[:, : len(self.columns)])
+                tree = self.tree._replace(points=keys.reshape(-1, 1, WIDTH))
+                work(tree, queries[rows], np.zeros(len(table)), np.arange(len(table)), rows)
+
+        in_blocks(block, math.ceil(len(queries) / tile), n_jobs)

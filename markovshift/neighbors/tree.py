@@ -1,0 +1,180 @@
+"""A k-d tree in flat arrays, each of whose nodes knows the box and the sums of its children.
+
+A *block* is WIDTH entries that one vector instruction handles together: a node's children or a
+leaf's locations. The nodes come first, root to bottom, then the leaves. Unused lanes have NaN
+coordinates, which fail every comparison.
+
+Searches compare *keys*, which grow with the distance: its square for the Euclidean norm, and
+the distance itself for the others. A box's keys come from the same operations as a point's, so
+rounding can never put a point outside the bounds of its box.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import in_blocks, inlined, kernel
+from markovshift.neighbors.lanes import WIDTH, highest, load, lowest, maximum, splat, total, where
+from markovshift.neighbors.metrics import NORMS
+from markovshift.neighbors.spatial_order import spatial_order
+
+EUCLIDEAN, CHEBYSHEV, MANHATTAN = range(len(NORMS))
+MAX_PENDING = 16 * WIDTH  # blocks on a depth-first stack: under WIDTH for each level
+
+_BLOCKS_PER_TASK = 2048
+
+
+class Tree(NamedTuple):
+    """A tree, or with no nodes a table that gives each query its own leaves of distances."""
+
+    norm: int
+    points: Floats  # (leaves, d, WIDTH)
+    sums: Floats  # (nodes + leaves, 1 + p, WIDTH)
+    boxes: Floats  # (nodes, 2d, WIDTH): the lower and the upper end on each axis
+    first_child: Ints  # (nodes,)
+
+
+def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tree:
+    """A tree over merged rows."""
+    order = spatial_order(locations, dim, n_jobs)
+    sizes = [math.ceil(len(order) / WIDTH)]
+    while len(sizes) == 1 or sizes[0] > 1:
+        sizes.insert(0, math.ceil(sizes[0] / WIDTH))
+    starts = np.cumsum([0, *sizes])
+    n_nodes = starts[-2]
+    tree = Tree(
+        norm,
+        points=aligned_empty(sizes[-1], dim),
+        sums=aligned_empty(starts[-1], locations.shape[1] - dim),
+        boxes=aligned_empty(n_nodes, 2 * dim),
+        first_child=np.concatenate(
+            [np.arange(starts[i], starts[i + 1], WIDTH) for i in range(1, len(sizes))]
+        ),
+    )
+    in_blocks(
+        lambda a, b: _fill_leaves(tree, locations, order, a, b), sizes[-1], n_jobs, _BLOCKS_PER_TASK
+    )
+    _fill_nodes(tree)
+    return tree
+
+
+def unweighted_tree(tree: Tree) -> Tree:
+    """The same tree with each location counted once, and no y."""
+    counted_once = tree._replace(sums=(tree.sums[:, :1] > 0) * 1.0, boxes=tree.boxes.copy())
+    _fill_nodes(counted_once)
+    return counted_once
+
+
+def aligned_empty(blocks: int, rows: int) -> Floats:
+    """An array (blocks, rows, WIDTH) whose vectors do not straddle cache lines."""
+    size = blocks * rows * WIDTH
+    room = np.empty(size + 8)
+    skip = -room.ctypes.data % 64 // 8
+    return room[skip : skip + size].reshape(blocks, rows, WIDTH)
+
+
+@kernel(_nrt=False)
+def _fill_leaves(tree: Tree, locations: Floats, order: Ints, start: int, stop: int) -> None:
+    dim, n_nodes = tree.points.shape[1], len(tree.boxes)
+    for i in range(start * WIDTH, stop * WIDTH):
+        leaf, lane, used = i // WIDTH, i % WIDTH, i < len(order)
+        for j in range(dim):
+            tree.points[leaf, j, lane] = locations[order[i], j] if used else np.nan
+        for j in range(tree.sums.shape[1]):
+            tree.sums[n_nodes + leaf, j, lane] = locations[order[i], dim + j] if used else 0.0
+
+
+@kernel(_nrt=False)
+def _fill_nodes(tree: Tree) -> None:
+    n_nodes = len(tree.boxes)
+    end = len(tree.sums)
+    for node in range(n_nodes - 1, -1, -1):
+        for lane in range(WIDTH):
+            child = tree.first_child[node] + lane
+            for j in range(tree.sums.shape[1]):
+                tree.sums[node, j, lane] = (
+                    total(load(tree.sums, (child, j, 0))) if child < end else 0
+                )
+            for j in range(tree.points.shape[1]):
+                low, high = _extent(tree, child, j) if child < end else (np.nan, np.nan)
+                tree.boxes[node, 2 * j, lane] = low
+                tree.boxes[node, 2 * j + 1, lane] = high
+        end = tree.first_child[node]
+
+
+@inlined
+def _extent(tree: Tree, block: int, axis: int) -> tuple[float, float]:
+    if block < len(tree.boxes):
+        low = load(tree.boxes, (block, 2 * axis, 0))
+        high = load(tree.boxes, (block, 2 * axis + 1, 0))
+    else:
+        low = high = load(tree.points, (block - len(tree.boxes), axis, 0))
+    used = low <= high
+    return lowest(where(used, low, np.inf)), highest(where(used, high, -np.inf))
+
+
+@inlined
+def key_of(distance: float, norm: int) -> float:
+    return distance * distance if norm == EUCLIDEAN else distance
+
+
+@inlined
+def distance_of(key: float, norm: int) -> float:
+    return math.sqrt(key) if norm == EUCLIDEAN else key
+
+
+@inlined
+def count_roots(tree: Tree) -> int:
+    """How many blocks a search starts from: the root, or every leaf of a table."""
+    return 1 if len(tree.boxes) else len(tree.sums)
+
+
+@inlined
+def leaf_keys(tree: Tree, block: int, queries: Floats, i: int) -> Any:
+    """The keys from query i to a leaf's locations."""
+    if len(tree.boxes) == 0:
+        return load(tree.points, (i * len(tree.sums) + block, 0, 0))
+    leaf = block - len(tree.boxes)
+    keys = splat(0.0)
+    for j in range(queries.shape[1]):
+        offset = load(tree.points, (leaf, j, 0)) - queries[i, j]
+        keys = _extend(keys, offset, tree.norm)
+    return keys
+
+
+@inlined
+def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
+    """The least key that each child's box allows."""
+    keys = splat(0.0)
+    for j in range(queries.shape[1]):
+        below, above = _offsets(tree, node, queries[i, j], j)
+        keys = _extend(keys, maximum(splat(0.0), maximum(below, above)), tree.norm)
+    return keys
+
+
+@inlined
+def farthest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
+    """The greatest key that each child's box allows."""
+    keys = splat(0.0)
+    for j in range(queries.shape[1]):
+        below, above = _offsets(tree, node, queries[i, j], j)
+        keys = _extend(keys, where(below < above, below, above), tree.norm)
+    return keys
+
+
+@inlined
+def _offsets(tree: Tree, node: int, coordinate: float, axis: int) -> tuple[Any, Any]:
+    """How far a coordinate lies below each box, and how far above."""
+    low = load(tree.boxes, (node, 2 * axis, 0))
+    high = load(tree.boxes, (node, 2 * axis + 1, 0))
+    return low - coordinate, coordinate - high
+
+
+@inlined
+def _extend(keys: Any, offset: Any, norm: int) -> Any:
+    if norm == EUCLIDEAN:
+        return keys + offset * offset
+    size = maximum(0.0 - offset, offset)
+    return keys + size if norm == MANHATTAN else maximum(keys, size)

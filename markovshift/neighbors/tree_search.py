@@ -1,0 +1,136 @@
+"""Searches in two or more dimensions, and over tables of distances, spread across threads."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import in_blocks, kernel
+from markovshift.neighbors.ball_search import new_tally, sum_balls
+from markovshift.neighbors.lanes import WIDTH, store
+from markovshift.neighbors.metrics import NORMS, magnitudes
+from markovshift.neighbors.rank_search import RUN, new_workspace, sum_ranked
+from markovshift.neighbors.search import Search
+from markovshift.neighbors.spatial_order import spatial_order
+from markovshift.neighbors.tree import Tree, aligned_empty, build_tree, leaf_keys, unweighted_tree
+
+Work: TypeAlias = Callable[[Tree, Floats, Floats, Ints, slice], None]
+"""Answers the queries ``order`` among ``rows``: work(tree, queries, magnitudes, order, rows)."""
+
+_TILE = 16  # queries that share one pass over the leaves
+_CACHED_BYTES = 2**19
+_PROBES = 8
+_LEAST_DIM_TO_SCAN = 12
+
+
+class BlockSearch(Search):
+    """A search that runs the tree's kernels. A subclass says how the queries reach them."""
+
+    n_rows: float
+    tree: Tree
+
+    @abstractmethod
+    def _spread(
+        self, work: Work, queries: Floats, radii_of: Callable[[Ints], Floats], n_jobs: int | None
+    ) -> None:
+        """Run ``work`` over all queries; ``radii_of(rows)`` shows how large a few balls are."""
+
+    def ball_sums(self, queries: Floats, radii: Floats, n_jobs: int | None) -> Floats:
+        sums = np.empty((*radii.shape, self.tree.sums.shape[1]))
+
+        def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
+            tally = new_tally(tree, radii.shape[1])
+            sum_balls(tree, points, sizes, order, radii[rows], sums[rows], tally)
+
+        self._spread(work, queries, lambda rows: radii[rows], n_jobs)
+        return sums
+
+    def ranked_sums(
+        self, queries: Floats, kappa: Floats, beta: float, n_jobs: int | None
+    ) -> tuple[Floats, Floats]:
+        sums = np.empty((len(queries), self.tree.sums.shape[1]))
+        radii = np.empty(len(queries))
+
+        def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
+            rule = kappa[rows], beta, self.n_rows
+            results = sums[rows], radii[rows]
+            sum_ranked(tree, points, sizes, order, *rule, *results, new_workspace(tree))
+
+        def radii_of(rows: Ints) -> Floats:
+            return self.ranked_sums(queries[rows], kappa[rows], beta, 1)[1][:, None]
+
+        self._spread(work, queries, radii_of, n_jobs)
+        return sums, radii
+
+
+class TreeSearch(BlockSearch):
+    """Searches under a norm. Where the tree would prune little, tiles of queries scan it."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.n_rows = float(tree.sums[0, 0].sum())
+
+    @classmethod
+    def over(cls, locations: Floats, dim: int, norm: str, n_jobs: int | None) -> "TreeSearch":
+        return cls(build_tree(locations, dim, NORMS.index(norm), n_jobs))
+
+    def unweighted(self) -> Search:
+        return TreeSearch(unweighted_tree(self.tree))
+
+    def _spread(
+        self, work: Work, queries: Floats, radii_of: Callable[[Ints], Floats], n_jobs: int | None
+    ) -> None:
+        sizes = magnitudes(queries, NORMS[self.tree.norm])
+        if self._prunes_little(queries, sizes, radii_of):
+            self._scan(work, queries, sizes, n_jobs)
+            return
+        order = spatial_order(queries, queries.shape[1], n_jobs)
+        in_blocks(
+            lambda a, b: work(self.tree, queries, sizes, order[a * RUN : b * RUN], slice(None)),
+            math.ceil(len(order) / RUN),
+            n_jobs,
+            grain=2,
+        )
+
+    def _prunes_little(
+        self, queries: Floats, sizes: Floats, radii_of: Callable[[Ints], Floats]
+    ) -> bool:
+        """Would a typical query pull much of the tree through the cache?"""
+        tree = self.tree
+        small = tree.points.nbytes < _CACHED_BYTES or len(queries) < 4 * _PROBES
+        if small or queries.shape[1] < _LEAST_DIM_TO_SCAN:
+            return False
+        rows = np.linspace(0, len(queries) - 1, _PROBES).astype(np.int64)
+        radii = radii_of(rows)
+        unused = np.empty((*radii.shape, tree.sums.shape[1]))
+        tally = new_tally(tree, radii.shape[1])
+        probes = queries[rows], sizes[rows], np.arange(_PROBES)
+        return bool(sum_balls(tree, *probes, radii, unused, tally) > _PROBES * len(tree.points) / 3)
+
+    def _scan(self, work: Work, queries: Floats, sizes: Floats, n_jobs: int | None) -> None:
+        def block(start: int, stop: int) -> None:
+            keys = aligned_empty(_TILE * len(self.tree.points), 1)
+            table = as_table(self.tree.norm, keys, self.tree.sums[len(self.tree.boxes) :])
+            for first in range(start * _TILE, stop * _TILE, _TILE):
+                rows = slice(first, first + _TILE)
+                _fill_keys(self.tree, queries[rows], keys)
+                work(table, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
+
+        in_blocks(block, math.ceil(len(queries) / _TILE), n_jobs)
+
+
+def as_table(norm: int, keys: Floats, sums: Floats) -> Tree:
+    """A tree without nodes, whose ``keys`` hold one set of leaves for each query."""
+    return Tree(norm, keys, sums, np.empty((0, 2, WIDTH)), np.empty(0, dtype=np.int64))
+
+
+@kernel(_nrt=False)
+def _fill_keys(tree: Tree, queries: Floats, keys: Floats) -> None:
+    leaves = len(tree.points)
+    for leaf in range(leaves):
+        for i in range(len(queries)):
+            block = len(tree.boxes) + leaf
+            store(keys, (i * leaves + leaf, 0, 0), leaf_keys(tree, block, queries, i))
