@@ -14,6 +14,8 @@ from .chains.metropolis import Metropolis as Metropolis
 from .errors import AccuracyError as AccuracyError
 from .errors import Notice as Notice
 from .experiments.analysis import fit_rate as fit_rate
+from .experiments.analysis import tidy as tidy
+from .experiments.results import open_result as open_result
 from .experiments.runner import run as run
 from .gaps.estimate import estimate_gap as estimate_gap
 from .gaps.result import Gap as Gap
