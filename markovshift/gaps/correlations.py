@@ -11,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import stdtrit
 
 from markovshift._checks import Floats
@@ -23,47 +24,57 @@ from markovshift.gaps.search import search_lags
 _RICHER_WINS = 3.0
 _ABOVE_NOISE = 2.5
 _SUDDEN_DROP = 2.5
-_FALSE_MEMORY = 1e-3  # the chance that noise passes for memory at a lag, over all columns
+
+_FALSE_MEMORY = 1e-3  # the chance that noise passes for a correlation at a lag, in any column
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
 
 
 class Correlation(NamedTuple):
-    """ŝ at one lag: on the blocks left out, with their influences on it, and on all rows."""
+    """ŝ at one lag, on the blocks left out and on all rows, and where its function came from."""
 
     lag: int
     held_out: float
     influence: Floats
     error: float
+    pairs: int
     fitted: float
     basis: int
     level: int
     weights: Floats
 
     @property
+    def optimism(self) -> float:
+        return max(0.0, self.fitted - self.held_out)
+
+    @property
     def value(self) -> float:
         """Midway between the two, but at most one standard error above the held-out one."""
         if self.held_out > _ALMOST_ONE:
             return 1.0
-        return max(0.0, self.held_out + min((self.fitted - self.held_out) / 2, self.error))
+        return max(0.0, self.held_out + min(self.optimism / 2, self.error))
 
     @property
     def cautious(self) -> float:
-        """Less the fit's optimism: among many functions, noise alone scores well on the folds."""
-        return self.held_out - max(0.0, self.fitted - self.held_out)
+        """Lower by the optimism again: among many functions, noise alone scores well on folds."""
+        return min(self.held_out, self.fitted) - self.optimism
 
     def band(self, errors: float) -> tuple[float, float]:
-        """An interval on the atanh scale, which allows for the bias of either side."""
+        """An interval on the atanh scale, which allows for the bias on either side."""
         if self.held_out > _ALMOST_ONE:
             return 1.0, 1.0
-        held_out = max(self.held_out, -_ALMOST_ONE)
-        middle = min(max(self.value, (held_out + self.fitted) / 2), _ALMOST_ONE)
-        margin = errors * self.error / (1 - held_out**2)
-        low = math.tanh(math.atanh(min(held_out, self.value)) - margin)
-        return max(0.0, low), math.tanh(math.atanh(middle) + margin)
+        held_out = max(self.held_out, 0.0)
+        # With few independent stretches, blocks share their errors and ranks are rough.
+        shortness = min(1.0, 50 * self.lag / (self.pairs * (1 - held_out**2)))
+        margin = errors * (1 + 0.5 * shortness) * self.error / (1 - held_out**2)
+        lower = max(0.0, held_out - min(self.optimism / 2, self.error))
+        upper = min(max(self.value, self.held_out + self.optimism / 2), _ALMOST_ONE)
+        return max(0.0, math.tanh(math.atanh(lower) - margin)), math.tanh(
+            math.atanh(upper) + margin + 0.1 * shortness
+        )
 
 
 class Estimate(NamedTuple):
-    """A gap with its interval; ``source`` is the correlation that it rests on."""
+    """A gap with its interval, the correlation that it rests on, and the gap but for memory."""
 
     value: float
     low: float
@@ -72,77 +83,92 @@ class Estimate(NamedTuple):
     source: Correlation
     uncorrected: float
 
-    @property
-    def hidden_memory(self) -> bool:
-        return self.source.lag != self.lag
-
 
 def standard_error(influence: Floats) -> float:
     return math.sqrt(influence @ influence * len(influence) / (len(influence) - 1))
 
 
 class Correlogram:
-    """ŝ_k, measured at the lags that matter."""
+    """ŝ_k, measured at the lags that matter.
 
-    def __init__(self, bases: Sequence[Basis], blocks: Blocks, level: float) -> None:
+    ``echo`` is a lag at which some correlation comes back, and its size: a season, which
+    doubling from lag 1 may step over.
+    """
+
+    def __init__(
+        self, bases: Sequence[Basis], blocks: Blocks, level: float, echo: tuple[int, float] = (1, 0)
+    ) -> None:
         self.bases, self.blocks = bases, blocks
         self.moments = [PairMoments(basis.products, blocks) for basis in bases]
-        self.errors = float(stdtrit(blocks.spans.n_blocks - 1, (1 + level) / 2))
-        columns = max(1, -int(bases[0].sizes[0]) - 2)
-        self.clear = float(stdtrit(blocks.spans.n_blocks - 1, 1 - _FALSE_MEMORY / 2 / columns))
+        freedom, columns = blocks.spans.n_blocks - 1, max(1, -int(bases[0].sizes[0]) - 2)
+        self.errors = float(stdtrit(freedom, (1 + level) / 2))
+        self.clear = float(stdtrit(freedom, 1 - _FALSE_MEMORY / 2 / columns))
         self.measured: dict[int, Correlation] = {}
-        self.doublings = self._double()
+        self.doublings = [self.at(1), *self._double(2)]
+        self.long_lags = list(self.doublings)
+        season, size = echo
+        if any(found.lag < season and found.value < size for found in self.doublings):
+            self.long_lags += self._double(season)
 
     def at(self, lag: int) -> Correlation:
         if lag not in self.measured:
             self.measured[lag] = self._measure(lag)
         return self.measured[lag]
 
+    def band(self, found: Correlation) -> tuple[float, float]:
+        """The interval for s at a lag. It reaches 0 unless noise is ruled out."""
+        low, high = found.band(self.errors)
+        return low if found.cautious > self.clear * found.error else 0.0, high
+
     def estimate(self) -> Estimate:
-        peak = search_lags(self._decay, max_lag=self._last_drop(), rtol=1e-3, budget=24)
-        lag, source = peak.lag, self._source(peak.lag)
-        low, high = (_gap(s, source.lag, lag) for s in reversed(source.band(self.errors)))
+        lag = search_lags(self._decay, max_lag=self._last_drop(), rtol=1e-3, budget=24).lag
+        source = self._source(lag)
+        high, low = (_gap(s, source.lag, lag) for s in self.band(source))
         if source.lag != lag:
             low = min(low, self._slowest_decay(source, lag))
-        value = _gap(source.value, source.lag, lag)
-        uncorrected = max(_gap(found.value, k, k) for k, found in self.measured.items())
-        return Estimate(value, min(low, value), max(high, value), lag, source, uncorrected)
+        value, uncorrected = (_gap(found.value, found.lag, lag) for found in (source, self.at(lag)))
+        return Estimate(value, low, high, lag, source, uncorrected)
 
     def _measure(self, lag: int) -> Correlation:
         best, first = None, self.measured.get(1)
-        for number, (basis, pairs) in enumerate(zip(self.bases, self.moments, strict=True)):
-            score = partial(canonical_pairs, pairs.at(lag), pairs.squares, basis.constant)
+        pairs = max(1, self.blocks.count_pairs(lag))
+        for number, (basis, moments) in enumerate(zip(self.bases, self.moments, strict=True)):
+            score = partial(canonical_pairs, moments.at(lag), moments.squares, basis.constant)
             fit = score(basis.sizes, held_out=False)
             for level, (fitted, influence, weights) in enumerate(zip(*fit, strict=True)):
                 # A basis that won at lag 1 has proved itself; dropping it would fake a fall in ŝ.
                 proved = first is not None and (first.basis, first.level) == (number, level)
                 errors = 0.0 if proved else _RICHER_WINS
-                if best and not _wins(fitted, influence, best, errors / 2):
+                if best and not _wins(fitted, influence, best, errors):
                     continue  # it loses even on the rows that it was fitted to
                 folds = score(basis.sizes[level : level + 1], held_out=True)
                 held_out, influence = float(folds.correlation[0]), folds.influence[0]
                 if not best or _wins(held_out, influence, best, errors):
-                    scores = (held_out, influence, standard_error(influence), float(fitted))
+                    # Blocks can agree by chance; independent normal pairs would have this error.
+                    least = (1 - held_out**2) / math.sqrt(pairs)
+                    error = max(least, standard_error(influence))
+                    scores = held_out, influence, error, pairs, float(fitted)
                     best = Correlation(lag, *scores, number, level, weights)
         assert best is not None
         return best
 
-    def _double(self) -> list[Correlation]:
-        """Lags 1, 2, 4, … until two in a row are noise, or the data run out."""
-        found, fewest = [self.at(1)], self.blocks.count_pairs(1) / 4
-        while True:
-            lag = 2 * found[-1].lag
-            sunk = len(found) > 2 and not any(_stands(last, _ABOVE_NOISE) for last in found[-2:])
-            if sunk or lag > self.blocks.duration or self.blocks.count_pairs(lag) < fewest:
-                return found
+    def _double(self, lag: int) -> list[Correlation]:
+        """The lag, doubled until two in a row are noise or the data run out."""
+        found: list[Correlation] = []
+        fewest = self.blocks.count_pairs(1) / 4
+        while lag <= self.blocks.duration and self.blocks.count_pairs(lag) >= fewest:
             found.append(self.at(lag))
+            if [last.held_out <= _ABOVE_NOISE * last.error for last in found[-2:]] == [True, True]:
+                break
+            lag *= 2
+        return found
 
     def _last_drop(self) -> int:
         """The longest lag that may win: only a faster than geometric fall can beat lag 1."""
         last, best = 1, self._decay(1)
         for before, after in pairwise(self.doublings):
             may_win = self._decay(after.lag) / (before.lag + 1) > best
-            excesses = (_excess(after, short, after.value) for short in (before, self.at(1)))
+            excesses = (_excess(after.value, after, short) for short in (before, self.at(1)))
             if may_win and min(excesses) < -_SUDDEN_DROP:
                 last, best = after.lag, max(best, self._decay(after.lag) / after.lag)
         return last
@@ -156,21 +182,36 @@ class Correlogram:
         own = self.at(lag)
         longer = [
             found
-            for found in self.doublings
+            for found in self.long_lags
             if found.lag >= 2 * lag
             and found.cautious > self.clear * found.error
-            and _excess(found, own, found.cautious) > self.clear
+            and _excess(found.cautious, found, own) > self.clear
         ]
-        return max([own, *longer], key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)))
+        if not longer:
+            return own
+        return max(longer, key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)))
 
     def _slowest_decay(self, source: Correlation, lag: int) -> float:
         """The least gap that the slope of log ŝ allows, noise having only scaled ŝ down."""
         earlier = self.at(max(1, source.lag // 4))
-        if earlier.value <= source.value:
-            return 0.0
+        if earlier.value < source.value / 2:  # a season, between whose lags there is no slope
+            return math.inf
         error = standard_error(source.influence / source.value - earlier.influence / earlier.value)
         fall = math.log(earlier.value / source.value) - self.errors * error
         return -math.expm1(-2 * lag * max(fall, 0.0) / (source.lag - earlier.lag)) / lag
+
+
+def find_echo(series: Floats, longest: int = 400) -> tuple[int, float]:
+    """The lag at which an autocorrelation most clearly rises again, and its size less the noise."""
+    series = series[:3, : 20 * longest]
+    n, size = series.shape[1], 1 << (series.shape[1] + longest).bit_length()
+    spectrum = np.fft.rfft(series - series.mean(axis=1, keepdims=True), size)
+    sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:, : n // 20 + 1]
+    sizes = np.abs(sums) / (sums[:, :1] + 1e-300)
+    noise = np.sqrt((2 * np.cumsum(sizes**2, axis=1) - 2 * sizes**2 + 1) / n)  # Bartlett's
+    rise = sizes - 4 * noise - np.minimum.accumulate(sizes, axis=1)
+    row, lag = np.unravel_index(rise.argmax(), rise.shape)
+    return (int(lag), float((sizes - noise)[row, lag])) if rise[row, lag] > 0 else (1, 0.0)
 
 
 def _gap(correlation: float, measured_lag: int, lag: int) -> float:
@@ -178,18 +219,19 @@ def _gap(correlation: float, measured_lag: int, lag: int) -> float:
     return (1 - correlation ** (2 / (measured_lag // lag))) / lag
 
 
-def _stands(found: Correlation, errors: float) -> bool:
-    return found.held_out > errors * found.error
-
-
 def _wins(correlation: float, influence: Floats, rival: Correlation, errors: float) -> bool:
     margin = errors * standard_error(influence - rival.influence)
     return correlation - rival.held_out > margin + 1e-12
 
 
-def _excess(long: Correlation, short: Correlation, value: float) -> float:
-    """By how many standard errors the long lag exceeds the power of the short one."""
+def _excess(value: float, long: Correlation, short: Correlation) -> float:
+    """By how many standard errors a value at the long lag exceeds the power of the short one."""
     power = long.lag // short.lag
     slope = power * short.value ** (power - 1)
     error = standard_error(long.influence - slope * short.influence)
-    return (value - short.value**power) / (error + 1e-12)
+    # Blocks can agree by chance, so the error is at least an AR(1)'s, by Bartlett's formula.
+    r2 = min(short.value**2, 1 - 1e-6)
+    variance = (1 + r2) * (1 - r2**power) / (1 - r2) - 2 * power * r2**power
+    variance -= power**2 * r2 ** (power - 1) * (1 - r2)
+    least = math.sqrt(max(variance, 0.0) / long.pairs)
+    return (value - short.value**power) / max(error, least, 1e-12)

@@ -25,7 +25,7 @@ from markovshift.gaps.basis import (
     standardised,
 )
 from markovshift.gaps.blocks import BLOCKS, blocks_in_sequence, blocks_in_time
-from markovshift.gaps.correlations import Correlogram, Estimate
+from markovshift.gaps.correlations import Correlogram, Estimate, find_echo
 from markovshift.gaps.flags import NEVER_MOVES, RESOLVED, diagnose
 from markovshift.gaps.result import Correlations, Gap, Trace
 from markovshift.gaps.states import StateBasis, state_basis
@@ -81,13 +81,15 @@ def estimate_gap(
         gap = Gap(0.0, 0.0, 1.0, 1, "estimated", {"stuck": NEVER_MOVES}, level)
         return _described(gap, runs, np.zeros(len(runs)), np.zeros(len(runs.names)))
     bases, series, states = _choose_bases(runs, discrete)
-    correlogram, found = _measure(runs, bases, level)
-    basis, weights = bases[found.source.basis], found.source.weights
-    slow = standardised(basis.evaluate(weights))
-    moment = correlogram.moments[found.source.basis].own.sum(axis=0)
+    correlogram, found = _measure(runs, bases, level, find_echo(series))
+    # One stretch unlike the rest shows best at lag 1, whichever lag the estimate rests on.
+    sources = {source.lag: source for source in (found.source, correlogram.at(1))}.values()
+    slow = [standardised(bases[source.basis].evaluate(source.weights)) for source in sources]
     gap = diagnose(runs, found, series, slow, states)
+    basis, weights = bases[found.source.basis], found.source.weights
+    moment = correlogram.moments[found.source.basis].own.sum(axis=0)
     gap = replace(gap, level=level, correlations=_correlations(correlogram))
-    return _described(gap, runs, slow, basis.contributions(weights, moment, runs))
+    return _described(gap, runs, slow[0], basis.contributions(weights, moment, runs))
 
 
 def _choose_bases(
@@ -116,7 +118,9 @@ def _count_states(runs: Runs) -> int | None:
     return count if count <= MOST_FUNCTIONS else None
 
 
-def _measure(runs: Runs, bases: list[Basis], level: float) -> tuple[Correlogram, Estimate]:
+def _measure(
+    runs: Runs, bases: list[Basis], level: float, echo: tuple[int, float]
+) -> tuple[Correlogram, Estimate]:
     """Runs of one length may be walkers that interact, so their blocks are stretches of time.
 
     Where those are too brief to be independent, the runs are cut end to end as well, and the
@@ -125,24 +129,22 @@ def _measure(runs: Runs, bases: list[Basis], level: float) -> tuple[Correlogram,
     ends = runs.step[runs.run_edges[1:] - 1] - runs.step.min() + 1
     in_time = None
     if len(ends) > 1 and ends.min() >= max(2 * BLOCKS, 0.9 * ends.max()):
-        correlogram = Correlogram(bases, blocks_in_time(runs), level)
+        correlogram = Correlogram(bases, blocks_in_time(runs), level, echo)
         in_time = correlogram.estimate()
         if ends.max() * in_time.value >= 2 * RESOLVED:
             return correlogram, in_time
-    correlogram = Correlogram(bases, blocks_in_sequence(runs), level)
+    correlogram = Correlogram(bases, blocks_in_sequence(runs), level, echo)
     found = correlogram.estimate()
-    if in_time and in_time.value > 0:
-        low, high = (found.value * end / in_time.value for end in (in_time.low, in_time.high))
-        found = found._replace(
-            low=min(found.low, low), high=max(found.high, min(high, 1 / found.lag))
-        )
+    if in_time:
+        high = min(max(found.high, in_time.high), 1 / found.lag)
+        found = found._replace(low=min(found.low, in_time.low), high=high)
     return correlogram, found
 
 
 def _correlations(correlogram: Correlogram) -> Correlations:
     lags = sorted(correlogram.measured)
     measured = [correlogram.at(lag) for lag in lags]
-    low, high = np.array([found.band(correlogram.errors) for found in measured]).T
+    low, high = np.array([correlogram.band(found) for found in measured]).T
     return Correlations(np.array(lags), np.array([found.value for found in measured]), low, high)
 
 

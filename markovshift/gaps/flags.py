@@ -1,186 +1,134 @@
-"""What can be wrong with a run, and what to do about it.
-
-The checks rest on means over batches of rows. A gap γ allows the mean of m steps, of any function,
-a variance of at most 4/(γm) times the function's own. Batches or runs that differ by more than
-that contradict the estimate, however it was reached.
-"""
+"""What can be wrong with a run, and what to do about it. A check gives its sentence, or ""."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
-from scipy.special import chdtri, fdtri, stdtrit
 
 from markovshift._checks import Floats
-from markovshift.gaps.basis import standardised
-from markovshift.gaps.blocks import BLOCKS
+from markovshift.gaps.batches import Batches
 from markovshift.gaps.correlations import Estimate
 from markovshift.gaps.result import Gap
 from markovshift.gaps.states import StateBasis
 from markovshift.gaps.trajectories import Runs
 
 RESOLVED = 50  # the least n·γ at which an estimate and its interval hold
-_FALSE_ALARM = 1e-3  # of each check, over all the functions that it watches
-_FEW_MOVES = 12
+_FEW_MOVES = 12  # what a two-state chain makes at that n·γ
+_REPEATED = 5  # one-way moves that show transient states, rather than too short a run
 NEVER_MOVES = (
     "No run ever moves, which says nothing of how the chain mixes. Check that the state is "
     "updated and saved, and for a sampler that its proposals are ever accepted."
 )
 
 
-class Batches:
-    """Means of the slow function, of each series and of its square, over parts of each run."""
-
-    def __init__(self, runs: Runs, series: Floats, slow: Floats) -> None:
-        run_edges = runs.run_edges
-        self.lengths = np.diff(run_edges)
-        parts = max(4, -(-BLOCKS // len(self.lengths)))
-        cuts = run_edges[:-1, None] + self.lengths[:, None] * np.arange(parts) // parts
-        start = np.unique(cuts)
-        self.sizes = np.diff(start, append=len(runs))
-        self.first = np.searchsorted(start, run_edges[:-1])
-        sums = [np.add.reduceat(slow, start)]
-        for values in series:
-            sums += [np.add.reduceat(v, start) for v in (values, standardised(values * values))]
-        self.means = np.array(sums) / self.sizes
-        self.chance = _FALSE_ALARM / len(sums)
-
-    @cached_property
-    def squares(self) -> Floats:
-        """The sum of squares between the batches, for each function."""
-        return self.means**2 @ self.sizes
-
-    def inflation(self) -> float:
-        """The largest variance inflation that the batches show."""
-        return float(self.squares.max()) / max(1, len(self.sizes) - 1)
-
-    def exceeds(self, squares: Floats, groups: int, inflation: float) -> Floats:
-        """Where groups of rows differ by more than that variance inflation allows."""
-        freedom = max(1, groups - 1)
-        return squares > inflation * max(chdtri(freedom, self.chance), 2 * freedom)
-
-    def runs_differ(self, inflation: float) -> bool:
-        """An analysis of variance, for what the runs' own slowness does not explain."""
-        runs, spare = len(self.lengths), len(self.sizes) - len(self.lengths)
-        if runs < 2 or spare < 4:
-            return False
-        totals = np.add.reduceat(self.means * self.sizes, self.first, axis=1)
-        between = (totals**2 / self.lengths).sum(axis=1)
-        within = (self.squares - between) / spare
-        critical = max(2.0, fdtri(runs - 1, spare, 1 - self.chance))
-        significant = between / (runs - 1) > critical * within
-        return bool((significant & self.exceeds(between, runs, inflation)).any())
-
-    def runs_trend(self) -> bool:
-        """Whether the runs end elsewhere than they start, all in the same direction."""
-        runs = len(self.lengths)
-        if runs < 4:
-            return False
-        last = np.append(self.first[1:], len(self.sizes)) - 1
-        change = self.means[:, last] - self.means[:, self.first]
-        noise = stdtrit(runs - 1, 1 - self.chance / 2) * change.std(axis=1, ddof=1) / runs**0.5
-        return bool((np.abs(change.mean(axis=1)) > np.maximum(noise, 0.25)).any())
-
-
 def diagnose(
-    runs: Runs, found: Estimate, series: Floats, slow: Floats, states: StateBasis | None
+    runs: Runs, found: Estimate, series: Floats, slow: list[Floats], states: StateBasis | None
 ) -> Gap:
-    """The estimate with its flags. Any that make it unreliable take the interval down to 0."""
-    batches, steps = Batches(runs, series, slow), int(runs.joined.sum())
-    unresolved = steps * found.value < RESOLVED or steps * found.low < RESOLVED / 10
-    drifts = batches.exceeds(
-        batches.squares, len(batches.sizes), _inflation(found.low, found)
-    ).any()
-    value = min(found.value, 4 / batches.inflation()) if drifts else found.value
-    one_way, one_way_moves = _one_way(runs, states)
-    advice = {"stuck": _stuck(runs)}
-    if batches.runs_differ(0.0 if unresolved else _inflation(found.uncorrected, found)):
-        advice["runs-disagree"] = (
+    """The estimate with its flags. Any that makes it unreliable takes the interval down to 0."""
+    checks = _Checks(runs, found, Batches(runs, series, slow, found.value), states)
+    advice = {
+        "stuck": _stuck(runs),
+        "runs-disagree": checks.runs_disagree(),
+        "transient-states": checks.transient_states(),
+        "periodic": checks.periodic(slow[0]),
+    }
+    if not (advice["transient-states"] or advice["periodic"] or advice["stuck"] == NEVER_MOVES):
+        advice["too-short"] = checks.too_short(explained=any(advice.values()))
+    low, high = found.low, found.high
+    if any(advice.values()):
+        low, high = 0.0, max(high, min(1 / found.lag, _FEW_MOVES / checks.steps))
+    advice["hidden-memory"] = checks.hidden_memory()
+    advice = {flag: sentence for flag, sentence in advice.items() if sentence}
+    return Gap(checks.value, low, high, found.lag, "estimated", advice)
+
+
+class _Checks:
+    """The facts that several flags rest on."""
+
+    def __init__(
+        self, runs: Runs, found: Estimate, batches: Batches, states: StateBasis | None
+    ) -> None:
+        self.runs, self.found, self.batches, self.states = runs, found, batches, states
+        self.steps = int(runs.joined.sum())
+        # Memory that lasts to the longest lags that the run allows was never seen to end.
+        self.unresolved = self.steps < max(RESOLVED / (found.value + 1e-300), 60 * found.source.lag)
+        self.drifts = batches.drift(self._inflation(found.low)) or batches.excursion()
+        self.value = min(found.value, batches.largest_gap()) if self.drifts else found.value
+        self.entered, self.one_way_moves = _one_way(runs, states)
+
+    def runs_disagree(self) -> str:
+        inflation = 1.0 if self.unresolved else self._inflation(self.found.uncorrected)
+        return self.batches.runs_differ(inflation) * (
             "The runs differ from one another more than their own parts do, so they have not "
             "reached one law. Look for separate modes, discard a longer start, or run longer."
         )
-    if one_way_moves >= 5:
-        advice["transient-states"] = (
-            f"The runs never come back once they have entered state {one_way!r}, so the value "
-            "describes no stationary chain. Discard the start, or see FiniteChain.fit's "
-            "absolute_spectral_gap for the speed of absorption."
+
+    def transient_states(self) -> str:
+        return (self.one_way_moves >= _REPEATED) * (
+            f"The runs never come back once they have entered state {self.entered!r}, so the value "
+            "describes no stationary chain. Discard the start, or take the absolute spectral gap "
+            "of FiniteChain.fit for the speed of absorption."
         )
-    elif unresolved and _oscillates(batches, slow, found):
-        advice["periodic"] = (
+
+    def periodic(self, slow: Floats) -> str:
+        """A function that is slow because it drifts has batch means far from 0; a cycle has not."""
+        source = self.found.source
+        if not self.unresolved or self.one_way_moves or source.cautious <= 4 * source.error:
+            return ""
+        turns = np.count_nonzero(np.diff(slow > 0) & self.runs.joined)
+        in_batches = self.batches.squares[0] / len(slow)
+        in_twos = np.mean((slow[1:] + slow[:-1])[self.runs.joined] ** 2) / 4  # for tiny batches
+        return bool(turns >= 5 and min(in_batches, in_twos) < 0.15 * source.value) * (
             "The slowest function cycles, and the run shows no sign of forgetting its phase. "
             "Remove the cycle, keep one step per period, or let the chain sometimes stay put."
         )
-    elif one_way_moves:
-        advice["too-short"] = (
-            f"The chain enters state {one_way!r} and is never seen to go back. "
-            f"{_run_longer(steps, value)}"
-        )
-    else:
-        advice["too-short"] = _too_short(runs, batches, states, value, unresolved, drifts)
-    advice = {flag: sentence for flag, sentence in advice.items() if sentence}
-    low, high = found.low, found.high
-    if advice:
-        low, high = 0.0, max(high, min(1 / found.lag, _FEW_MOVES / steps))
-    if found.hidden_memory:
-        advice["hidden-memory"] = (
+
+    def too_short(self, *, explained: bool) -> str:
+        """``explained`` says that another flag already accounts for any drift."""
+        moves, longer = int((self.runs.moved & self.runs.joined).sum()), self._longer(self.value)
+        if self.one_way_moves:
+            return f"The chain enters state {self.entered!r} and is never seen to go back. {longer}"
+        if self.drifts and not explained:
+            return (
+                "Some stretches differ from the rest more than the correlations explain: a start "
+                "far from equilibrium, a trend, or a region entered only once. Discard any such "
+                f"start. {longer}"
+            )
+        if self.unresolved or self.steps * self.found.low < 1:
+            return f"{self.steps:,} transitions are too few to tell this gap from 0. {longer}"
+        if moves < _FEW_MOVES:
+            return f"The chain moved only {moves} times. {self._longer(4 * moves / self.steps)}"
+        if self.states and self.states.rare_share > 0.25:
+            return (
+                f"{self.states.rare_share:.0%} of the steps are in states seen too seldom to tell "
+                f"where they lead. {self._longer(2.5 / (self.runs.codes.max() + 1))}"
+            )
+        brief = self.batches.lengths.mean() * self.value < RESOLVED / 2
+        if brief and self.batches.runs_trend():
+            return (
+                "The runs end before they have forgotten how they started. Make each at least "
+                f"{math.ceil(RESOLVED / self.value):,} steps long, and discard the start."
+            )
+        return ""
+
+    def hidden_memory(self) -> str:
+        """A correction that is lost in the interval is made, but is not worth a flag."""
+        found = self.found
+        change = found.uncorrected - found.value
+        return (change > max(0.1 * found.value, (found.high - found.value) / 2)) * (
             f"More correlation is left at lag {found.source.lag:,} than lag {found.lag} explains: "
             "the columns are not the whole state, or the basis misses the slow function. The "
             "value is corrected for that but may still be high; add any columns that you left out."
         )
-    return Gap(value, low, high, found.lag, "estimated", advice)
 
+    def _inflation(self, gap: float) -> float:
+        return Gap(gap, gap, gap, self.found.lag, "estimated").variance_inflation
 
-def _inflation(gap: float, found: Estimate) -> float:
-    return Gap(gap, gap, gap, found.lag, "estimated").variance_inflation
-
-
-def _run_longer(steps: int, gap: float) -> str:
-    """Twice what resolves the gap, since a short run overstates it."""
-    times = max(2, math.ceil(2 * RESOLVED / max(steps * gap, 1)))
-    return f"Run at least {times:,} times longer, about {float(f'{times * steps:.2g}'):,.0f} steps."
-
-
-def _too_short(
-    runs: Runs,
-    batches: Batches,
-    states: StateBasis | None,
-    gap: float,
-    unresolved: bool,
-    drifts: bool,
-) -> str:
-    steps, moves = int(runs.joined.sum()), int((runs.moved & runs.joined).sum())
-    longer = _run_longer(steps, gap)
-    if drifts:
-        return (
-            "Some stretches differ from the rest more than the correlations explain: a start far "
-            f"from equilibrium, a trend, or a region entered only once. Discard the start. {longer}"
-        )
-    if unresolved:
-        return f"{steps:,} transitions are too few to tell this gap from 0. {longer}"
-    if moves < _FEW_MOVES:
-        return f"The chain moved only {moves} times. {_run_longer(steps, 4 * moves / steps)}"
-    if states and states.rare_share > 0.25:
-        return (
-            f"{states.rare_share:.0%} of the steps are in states seen too seldom to tell where "
-            f"they lead. {_run_longer(steps, 2.5 / (runs.codes.max() + 1))}"
-        )
-    if batches.lengths.mean() * gap < RESOLVED / 2 and batches.runs_trend():
-        return (
-            "The runs end before they have forgotten how they started. Make each at least "
-            f"{math.ceil(RESOLVED / gap):,} steps long, and discard the start."
-        )
-    return ""
-
-
-def _oscillates(batches: Batches, slow: Floats, found: Estimate) -> bool:
-    """A function that is slow because it drifts has batch means far from 0; a cycle has not."""
-    turns = np.count_nonzero(np.diff(slow > 0))
-    share = batches.squares[0] / len(slow)
-    if batches.sizes.max() < 4:  # batches too short to average a cycle out
-        share = np.mean((slow[1:] + slow[:-1]) ** 2) / 4
-    lasting = found.source.value
-    return bool(turns >= 5 and lasting > 4 * found.source.error and share < 0.15 * lasting)
+    def _longer(self, gap: float) -> str:
+        """Twice what resolves the gap, since a short run overstates it."""
+        times = max(2, math.ceil(2 * RESOLVED / max(self.steps * gap, 1)))
+        steps = float(f"{times * self.steps:.2g}")
+        return f"Run at least {times:,} times longer, about {steps:,.0f} steps."
 
 
 def _one_way(runs: Runs, states: StateBasis | None) -> tuple[object, int]:
