@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import kernel
 from markovshift.gaps.blocks import Spans
+from markovshift.gaps.products import Recipe, combine, sum_products
 from markovshift.gaps.trajectories import Runs
 
 MOST_FUNCTIONS = 512
@@ -23,7 +24,6 @@ _MOST_LEVELS = 32  # indicators for a column of labels that stands beside other 
 _QUADRATIC_COLUMNS = 5
 _RAMPED_COLUMNS = 3
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
-_CHUNK = 256  # rows expanded at a time, so that their functions stay in the cache
 
 
 class Basis(Protocol):
@@ -52,14 +52,6 @@ class Scores(NamedTuple):
     column: Ints
 
 
-class Recipe(NamedTuple):
-    """The functions after 1 and the series: products of two series, then ramps along one."""
-
-    factors: Ints
-    ramped: Ints
-    ramp_ends: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class SmoothBasis:
     """The constant, the series, and what the recipe makes of them."""
@@ -70,10 +62,10 @@ class SmoothBasis:
     constant: int = 0
 
     def products(self, spans: Spans, lag: int) -> Floats:
-        return _sum_products(self.scores.values, *self.recipe, *spans, lag)
+        return sum_products(self.scores.values, self.recipe, spans, lag)
 
     def evaluate(self, weights: Floats) -> Floats:
-        return _combine(self.scores.values, *self.recipe, weights)
+        return combine(self.scores.values, *self.recipe, weights)
 
     def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
         series = np.arange(len(self.scores.column))
@@ -199,76 +191,3 @@ def _count_crossings(scores: Floats, joined: Floats, levels: Floats) -> Ints:
             changes[max(cell, previous)] -= 1
         previous = cell
     return np.cumsum(changes)[:-1]
-
-
-@kernel
-def _expand(
-    series: Floats, factors: Ints, ramped: Ints, ramp_ends: Floats, rows: Ints, shift: int
-) -> Floats:
-    """All the functions at ``rows + shift``, shape (p, len(rows))."""
-    out = np.empty((1 + len(series) + len(factors) + len(ramped), len(rows)))
-    out[0] = 1.0
-    for j in range(len(series)):
-        source, target = series[j][shift:], out[1 + j]
-        for t in range(len(rows)):
-            target[t] = source[np.uint64(rows[t])]
-    for j in range(len(factors)):
-        first, second = out[1 + factors[j, 0]], out[1 + factors[j, 1]]
-        target = out[1 + len(series) + j]
-        for t in range(len(rows)):
-            target[t] = first[t] * second[t]
-    for j in range(len(ramped)):
-        source, target = out[1 + ramped[j]], out[1 + len(series) + len(factors) + j]
-        low, slope = ramp_ends[j, 0], 1 / (ramp_ends[j, 1] - ramp_ends[j, 0])
-        for t in range(len(rows)):
-            target[t] = min(1.0, max(0.0, (source[t] - low) * slope))
-    return out
-
-
-@kernel
-def _sum_products(
-    series: Floats,
-    factors: Ints,
-    ramped: Ints,
-    ramp_ends: Floats,
-    start: Ints,
-    stop: Ints,
-    block: Ints,
-    n_blocks: int,
-    lag: int,
-) -> Floats:
-    p = 1 + len(series) + len(factors) + len(ramped)
-    sums = np.zeros((n_blocks, p, p))
-    rows, filled = np.empty(_CHUNK, np.int64), 0
-    for i in range(len(start)):
-        last_of_block = i + 1 == len(start) or block[i + 1] != block[i]
-        row = start[i]
-        while row < stop[i] or (last_of_block and filled):
-            taken = min(stop[i] - row, _CHUNK - filled)
-            for t in range(taken):
-                rows[filled + t] = row + t
-            row, filled = row + taken, filled + taken
-            if filled == _CHUNK or last_of_block:
-                now = _expand(series, factors, ramped, ramp_ends, rows[:filled], lag - lag)
-                later = (
-                    _expand(series, factors, ramped, ramp_ends, rows[:filled], lag) if lag else now
-                )
-                total = sums[block[i]]
-                total += now @ later.T
-                filled = 0
-    return sums
-
-
-@kernel
-def _combine(
-    series: Floats, factors: Ints, ramped: Ints, ramp_ends: Floats, weights: Floats
-) -> Floats:
-    out = np.zeros(series.shape[1])
-    rows = np.arange(_CHUNK)
-    for start in range(0, len(out), _CHUNK):
-        target = out[start : start + _CHUNK]
-        functions = _expand(series, factors, ramped, ramp_ends, rows[: len(target)], start)
-        for j in range(len(weights)):
-            for t in range(len(target)):
-                target[t] += weights[j] * functions[j, t]
-    return out
