@@ -32,8 +32,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a kernel: it allocates nothing, costs no call, and Python cannot call it."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(forceinline=True, error_model="numpy", **options)(function)
+    hidden: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(forceinline=True, error_model="numpy", **hidden)(function)
 
 
 @cache
@@ -52,7 +52,7 @@ def thread_count(n_jobs: int | None) -> int:
         return 1
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a whole number other than 0, or None, got {n_jobs!r}")
-    cores: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    cores: int = numba.config.NUMBA_NUM_THREADS
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
 
 

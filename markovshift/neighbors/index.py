@@ -26,7 +26,7 @@ _LARGEST, _SMALLEST = 1e150, 1e-135
 class Balls(NamedTuple):
     """The rows in each ball, the mean of each column of y (NaN if there are none), the radius."""
 
-    count: Ints
+    count: Ints  # type: ignore[assignment]
     mean: Floats
     radius: Floats
 
@@ -63,7 +63,7 @@ class Index:
         points = self._as_points(queries)
         ladder = _for_each("radii", radii, (len(points), np.shape(radii)[-1]), least=0)
         if ladder.shape[1] == 0 or (ladder[:, 1:] < ladder[:, :-1]).any():
-            raise ValueError(f"radii must be one or more ascending numbers, got {radii}")
+            raise ValueError(f"radii must be one or more ascending numbers, got {radii!r}")
         return self._balls(self._search.ball_sums(points, ladder, self.n_jobs), ladder)
 
     def nearest(self, queries: ArrayLike, k: ArrayLike, distinct: bool = False) -> Balls:
@@ -135,7 +135,7 @@ def build_index(
 
 def _plain(array: Floats) -> Floats:
     """C-ordered and writable: numba would compile every kernel anew for any other array."""
-    return np.require(array, np.float64, "CWE")
+    return np.require(array, np.float64, ["C", "W", "E"])
 
 
 def _check_size(points: Floats) -> None:
@@ -167,4 +167,4 @@ def _first_copies(distances: Floats) -> Floats:
         for row in np.flatnonzero(first < rows):
             if distances[row, row] == 0 and np.array_equal(distances[row], distances[first[row]]):
                 rows[row] = first[row]
-    return rows[:, None] * 1.0
+    return rows[:, None].astype(np.float64)

@@ -1,8 +1,8 @@
 """Sixteen float64 values as one numba value, so that kernels can say what runs in parallel.
 
-LLVM lowers ``Lanes`` to whatever vector unit the machine has. Nothing is fused or reordered, so
-every machine gives the same bits. Arithmetic works lane by lane and broadcasts a number; a
-comparison gives an integer with one bit per lane, which is 0 where the lane is NaN.
+LLVM lowers ``Lanes`` to whatever vector unit the machine has, and reorders nothing. Arithmetic
+works lane by lane and broadcasts a number; a comparison gives an integer with one bit per lane,
+which is 0 where the lane is NaN.
 """
 
 import operator
@@ -10,12 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from markovshift._compiled import inlined
+
+intrinsic: Any = extending.intrinsic  # its own annotation keeps the argument that numba supplies
 
 WIDTH = 16
 
+_LOOKAHEAD = 24  # rows in flight: enough to hide the wait for memory
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.IntType(WIDTH)
 _INT32 = ir.IntType(32)
@@ -79,7 +84,6 @@ def _define(function: Any, emit: Callable[..., Any], result: Any = _lanes) -> No
 
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.le, _comparison("<="), types.int64)
 _define(operator.lt, _comparison("<"), types.int64)
 _define(operator.gt, _comparison(">"), types.int64)
@@ -132,6 +136,20 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line of ``array[index]``, which need not be in bounds."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep_close, data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [address, read, keep_close, data])
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
     return _operation(_lanes(types.float64), _broadcast)
@@ -158,6 +176,18 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and ``b`` where either is NaN."""
     return _operation(_lanes(a, b), _smaller)
+
+
+@intrinsic
+def add_square(typing: Any, base: Any, lanes: Any) -> Any:
+    """base + lanes², fused into one instruction where the machine has it."""
+
+    def emit(builder: Any, base: Any, lanes: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
+        return builder.call(function, [lanes, lanes, base])
+
+    return _operation(_lanes(base, lanes), emit)
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -187,3 +217,11 @@ def first_bit(typing: Any, bits: Any) -> Any:
 def bit_count(typing: Any, bits: Any) -> Any:
     """How many lanes have their bit set."""
     return _operation(types.int64(types.int64), ir.IRBuilder.ctpop)
+
+
+@inlined
+def fetch_ahead(table: Any, rows: Any, i: int) -> None:
+    """In a loop that reads ``table[rows[i]]``, ask for a row that it will need shortly."""
+    row = rows[min(i + _LOOKAHEAD, len(rows) - 1)]
+    prefetch(table, (row, 0))
+    prefetch(table, (row, table.shape[1] - 1))

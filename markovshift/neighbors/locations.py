@@ -11,6 +11,7 @@ import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import in_blocks, inlined, kernel, thread_count, thread_map
+from markovshift.neighbors.lanes import fetch_ahead
 
 _ROWS_PER_THREAD = 20_000
 _LIMB = 2.0**31
@@ -71,6 +72,8 @@ def _merge(X: Floats, y: Floats, centre: Floats, keys: Floats, rows: Ints, out: 
     dim = X.shape[1]
     size = start = 0
     while start < len(rows):
+        fetch_ahead(X, rows, start)
+        fetch_ahead(y, rows, start)
         stop = start + 1
         while stop < len(rows) and keys[stop] == keys[start]:
             stop += 1

@@ -16,7 +16,19 @@ import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import in_blocks, inlined, kernel
-from markovshift.neighbors.lanes import WIDTH, highest, load, lowest, maximum, splat, total, where
+from markovshift.neighbors.lanes import (
+    WIDTH,
+    add_square,
+    fetch_ahead,
+    highest,
+    load,
+    lowest,
+    maximum,
+    splat,
+    store,
+    total,
+    where,
+)
 from markovshift.neighbors.metrics import NORMS
 from markovshift.neighbors.spatial_order import spatial_order
 
@@ -62,7 +74,7 @@ def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tr
 
 def unweighted_tree(tree: Tree) -> Tree:
     """The same tree with each location counted once, and no y."""
-    counted_once = tree._replace(sums=(tree.sums[:, :1] > 0) * 1.0, boxes=tree.boxes.copy())
+    counted_once = tree._replace(sums=np.sign(tree.sums[:, :1]), boxes=tree.boxes.copy())
     _fill_nodes(counted_once)
     return counted_once
 
@@ -80,6 +92,7 @@ def _fill_leaves(tree: Tree, locations: Floats, order: Ints, start: int, stop: i
     dim, n_nodes = tree.points.shape[1], len(tree.boxes)
     for i in range(start * WIDTH, stop * WIDTH):
         leaf, lane, used = i // WIDTH, i % WIDTH, i < len(order)
+        fetch_ahead(locations, order, i)
         for j in range(dim):
             tree.points[leaf, j, lane] = locations[order[i], j] if used else np.nan
         for j in range(tree.sums.shape[1]):
@@ -144,6 +157,24 @@ def leaf_keys(tree: Tree, block: int, queries: Floats, i: int) -> Any:
     return keys
 
 
+@kernel(_nrt=False)
+def fill_table(tree: Tree, queries: Floats, keys: Floats) -> None:
+    """Every leaf's keys for each query. Four sums at a time keep the vector unit busy."""
+    leaves, last, norm = len(tree.points), len(queries) - 1, tree.norm
+    for leaf in range(leaves):
+        for i in range(0, len(queries), 4):
+            rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            a = b = c = d = splat(0.0)
+            for j in range(queries.shape[1]):
+                points = load(tree.points, (leaf, j, 0))
+                a = _extend(a, points - queries[rows[0], j], norm)
+                b = _extend(b, points - queries[rows[1], j], norm)
+                c = _extend(c, points - queries[rows[2], j], norm)
+                d = _extend(d, points - queries[rows[3], j], norm)
+            for row, result in zip(rows, (a, b, c, d)):  # noqa: B905 (numba has no strict)
+                store(keys, (row * leaves + leaf, 0, 0), result)
+
+
 @inlined
 def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
     """The least key that each child's box allows."""
@@ -175,6 +206,6 @@ def _offsets(tree: Tree, node: int, coordinate: float, axis: int) -> tuple[Any, 
 @inlined
 def _extend(keys: Any, offset: Any, norm: int) -> Any:
     if norm == EUCLIDEAN:
-        return keys + offset * offset
+        return add_square(keys, offset)
     size = maximum(0.0 - offset, offset)
     return keys + size if norm == MANHATTAN else maximum(keys, size)

@@ -8,19 +8,19 @@ from typing import TypeAlias
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import in_blocks, kernel
+from markovshift._compiled import in_blocks
 from markovshift.neighbors.ball_search import new_tally, sum_balls
-from markovshift.neighbors.lanes import WIDTH, store
+from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import NORMS, magnitudes
 from markovshift.neighbors.rank_search import RUN, new_workspace, sum_ranked
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.spatial_order import spatial_order
-from markovshift.neighbors.tree import Tree, aligned_empty, build_tree, leaf_keys, unweighted_tree
+from markovshift.neighbors.tree import Tree, aligned_empty, build_tree, fill_table, unweighted_tree
 
 Work: TypeAlias = Callable[[Tree, Floats, Floats, Ints, slice], None]
 """Answers the queries ``order`` among ``rows``: work(tree, queries, magnitudes, order, rows)."""
 
-_TILE = 16  # queries that share one pass over the leaves
+_TILE = 24  # queries that share one pass over the leaves
 _CACHED_BYTES = 2**19
 _PROBES = 8
 _LEAST_DIM_TO_SCAN = 12
@@ -116,7 +116,7 @@ class TreeSearch(BlockSearch):
             table = as_table(self.tree.norm, keys, self.tree.sums[len(self.tree.boxes) :])
             for first in range(start * _TILE, stop * _TILE, _TILE):
                 rows = slice(first, first + _TILE)
-                _fill_keys(self.tree, queries[rows], keys)
+                fill_table(self.tree, queries[rows], keys)
                 work(table, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
 
         in_blocks(block, math.ceil(len(queries) / _TILE), n_jobs)
@@ -125,12 +125,3 @@ class TreeSearch(BlockSearch):
 def as_table(norm: int, keys: Floats, sums: Floats) -> Tree:
     """A tree without nodes, whose ``keys`` hold one set of leaves for each query."""
     return Tree(norm, keys, sums, np.empty((0, 2, WIDTH)), np.empty(0, dtype=np.int64))
-
-
-@kernel(_nrt=False)
-def _fill_keys(tree: Tree, queries: Floats, keys: Floats) -> None:
-    leaves = len(tree.points)
-    for leaf in range(leaves):
-        for i in range(len(queries)):
-            block = len(tree.boxes) + leaf
-            store(keys, (i * leaves + leaf, 0, 0), leaf_keys(tree, block, queries, i))

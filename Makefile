@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.has-package
+	$(BIN)/markovshift run quickstart
+
+test: .venv/.has-test
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+lint: .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# All benchmarks, or those named: make bench BENCH="neighbors growth"
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks $(BENCH)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
