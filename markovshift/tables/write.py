@@ -13,7 +13,8 @@ from markovshift.tables.atomic import replacing
 from markovshift.tables.printable import printable
 
 # A spreadsheet runs a cell that starts with one of = + - @, unless it is a number or a bare sign.
-_FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.,'’\s-]*(?:e[+-]?\d+)?\s*%?$|inf(?:inity)?$))", re.I)
+_HARMLESS = r"[\d.,'’\s]*(?:[ed][+-]?\d+)?\s*%?|-+|inf(?:inity)?|nan"
+_FORMULA = re.compile(rf"\s*(?:[=@]|[+-](?!(?:{_HARMLESS})\s*\Z))", re.I)
 
 
 def write_table(

@@ -1,0 +1,91 @@
+"""A transition matrix in a table, its states named along the top, down the side, both or neither.
+
+The table's shape says which: the numbers themselves must make a square.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from markovshift._checks import Floats
+from markovshift.tables.cells import FRACTION, is_number, read_number
+from markovshift.tables.options import MAX_STATES
+from markovshift.tables.table import Table, as_text
+
+
+def read_matrix(table: Table) -> pd.DataFrame:
+    """The matrix, with the states as index and columns. It is not checked to be stochastic."""
+    if len(table.columns) > MAX_STATES + 1:
+        raise ValueError(
+            f"{table.name}: a matrix in a table may have {MAX_STATES:,} states, and this has "
+            f"{len(table.columns):,} columns; give a sparse one to FiniteChain in Python"
+        )
+    table, top = _split_top(table)
+    size = len(table)
+    if len(table.columns) not in (size, size + 1):
+        raise ValueError(
+            f"{table.name}: a transition matrix is square, but this has {size:,} rows and "
+            f"{len(table.columns):,} columns; for a trajectory, leave out --matrix"
+        )
+    values = np.column_stack([_probabilities(table, name) for name in table.columns[-size:]])
+    side = list(map(as_text, table.cells.iloc[:, 0])) if len(table.columns) > size else None
+    top = top and top[-size:]
+    if not (top and side and set(top) & set(side)):  # such as "from A" beside "to A"
+        top = side = top or side
+    return pd.DataFrame(values, index=side, columns=top)
+
+
+def looks_like_matrix(table: Table) -> bool:
+    """Whether the table is a square whose rows or columns are shares, or are named alike."""
+    if abs(len(table) - len(table.columns)) > 1:
+        return False
+    try:
+        matrix = read_matrix(table)
+    except ValueError:
+        return False
+    if len(matrix) < 2 or (matrix < 0).any(axis=None):
+        return False
+    sums = [matrix.sum(axis=axis).median() for axis in (0, 1)]
+    shares = any(abs(total / whole - 1) < 0.1 for total in sums for whole in (1, 100))
+    return shares or set(map(as_text, table.cells.iloc[:, 0])) <= set(table.columns)
+
+
+def _split_top(table: Table) -> tuple[Table, list[str] | None]:
+    """The rows of numbers, and the names above them. Numbers as names can mislead the reader."""
+    rows, columns = table.cells.shape
+    if table.header is not None:
+        names = [name.strip() for name in table.header]
+        if columns != rows + 1 or not all(map(_is_probability, names)):
+            return table, names
+        first = pd.DataFrame([names], columns=table.columns, index=[-1])
+        return replace(table, cells=pd.concat([first, table.cells.astype(object)])), None
+    first_row = [as_text(cell) for cell in table.cells.head(1).astype(object).iloc[0]]
+    if rows == columns + 1 or (rows == columns and _is_corner(table, first_row)):
+        return table.take(slice(1, None)), first_row
+    return table, None
+
+
+def _is_corner(table: Table, first_row: list[str]) -> bool:
+    """Whether the first cell stands above the side's names, rather than being a faulty entry."""
+    side = set(map(as_text, table.cells.iloc[1:, 0]))
+    return not _is_probability(first_row[0]) and side == set(first_row[1:])
+
+
+def _is_probability(text: str) -> bool:
+    return is_number(text) or FRACTION.fullmatch(text) is not None
+
+
+def _probabilities(table: Table, name: str) -> Floats:
+    values, unread = table.numbers_so_far(name)
+    values = values.copy()
+    for row in np.flatnonzero(~np.isfinite(values)):
+        cell = as_text(table.cells[name].iloc[row])
+        if not (fraction := FRACTION.fullmatch(cell)):
+            found = repr(cell) if unread[row] or read_number(cell, ".") else "a missing value"
+            raise ValueError(
+                f"{table.name}, {table.place(int(row))}: {found} in column {name!r} is not a "
+                "probability; write a number, such as 0"
+            )
+        values[row] = int(fraction[1]) / int(fraction[2])
+    return values

@@ -1,0 +1,251 @@
+"""A user's table: its cells as the file had them, and each column as numbers or labels."""
+
+import re
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import is_complex_dtype, is_numeric_dtype
+
+from markovshift._checks import Floats, Ints, suggestion
+from markovshift.errors import Notice
+from markovshift.tables.cells import (
+    MISSING_LABELS,
+    decimal_votes,
+    is_missing,
+    is_number,
+    is_time,
+    read_number,
+)
+from markovshift.tables.options import ReadOptions
+
+Kind = Literal["number", "label", "time", "empty"]
+
+FEW_CODES = 20  # numbers among words are codes of states, unless there are more than this
+_RARE_WORDS = 0.05  # a smaller share of words among numbers is a slip
+_SAMPLE_ROWS = 2000
+_DRESSED_NUMBER = re.compile(r"[^\w\s]{0,2}\s*\d[\d,]*[.,]\d+\s*\D{0,6}")
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case and stray spaces."""
+    return " ".join(normalize("NFKC", name).casefold().split())
+
+
+def as_text(cell: object) -> str:
+    """A cell without stray spaces, and a whole number without its ``.0``."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    return cell.strip() if isinstance(cell, str) else str(cell).removesuffix(".0")
+
+
+def listing(names: Sequence[str], most: int = 20) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = ", ".join(name.replace("\n", " ") for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def unique_names(header: Sequence[str] | None, width: int) -> list[str]:
+    """A name for every column: its number where it has none, and a count where it is repeated."""
+    names: dict[str, None] = {}
+    for place, written in enumerate(header or [""] * width, start=1):
+        name = base = written.strip() or f"column {place}"
+        copy = 1
+        while name in names:
+            copy += 1
+            name = f"{base} ({copy})"
+        names[name] = None
+    return list(names)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """What ``read_table`` returns.
+
+    Attributes
+    ----------
+    name
+        The file's name, for messages.
+    cells
+        A column is numbers where those were plain, and otherwise text as it was written.
+        The index numbers the rows of the file's table, and survives ``take``.
+    header
+        The names as they were written, or None if the file has none.
+    locate
+        From an entry of the index to words such as ``"line 7"``.
+    separator, decimal
+        How the file was written. ``decimal`` is None where nothing tells.
+    """
+
+    name: str
+    cells: pd.DataFrame
+    header: list[str] | None
+    locate: Callable[[int], str] = lambda row: f"row {row + 1}"
+    separator: str = ","
+    decimal: str | None = "."
+    options: ReadOptions = field(default_factory=ReadOptions)
+    _parsed: dict[str, tuple[Floats, NDArray[np.bool_]]] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def place(self, row: int) -> str:
+        """Where the row at this position stands in the file."""
+        return self.locate(self.cells.index[row])
+
+    def take(self, rows: slice | Ints | NDArray[np.bool_]) -> "Table":
+        """The table of these rows."""
+        return replace(self, cells=self.cells.iloc[rows])
+
+    def notice(self, message: str) -> None:
+        warnings.warn(f"{self.name}: {message}", Notice, stacklevel=2)
+
+    def find(self, name: str) -> str | None:
+        """The column that has this name, in any case, if there is one."""
+        written = [cell.strip() for cell in self.header or []]
+        if name in self.cells and written.count(name) < 2:
+            return name
+        matches = [column for column in self.columns if name_key(column) == name_key(name)]
+        if len(matches) > 1 or written.count(name) > 1:
+            raise ValueError(f"{self.name}: more than one column is named {name!r}; rename one")
+        return matches[0] if matches else None
+
+    def column(self, name: str) -> str:
+        """The column that a user means by a name, or by a number counted from 1."""
+        if (found := self.find(name)) is not None:
+            return found
+        if name.strip() in map(str, range(1, len(self.columns) + 1)):
+            return self.columns[int(name) - 1]
+        remedy = "" if self.header else "; it has no header, so give a column's number"
+        raise ValueError(self.lacks(name) + (remedy or suggestion(name, self.columns)))
+
+    def lacks(self, name: str) -> str:
+        """The message for a column that is not there."""
+        return (
+            f"{self.name}: there is no column {name!r}; the columns are {listing(self.columns, 60)}"
+        )
+
+    def kind(self, name: str) -> Kind:
+        """What a column holds. Numbers with a stray word are numbers, and fail when read."""
+        column = self.cells[name]
+        if is_numeric_dtype(column):
+            return "number" if column.notna().any() else "empty"
+        if column.dtype.kind in "mM":
+            return "time"
+        codes, texts = self._distinct(name, step=1 + len(self) // _SAMPLE_ROWS)
+        if all(map(is_missing, texts)):
+            codes, texts = self._distinct(name)
+        counts = pd.Series(np.bincount(codes, minlength=len(texts)), index=texts)
+        counts = counts[[not is_missing(text) for text in texts]]
+        if counts.empty:
+            return "empty"
+        if counts[counts.index.map(is_time)].sum() > counts.sum() / 2:
+            return "time"
+        return "label" if _are_labels(counts) else "number"
+
+    def numbers(self, name: str) -> Floats:
+        """A column as finite floats, NaN where missing. Anything else is an error with its line."""
+        values, unread = self.numbers_so_far(name)
+        bad = unread | np.isinf(values)
+        if bad.any():
+            row = int(bad.argmax())
+            cell = str(self.cells[name].iloc[row])
+            problem = "is not a number" if unread[row] else "is not finite"
+            remedy = "correct it, or empty the cell"
+            if unread[row] and row < 10:
+                remedy += "; if the column names are on another line, give it with --header"
+            raise ValueError(
+                f"{self.name}, {self.place(row)}: {cell[:60]!r} in column {name!r} "
+                f"{problem}; {remedy}"
+            )
+        return values
+
+    def numbers_so_far(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
+        """A column as floats, and which cells could not be read."""
+        if name not in self._parsed:
+            values, unread = self._parse(name)
+            code = read_number(self.options.missing or "", ".")
+            self._parsed[name] = np.where(values == code, np.nan, values), unread
+        return self._parsed[name]
+
+    def labels(self, name: str) -> pd.Categorical:
+        """A column as labels, without stray spaces."""
+        codes, texts = self._distinct(name)
+        labels = [None if text in MISSING_LABELS else normalize("NFKC", text) for text in texts]
+        return pd.Categorical(labels).take(codes)
+
+    def frame(self, names: Sequence[str], labels: Collection[str] = ()) -> pd.DataFrame:
+        """These columns as ``numbers``, but for those that are ``labels``."""
+        return pd.DataFrame(
+            {name: self.labels(name) if name in labels else self.numbers(name) for name in names}
+        )
+
+    def complete_rows(self, values: pd.DataFrame, fate: str) -> NDArray[np.bool_]:
+        """Which rows of ``values`` miss nothing, with a notice of the ``fate`` of the others."""
+        missing = values.isna()
+        holes = missing.any(axis=1).to_numpy()
+        where = listing(list(values.columns[missing.any()]), 5)
+        if holes.all():
+            raise ValueError(
+                f"{self.name}: every row misses a value (in {where}); choose others with --columns"
+            )
+        if holes.any():
+            self.notice(
+                f"{holes.sum():,} of {len(self):,} rows miss a value (in {where}, first on "
+                f"{self.place(int(holes.argmax()))}); {fate}"
+            )
+        return ~holes
+
+    def _distinct(self, name: str, step: int = 1) -> tuple[Ints, list[str]]:
+        codes, values = pd.factorize(self.cells[name].iloc[::step])
+        texts = [*map(as_text, values.tolist()), ""]
+        texts = ["" if text == self.options.missing else text for text in texts]
+        return codes % len(texts), texts
+
+    def _parse(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
+        column = self.cells[name]
+        if is_numeric_dtype(column) and not is_complex_dtype(column):
+            return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
+        codes, texts = self._distinct(name)
+        decimal = self.options.decimal or self._decimal_of(name, codes, texts)
+        values = np.array([read_number(text, decimal) for text in texts], dtype=np.float64)
+        unread = np.isnan(values)
+        unread[unread] = [not is_missing(texts[i]) for i in np.flatnonzero(unread)]
+        return values[codes], unread[codes]
+
+    def _decimal_of(self, name: str, codes: Ints, texts: list[str]) -> str:
+        """The column's own decimal mark, else the file's. 1,234 alone is never guessed."""
+        votes = decimal_votes(texts[:_SAMPLE_ROWS]) or decimal_votes(texts)
+        if votes:
+            return votes.most_common(1)[0][0]
+        if self.decimal:
+            return self.decimal
+        doubtful = [i for i, t in enumerate(texts) if read_number(t, ".") != read_number(t, ",")]
+        if not doubtful or (self.separator != ";" and all("," not in texts[i] for i in doubtful)):
+            return "."
+        if self.separator == "," and any(re.fullmatch(r"-?\d{3}", text) for text in texts):
+            return "."  # 987 beside "1,234"
+        cell, row = texts[doubtful[0]], int(np.argmax(codes == doubtful[0]))
+        raise ValueError(
+            f"{self.name}, {self.place(row)}: {cell!r} in column {name!r} is ambiguous; pass "
+            f"--decimal point if it means {read_number(cell, '.'):g}, "
+            f"or --decimal comma if it means {read_number(cell, ','):g}"
+        )
+
+
+def _are_labels(counts: pd.Series) -> bool:
+    """Judge a column by how often each of its texts occurs."""
+    numeric = np.array([is_number(t) or bool(_DRESSED_NUMBER.fullmatch(t)) for t in counts.index])
+    words = counts[~numeric].sum()
+    if numeric.sum() > FEW_CODES or any(re.search("[.,]", t) for t in counts.index[numeric]):
+        return bool(words > 0.9 * counts.sum())
+    return bool(words == counts.sum() or words > max(1, _RARE_WORDS * counts.sum()))
