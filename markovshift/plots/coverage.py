@@ -1,0 +1,58 @@
+"""The figure of a coverage report: ρ against h, and the share of empty balls."""
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from markovshift.plots.style import COLORS, DASHES, GREY, MARKERS, new_panels, styled
+
+if TYPE_CHECKING:
+    from markovshift.shift.coverage import Coverage
+
+
+def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:
+    """Draw ρ beside the target's own and, on a new figure, the share of uncovered rows too."""
+    panels = new_panels(2) if ax is None else [styled(ax)]
+    _draw_similarity(panels[0], report)
+    if ax is None:
+        _draw_uncovered(panels[1], report)
+    unit = "" if report.scale is None else ", in spreads of the source"
+    for panel in panels:
+        panel.set(xscale="log", xlabel=f"radius $h${unit}")
+    return cast(Figure, panels[0].get_figure(root=True))
+
+
+def _draw_similarity(ax: Axes, report: "Coverage") -> None:
+    shown = report.h > 0
+    curves = {"source for the target": report.rho, "target for itself": report.own_rho}
+    for i, (label, rho) in enumerate(curves.items()):
+        style = {"color": COLORS[i], "marker": MARKERS[i], "linestyle": DASHES[i]}
+        ax.plot(report.h[shown], rho[shown], markersize=4, label=label, **style)
+    ceiling = "ceiling: every ball empty"
+    ax.axhline(report.n_source, color=GREY, linestyle=":", linewidth=1, label=ceiling)
+    if report.alpha and report.alpha.h_range[0] > 0:
+        ends = np.array(report.alpha.h_range)
+        middle = np.sqrt(ends.prod())
+        level = np.interp(np.log(middle), np.log(report.h[shown]), np.log(report.rho[shown]))
+        line = 1.6 * np.exp(level) * (ends / middle) ** -report.alpha.value
+        ax.plot(
+            ends, line, color="black", linewidth=1, label=rf"$\alpha$ = {report.alpha.value:.2f}"
+        )
+    ax.set(yscale="log", ylabel=r"empirical $\rho_h$ (lower is better)", title="Similarity")
+    ax.legend(frameon=False, fontsize="small")
+
+
+def _draw_uncovered(ax: Axes, report: "Coverage") -> None:
+    shown = report.h > 0
+    ax.plot(report.h[shown], report.uncovered[shown], marker=MARKERS[0], markersize=4)
+    if report.radius > 0:
+        label = f"{report.uncovered_share:.1%} at the verdict's radius"
+        ax.axvline(report.radius, color=GREY, linestyle="--", linewidth=1, label=label)
+        ax.legend(frameon=False, fontsize="small", loc="upper right")
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_yticks(np.linspace(0, 1, 6))
+    title = "The target is covered" if report.covered else "The target is not covered"
+    ax.set(ylim=(-0.03, 1.15), ylabel="target rows with an empty ball", title=title)
