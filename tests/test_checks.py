@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from markovshift._checks import as_points, check_count, check_number
+from markovshift._compiled import in_blocks, thread_count
+
+
+@pytest.mark.parametrize("value", [1, -1.0, np.nan, "0.5", True, None, [0.5]])
+def test_a_number_out_of_range_is_named_with_the_range(value):
+    with pytest.raises(ValueError, match=r"phi must be a number in \(-1, 1\), got"):
+        check_number("phi", value, -1, 1)
+
+
+def test_closed_ends_and_numpy_scalars_are_accepted():
+    assert check_number("p", np.float32(1), 0, 1, "[]") == 1.0
+    assert check_count("n", 1e5) == check_count("n", np.array(100_000)) == 100_000
+
+
+@pytest.mark.parametrize("value", [2.5, -1, np.inf, np.nan, True, "3"])
+def test_a_count_is_whole(value):
+    with pytest.raises(ValueError, match="n must be a whole number of at least 0"):
+        check_count("n", value)
+
+
+def test_a_flat_array_is_points_on_the_line_unless_the_dimension_says_otherwise():
+    assert as_points("x", [1, 2, 3]).shape == (3, 1)
+    assert as_points("x", [1, 2, 3], dim=3).shape == (1, 3)
+    with pytest.raises(ValueError, match=r"x must have shape \(n, 2\), got \(3,\)"):
+        as_points("x", [1, 2, 3], dim=2)
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 1000])
+@pytest.mark.parametrize("n_jobs", [None, 1, 3, -1])
+def test_blocks_cover_the_range_once_and_in_order(size, n_jobs):
+    blocks = in_blocks(range, size, n_jobs, grain=3)
+    assert [i for block in blocks for i in block] == list(range(size))
+
+
+def test_no_jobs_is_refused():
+    with pytest.raises(ValueError, match="n_jobs"):
+        thread_count(0)

@@ -1,0 +1,81 @@
+"""What holds for the package as a whole."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import markovshift as ms
+
+SOURCE = Path(ms.__file__).parent
+LAYERS = "cli plots experiments shift regression chains gaps laws neighbors tables".split()  # noqa: SIM905
+
+
+def python(code, **options):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_down_the_layout(layer):
+    above = tuple(f"markovshift.{name}." for name in LAYERS[: LAYERS.index(layer)])
+    upward = [
+        (path.name, module)
+        for path in (SOURCE / layer).glob("*.py")
+        for module in imported_modules(path)
+        if f"{module}.".startswith(above)
+    ]
+    assert upward == []
+
+
+@pytest.mark.parametrize("package", [ms, ms.plots])
+def test_every_public_name_resolves_and_is_documented(package):
+    assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    loaded = python("import sys, markovshift; print(*sys.modules)").split()
+    assert not {"numpy", "numba", "scipy", "sklearn", "pandas", "xarray"} & set(loaded)
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(SOURCE, tmp_path / "markovshift", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path / "markovshift"
+
+
+def test_it_works_where_no_cache_can_be_written(copy):
+    # Permissions do not stop root, but a file in the place of each cache folder does.
+    for folder in [copy, *filter(Path.is_dir, copy.iterdir())]:
+        (folder / "__pycache__").touch()
+    nowhere = str(copy / "__init__.py" / "home")
+    environment = {"PATH": os.environ["PATH"], "HOME": nowhere, "XDG_CACHE_HOME": nowhere}
+    code = (
+        "import markovshift as ms\n"
+        "fit = ms.NadarayaWatsonRegressor(1.0).fit([[0], [1], [5]], [1, 2, 9])\n"
+        "print(ms.__file__, fit.predict([[0.5]]))"
+    )
+    assert python(code, cwd=copy.parent, env=environment) == f"{copy / '__init__.py'} [1.5]"
+
+
+def test_a_cached_kernel_follows_an_edit_to_one_that_it_calls(copy):
+    header = "from markovshift._compiled import inlined, kernel\n"
+    (copy / "outer.py").write_text(
+        f"{header}from markovshift.inner import value\n@kernel\ndef call(): return value()"
+    )
+    for value in ("1", "22"):
+        (copy / "inner.py").write_text(f"{header}@inlined\ndef value(): return {value}")
+        assert python("from markovshift.outer import call; print(call())", cwd=copy.parent) == value
