@@ -12,8 +12,8 @@ the mixing time follows.
 import inspect
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -35,6 +35,8 @@ TOLERANCE = 0.01
 _PILOT_LENGTHS = (100_000, 400_000, 1_600_000)
 _PILOT_RELAXATIONS = 2_000  # n·gap at which a pilot pins the gap to about a tenth
 _PILOT_RUNS = 8  # where stationary starts can be drawn: one run may never leave its first mode
+_THINNING_STEPS = 20_000
+_MIXED = 0.25 * (1 + 1e-15)  # so that a d(t) of exactly 1/4 counts, however it is rounded
 _NEVER = 2**1000  # a mixing time beyond this counts as infinite
 
 
@@ -113,10 +115,19 @@ class Chain:
             return points.copy()
         return self._advance(points, steps, np.random.default_rng(rng))
 
+    def law_after(self, state: ArrayLike, steps: int) -> "Law":
+        """The law of the chain ``steps`` after it was at the point ``state``."""
+        from markovshift.laws.finite import FiniteLaw
+
+        point = as_points("state", np.reshape(state, (1, -1)), self.dim)
+        if check_count("steps", steps) == 0:
+            return FiniteLaw([1.0], point, metric=self.metric)
+        return self._law_after(point[0], int(steps))
+
     @cached_property
     def stationary(self) -> "Law":
         """The invariant law."""
-        from markovshift.laws.sampled import SampleLaw
+        from markovshift.laws.sampled import SimulatedLaw
 
         (path,), gap = self._pilot
         if doubts := sorted(gap.flags & {"too-short", "stuck", "runs-disagree"}):
@@ -124,7 +135,7 @@ class Chain:
                 f"the invariant law of {self!r} cannot be estimated: a path of {len(path):,} steps "
                 f"is flagged {' and '.join(doubts)}. Define `stationary`, or pass a start"
             )
-        return SampleLaw(path)
+        return SimulatedLaw(self._draw_settled, self.dim, metric=self.metric)
 
     @cached_property
     def is_reversible(self) -> bool:
@@ -148,8 +159,8 @@ class Chain:
     def mixing_time(self) -> float:
         """The least t with d(t) ≤ 1/4; ``inf`` where the chain is not uniformly ergodic."""
         distance = cache(self._distance)
-        soonest = _first_time(lambda t: distance(t).low <= 0.25)
-        latest = _first_time(lambda t: distance(t).high <= 0.25)
+        soonest = _first_time(lambda t: distance(t).low <= _MIXED)
+        latest = _first_time(lambda t: distance(t).high <= _MIXED)
         if soonest == latest:
             return latest
         if latest > soonest * (1 + TOLERANCE):
@@ -164,6 +175,18 @@ class Chain:
         """The largest ε such that P^m(x, ·) ≥ εν for every x and some law ν; 0 if there is none."""
         self._unknown("doeblin_constant")
 
+    def replace(self, **changes: Any) -> Self:
+        """A new chain with some of the constructor's arguments changed."""
+        arguments = {**self._arguments(), **changes}
+        if lost := set(inspect.signature(type(self)).parameters) - set(arguments):
+            raise TypeError(f"{self!r} must keep {sorted(lost)} as attributes to be made anew")
+        return type(self)(**arguments)
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, as far as attributes of the same names hold them."""
+        names = inspect.signature(type(self)).parameters
+        return {name: vars(self)[name] for name in names if name in vars(self)}
+
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
         """n ≥ 1 states from ``first`` on."""
         path = np.empty((n, self.dim))
@@ -176,7 +199,15 @@ class Chain:
         return as_points(f"the path of {self!r}", path)
 
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
-        return np.array([self.sample(steps + 1, start=state, rng=rng)[-1] for state in states])
+        return np.array([self._path(state, steps + 1, rng)[-1] for state in states])
+
+    def _law_after(self, state: Floats, steps: int) -> "Law":
+        from markovshift.laws.sampled import SimulatedLaw
+
+        def draw(n: int, rng: Generator) -> Floats:
+            return self.advance(np.tile(state, (n, 1)), steps, rng)
+
+        return SimulatedLaw(draw, self.dim, metric=self.metric)
 
     def _log_correlation(self, lag: int) -> float:
         """log s_k for k ≥ 1. The logarithm keeps both a tiny s_k and a tiny 1 − s_k accurate."""
@@ -229,6 +260,14 @@ class Chain:
                 break
         return runs, gap
 
+    def _draw_settled(self, n: int, rng: Generator) -> Floats:
+        """n states of a fresh path that starts on the pilot, as far apart as is affordable."""
+        (path,), gap = self._pilot
+        apart = 1 if "periodic" in gap.flags else math.ceil(3 * min(gap.relaxation_time, len(path)))
+        stride = max(1, min(apart, _THINNING_STEPS // n))
+        start = path[rng.integers(len(path))]
+        return self.sample(apart + n * stride, start=start, rng=rng)[apart::stride]
+
     def _knows_its_law(self) -> bool:
         return type(self).stationary is not Chain.stationary or "_given_stationary" in vars(self)
 
@@ -248,8 +287,7 @@ class Chain:
         raise AttributeError(f"a chain is immutable: {name} cannot be deleted")
 
     def __repr__(self) -> str:
-        names = inspect.signature(type(self)).parameters
-        settings = ((name, vars(self).get(name)) for name in names)
+        settings = self._arguments().items()
         shown = (f"{name}={_brief(value)}" for name, value in settings if value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -259,7 +297,7 @@ def draw_state(start: Any, rng: Generator) -> Floats:
     if not (isinstance(start, int | float | str | list | tuple) or hasattr(start, "__array__")):
         from markovshift.laws.convert import as_law
 
-        return as_law(start).sample(1, rng)[0]
+        return as_law(start, "start").sample(1, rng)[0]
     return as_points("start", start).ravel()
 
 
@@ -291,4 +329,7 @@ def _first_time(reached: Callable[[int], bool]) -> float:
 def _brief(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return repr(value.tolist()) if value.size <= 16 else f"<array of shape {value.shape}>"
+    if isinstance(value, partial):
+        settings = (f"{name}={setting!r}" for name, setting in value.keywords.items())
+        return f"{_brief(value.func)}({', '.join(settings)})"
     return getattr(value, "__name__", None) or repr(value)

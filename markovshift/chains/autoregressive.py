@@ -1,0 +1,325 @@
+"""Gaussian autoregressions, and their images under a quantile function.
+
+For a Gaussian pair the most correlated functions are linear. So with Σ the stationary covariance,
+X' = m + A(X − m) + Z has s_k = ‖Σ^{-1/2} A^k Σ^{1/2}‖, which is |φ|^k for AR(1). After k steps
+the law is Gaussian with the covariance C_k = Σ_{j<k} A^j C A^jᵀ, and 1 − s_k² is the least
+eigenvalue of Σ^{-1/2} C_k Σ^{-1/2}. That sum has no subtraction, so a tiny gap keeps its digits.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from markovshift._checks import Floats, check_count, check_number
+from markovshift._compiled import kernel
+from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
+from markovshift.chains.covariance import (
+    check_covariance,
+    check_square,
+    doublings,
+    is_singular,
+    square_root,
+)
+from markovshift.chains.scores import (
+    LARGEST_SCORE,
+    normal_cells,
+    normal_scores,
+    quantiles_at_scores,
+)
+from markovshift.gaps.result import Gap
+from markovshift.gaps.search import search_lags
+from markovshift.laws.base import Law
+from markovshift.laws.convert import as_law
+from markovshift.laws.embedded import EmbeddedLaw
+from markovshift.laws.gaussian import Normal, gaussian
+from markovshift.laws.univariate import UnivariateLaw
+
+
+class _Autoregression(Chain, ABC):
+    """A far start stays far, so such a chain mixes uniformly only by forgetting it entirely."""
+
+    @abstractmethod
+    def _forgets(self, steps: int) -> bool:
+        """Whether the state after that many steps is independent of the start."""
+
+    def doeblin_constant(self, m: int = 1) -> float:
+        return float(self._forgets(check_count("m", m, 1)))
+
+    def _distance(self, t: int) -> Distance:
+        return Distance(0.0, 0.0) if t and self._forgets(t) else Distance(1.0, 1.0, 1.0)
+
+
+class _OneCoefficient(_Autoregression):
+    """What follows from φ alone."""
+
+    phi: float
+    is_reversible = True
+
+    def absolute_spectral_gap(self) -> float:
+        return 1 - abs(self.phi)
+
+    @cached_property
+    def _gap(self) -> Gap:
+        value = (1 - self.phi) * (1 + self.phi)
+        return Gap(value, value, value, 1, "exact")
+
+    def _log_correlation(self, lag: int) -> float:
+        return lag * log_or_minus_infinity(abs(self.phi))
+
+    def _forgets(self, steps: int) -> bool:
+        return self.phi == 0
+
+    def _coefficients(self, steps: int) -> tuple[float, float]:
+        """φ^k and √(1 − φ^2k): the weights of the start and of the noise after k steps."""
+        sign = -1 if self.phi < 0 and steps % 2 else 1
+        return sign * abs(self.phi) ** steps, math.sqrt(self._decay(steps))
+
+
+class AR1(_OneCoefficient):
+    """X' = m + φ(X − m) + s√(1 − φ²)·Z, with the invariant law N(m, s²) and the gap 1 − φ².
+
+    Parameters
+    ----------
+    phi
+        The correlation of consecutive states, in (−1, 1).
+    mean, sd
+        Of the invariant law: a number, or one for each coordinate.
+    dim
+        The number of independent coordinates.
+    """
+
+    def __init__(self, phi: float, mean: Any = 0.0, sd: Any = 1.0, dim: int = 1) -> None:
+        self.phi = check_number("phi", phi, -1, 1)
+        self.dim = check_count("dim", dim, 1)
+        self._means = _per_coordinate("mean", mean, self.dim)
+        self._sds = _per_coordinate("sd", sd, self.dim, low=0)
+        self.mean = self._means if np.ndim(mean) else float(mean)
+        self.sd = self._sds if np.ndim(sd) else float(sd)
+
+    @cached_property
+    def stationary(self) -> Law:
+        if self.dim == 1:
+            return Normal(self._means[0], self._sds[0])
+        return gaussian(self._means, np.diag(self._sds**2))
+
+    def moments_after(self, steps: int) -> tuple[Floats, Floats]:
+        """A^k and C_k: after k steps from x the law is N(m + A^k(x − m), C_k)."""
+        memory, spread = self._coefficients(steps)
+        return memory * np.eye(self.dim), np.diag((spread * self._sds) ** 2)
+
+    def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
+        path = np.empty((n, self.dim))
+        path[0] = first
+        _run_ar1(path, self.phi, self._means, self._coefficients(1)[1] * self._sds, rng)
+        return path
+
+    def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
+        memory, spread = self._coefficients(steps)
+        noise = spread * self._sds * rng.standard_normal(states.shape)
+        return self._means + memory * (states - self._means) + noise
+
+    def _law_after(self, state: Floats, steps: int) -> Law:
+        power, cov = self.moments_after(steps)
+        return gaussian(self._means + power @ (state - self._means), cov)
+
+    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
+        memory, spread = self._coefficients(1)
+        return normal_cells(self._means + memory * (x - self._means), spread * self._sds[0], edges)
+
+
+class CopulaAR1(_OneCoefficient):
+    """G⁻¹(Φ(X)) for a standard AR(1) X: any continuous law G, with the gap 1 − φ².
+
+    Parameters
+    ----------
+    marginal
+        The invariant law G, continuous and on the line.
+    phi
+        The correlation of consecutive normal scores, in (−1, 1).
+    """
+
+    dim = 1
+
+    def __init__(self, marginal: Any, phi: float) -> None:
+        law = as_law(marginal, "marginal")
+        if not isinstance(law, UnivariateLaw):
+            raise ValueError(f"marginal must be a continuous law on the line, got {law!r}")
+        self.marginal = law
+        self.phi = check_number("phi", phi, -1, 1)
+        self._scores = AR1(self.phi)
+
+    @cached_property
+    def stationary(self) -> Law:
+        return self.marginal
+
+    def sample(self, n: int, *, start: Any = None, rng: Any = None) -> Floats:
+        if start is None:  # drawn as a score, since a state may round to the end of its support
+            return quantiles_at_scores(self.marginal, self._scores.sample(n, rng=rng))
+        return super().sample(n, start=start, rng=rng)
+
+    def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
+        scores = self._scores.sample(n, start=self._inner_scores(first), rng=rng)
+        path = quantiles_at_scores(self.marginal, scores)
+        path[0] = first
+        return path
+
+    def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
+        scores = self._scores.advance(self._inner_scores(states), steps, rng)
+        return quantiles_at_scores(self.marginal, scores)
+
+    def _law_after(self, state: Floats, steps: int) -> Law:
+        scores = self._scores.law_after(self._inner_scores(state), steps)
+        return EmbeddedLaw(scores, partial(quantiles_at_scores, self.marginal))
+
+    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
+        return self._scores._cell_moves(self._inner_scores(x), self._inner_scores(edges))
+
+    def _inner_scores(self, states: Floats) -> Floats:
+        """Scores of states of the support. One on its very end is read as the nearest inside."""
+        low, high = self.marginal.support
+        outside = (states < low) | (states > high)
+        if outside.any():
+            raise ValueError(
+                f"a state must lie in the marginal's support [{low:g}, {high:g}], "
+                f"got {states[outside][0]:g}"
+            )
+        inside = np.clip(states, np.nextafter(low, high), np.nextafter(high, low))
+        return normal_scores(self.marginal, inside).clip(-LARGEST_SCORE, LARGEST_SCORE)
+
+
+class VAR1(_Autoregression):
+    """X' = m + A(X − m) + Z with Z ~ N(0, C). It is not reversible in general.
+
+    Parameters
+    ----------
+    A
+        A square matrix whose eigenvalues lie inside the unit circle.
+    cov
+        The noise's covariance C, by default the identity. It may be singular, as in the
+        companion form of AR(p), if the noise reaches every direction in the end.
+    mean
+        m, by default 0.
+    """
+
+    def __init__(self, A: ArrayLike, cov: ArrayLike | None = None, mean: Any = None) -> None:
+        self.A = check_square("A", A)
+        self.dim = len(self.A)
+        self._radius = float(np.abs(np.linalg.eigvals(self.A)).max())
+        if self._radius >= 1:
+            raise ValueError(
+                f"A must have a spectral radius below 1, or there is no invariant law; "
+                f"got {self._radius:.6g}"
+            )
+        self.cov = check_covariance(np.eye(self.dim) if cov is None else cov, self.dim)
+        self.mean = _per_coordinate("mean", 0.0 if mean is None else mean, self.dim)
+        self._noise_root = square_root(self.cov)
+        self._doublings = doublings(self.A, self.cov)
+        self._variance = self._doublings[-1][1]
+        if is_singular(self._variance):
+            raise ValueError(
+                f"A and cov must give a stationary covariance of full rank, got "
+                f"{self._variance.tolist()}; use Embedded for a chain that lives in a subspace"
+            )
+        self._root = np.linalg.cholesky(self._variance)
+
+    @cached_property
+    def stationary(self) -> Law:
+        return gaussian(self.mean, self._variance)
+
+    @cached_property
+    def is_reversible(self) -> bool:
+        whitened = np.linalg.solve(self._root, (np.eye(self.dim) - self.A) @ self._root)
+        return bool(np.abs(whitened - whitened.T).max() <= 1e-10 * np.abs(whitened).max())
+
+    def absolute_spectral_gap(self) -> float:
+        return 1.0 if self._forgets(self.dim) else 1 - self._radius
+
+    def moments_after(self, steps: int) -> tuple[Floats, Floats]:
+        """A^k and C_k: after k steps from x the law is N(m + A^k(x − m), C_k)."""
+        if steps.bit_length() > len(self._doublings):
+            return np.zeros_like(self.A), self._variance
+        power, cov = np.eye(self.dim), np.zeros_like(self.A)
+        for bit, (factor, added) in enumerate(self._doublings):
+            if steps >> bit & 1:
+                power, cov = factor @ power, factor @ cov @ factor.T + added
+        return power, cov
+
+    @cached_property
+    def _gap(self) -> Gap:
+        # Rounding moves an eigenvalue by about 1e-16; the search needs a number above the gap.
+        peak = search_lags(self._decay, absolute_gap=self.absolute_spectral_gap() + 1e-15)
+        return Gap(peak.value, peak.value, peak.high, peak.lag, "exact")
+
+    def _log_correlation(self, lag: int) -> float:
+        power, cov = self.moments_after(lag)
+        correlation = np.linalg.norm(np.linalg.solve(self._root, power @ self._root), 2)
+        if correlation < 0.5:
+            return log_or_minus_infinity(float(correlation))
+        whitened = np.linalg.solve(self._root, np.linalg.solve(self._root, cov).T)
+        return math.log1p(-max(np.linalg.eigvalsh(whitened)[0], 0.0)) / 2
+
+    def _forgets(self, steps: int) -> bool:
+        """A nilpotent matrix vanishes by the power ``dim``; a later 0 is only underflow."""
+        power = np.eye(self.dim)
+        for _ in range(min(steps, self.dim)):
+            power = self.A @ power
+            if not power.any():
+                return True
+            power = np.ldexp(power, -np.frexp(np.abs(power).max())[1])
+        return False
+
+    def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
+        path = np.empty((n, self.dim))
+        path[0] = first
+        _run_var1(path, self.A, self.mean, self._noise_root, rng)
+        return path
+
+    def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
+        power, cov = self.moments_after(steps)
+        noise = rng.standard_normal(states.shape) @ square_root(cov).T
+        return self.mean + (states - self.mean) @ power.T + noise
+
+    def _law_after(self, state: Floats, steps: int) -> Law:
+        power, cov = self.moments_after(steps)
+        return gaussian(self.mean + power @ (state - self.mean), cov)
+
+
+def _per_coordinate(name: str, value: Any, dim: int, low: float = -math.inf) -> Floats:
+    entries = list(value) if np.ndim(value) else [value] * dim
+    if len(entries) != dim:
+        raise ValueError(f"{name} must be a number, or {dim} of them (dim), got {value!r}")
+    vector = np.array([check_number(name, entry, low) for entry in entries])
+    vector.flags.writeable = False
+    return vector
+
+
+# Drawing the noise inside the loop hides the recursion's latency, and needs no second array.
+@kernel
+def _run_ar1(path: Floats, phi: float, mean: Floats, noise: Floats, rng: Generator) -> None:
+    deviation = path[0] - mean
+    for t in range(1, len(path)):
+        for j in range(len(mean)):
+            deviation[j] = phi * deviation[j] + noise[j] * rng.standard_normal()
+            path[t, j] = mean[j] + deviation[j]
+
+
+@kernel(fastmath={"reassoc"})
+def _run_var1(path: Floats, A: Floats, mean: Floats, root: Floats, rng: Generator) -> None:
+    d = len(mean)
+    deviation, following, noise = path[0] - mean, np.empty(d), np.empty(d)
+    for t in range(1, len(path)):
+        for j in range(d):
+            noise[j] = rng.standard_normal()
+        for i in range(d):
+            total = 0.0
+            for j in range(d):
+                total += A[i, j] * deviation[j] + root[i, j] * noise[j]
+            following[i] = total
+        for i in range(d):
+            deviation[i] = following[i]
+            path[t, i] = mean[i] + following[i]

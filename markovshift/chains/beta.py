@@ -1,0 +1,201 @@
+"""The Beta chain on [0, 1]: from x, the next state is Beta(1 + a + x, 1).
+
+Beta(c, 1) has the distribution function y^c. So after any number of steps the law is a mixture of
+powers, Σ_i w_i y^(1 + a + x_i), over the nodes x_i of a quadrature rule. In u = y^(1 + a) the
+kernel is analytic but for a power of u at 0, and the tanh-sinh rule integrates that to rounding
+error with about a hundred nodes. The kernel on those nodes is a small matrix (Nyström's method).
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from markovshift._checks import Floats, check_count, check_number
+from markovshift._compiled import kernel
+from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
+from markovshift.gaps.result import Gap
+from markovshift.laws.quadrature import log_of
+from markovshift.laws.univariate import UnivariateLaw
+
+_SPACING = 1 / 16  # of the tanh-sinh rule
+_FORGOTTEN = 64  # each step keeps at most a quarter of the distance from the invariant law
+
+
+class BetaChain(Chain):
+    """The chain on [0, 1] that moves from x to Beta(1 + a + x, 1). It is not reversible.
+
+    Parameters
+    ----------
+    a
+        At least 0. The invariant law has a mass of about h^(1 + a) within h of 0.
+    """
+
+    dim = 1
+    is_reversible = False
+
+    def __init__(self, a: float) -> None:
+        self.a = check_number("a", a, 0, math.inf, "[)")
+
+    @cached_property
+    def stationary(self) -> "PowerMixture":
+        return self._powers_after(1.0, _FORGOTTEN)
+
+    def absolute_spectral_gap(self) -> float:
+        return 1 - float(np.abs(np.linalg.eigvals(self._deviation(_SPACING))).max())
+
+    def doeblin_constant(self, m: int = 1) -> float:
+        # The density at any y is unimodal in the start, so it is least from 0 or from 1.
+        steps = check_count("m", m, 1)
+        return 1 - self._powers_after(0.0, steps).distance_from(self._powers_after(1.0, steps))
+
+    @cached_property
+    def _gap(self) -> Gap:
+        # s_1² is below 1/2 for every a, so no longer lag can win.
+        value, rough = (
+            1 - float(np.linalg.norm(self._deviation(spacing), 2)) ** 2
+            for spacing in (_SPACING, 2 * _SPACING)
+        )
+        error = abs(value - rough) + 1e-14
+        return Gap(value, value - error, min(value + error, 1.0), 1, "quadrature")
+
+    def _log_correlation(self, lag: int) -> float:
+        power = np.linalg.matrix_power(self._deviation(_SPACING), lag)
+        return log_or_minus_infinity(float(np.linalg.norm(power, 2)))
+
+    def _distance(self, t: int) -> Distance:
+        if t == 0:
+            return Distance(1.0, 1.0, 1.0)
+        worst = max(self._powers_after(end, t).distance_from(self.stationary) for end in (0.0, 1.0))
+        return Distance(worst, worst)
+
+    def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
+        path = np.empty((n, 1))
+        path[0] = _in_unit_interval(first)
+        _run(path[:, 0], 1 + self.a, rng)
+        return path
+
+    def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
+        states = _in_unit_interval(states)
+        for _ in range(min(steps, _FORGOTTEN)):
+            states = np.exp(-rng.standard_exponential(states.shape) / (1 + self.a + states))
+        return states
+
+    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
+        return np.diff(edges ** (1 + self.a + x[:, None]))
+
+    def _on_nodes(self, spacing: float) -> tuple[Floats, Floats]:
+        """The nodes x_i, and the kernel among them."""
+        t = np.arange(-3.25, 3.25 + spacing / 2, spacing)
+        log_u = -np.logaddexp(0, -np.pi * np.sinh(t))
+        nodes = np.exp(log_u / (1 + self.a))
+        weights = np.cosh(t) * np.exp(log_u) * -np.expm1(log_u)
+        matrix = weights * np.exp(np.outer(nodes / (1 + self.a), log_u))
+        return nodes, matrix / matrix.sum(axis=1, keepdims=True)
+
+    def _deviation(self, spacing: float) -> Floats:
+        """D^{1/2}(P − Π)D^{-1/2}, whose norms are those on L²(π)."""
+        matrix = self._on_nodes(spacing)[1]
+        invariant = np.linalg.matrix_power(matrix, _FORGOTTEN)[0]
+        root = np.sqrt(invariant)
+        return root[:, None] * (matrix - invariant) / root
+
+    def _law_after(self, state: Floats, steps: int) -> "PowerMixture":
+        return self._powers_after(_in_unit_interval(state)[0], steps)
+
+    def _powers_after(self, x: float, steps: int) -> "PowerMixture":
+        if steps == 1:
+            return PowerMixture(np.array([1 + self.a + x]), np.ones(1))
+        nodes, matrix = self._on_nodes(_SPACING)
+        weights = matrix[-1] * np.exp((x - nodes[-1]) * np.log(nodes))
+        weights = weights @ np.linalg.matrix_power(matrix, min(steps, _FORGOTTEN) - 2)
+        return PowerMixture(1 + self.a + nodes, weights / weights.sum())
+
+
+class PowerMixture(UnivariateLaw):
+    """The law on [0, 1] with the distribution function Σ_i weights[i]·y^powers[i]."""
+
+    support = (0.0, 1.0)
+    exact_tails = True
+
+    def __init__(self, powers: Floats, weights: Floats) -> None:
+        self.powers, self.weights = powers, weights
+
+    def logpdf(self, x: ArrayLike) -> Floats:
+        x = np.asarray(x, dtype=np.float64)
+        log_x = np.log(x.clip(np.finfo(float).smallest_subnormal, 1))
+        log_cdf, slope = self._at(log_x)
+        return np.where((x <= 0) | (x > 1), -np.inf, log_cdf + np.log(slope) - log_x)
+
+    def logcdf(self, x: ArrayLike) -> Floats:
+        return self._at(log_of(np.clip(x, 0.0, 1.0)))[0]
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return np.exp(self.logcdf(x))
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return np.abs(np.expm1(self.logcdf(x)))
+
+    def ppf(self, p: ArrayLike) -> Floats:
+        """Newton's method. log F is convex in log x, with a slope that at most doubles."""
+        level = np.maximum(log_of(np.asarray(p, dtype=np.float64)), -1e3)
+        log_x = level / (self.weights @ self.powers)
+        for _ in range(6):
+            log_cdf, slope = self._at(log_x)
+            log_x = log_x - (log_cdf - level) / slope
+        return np.where(np.equal(p, 0), 0.0, np.exp(log_x))
+
+    def draw(self, n: int, rng: Generator) -> Floats:
+        powers = rng.choice(self.powers, (n, 1), p=self.weights)
+        return np.exp(-rng.standard_exponential((n, 1)) / powers)
+
+    def distance_from(self, other: "PowerMixture") -> float:
+        """The total variation distance from a law whose density crosses this one's once."""
+        from scipy.optimize import minimize_scalar
+
+        def closeness(u: float) -> float:
+            x = u ** (1 / self.powers[0])
+            return -abs(float(self.cdf(x) - other.cdf(x)))
+
+        return -float(minimize_scalar(closeness, bounds=(0, 1), options={"xatol": 1e-9}).fun)
+
+    def _at(self, log_x: Floats) -> tuple[Floats, Floats]:
+        """log F, and its slope in log x."""
+        both = _log_cdf_and_slope(np.array(log_x, np.float64).ravel(), self.powers, self.weights)
+        return both[0].reshape(np.shape(log_x)), both[1].reshape(np.shape(log_x))
+
+    def __repr__(self) -> str:
+        return f"PowerMixture(powers from {self.powers[0]:.4g} to {self.powers[-1]:.4g})"
+
+
+def _in_unit_interval(states: Floats) -> Floats:
+    outside = states[(states < 0) | (states > 1)]
+    if outside.size:
+        raise ValueError(f"a state of the Beta chain must lie in [0, 1], got {outside[0]:g}")
+    return states
+
+
+@kernel
+def _run(path: Floats, offset: float, rng: Generator) -> None:
+    for t in range(1, len(path)):
+        path[t] = math.exp(-rng.standard_exponential() / (offset + path[t - 1]))
+
+
+@kernel
+def _log_cdf_and_slope(log_x: Floats, powers: Floats, weights: Floats) -> Floats:
+    """The least power is factored out, so that nothing underflows near 0 or cancels near 1."""
+    result = np.empty((2, len(log_x)))
+    for row in range(len(log_x)):
+        near_one = log_x[row] > -0.5
+        total = tilted = 0.0
+        for i in range(len(powers)):
+            exponent = (powers[i] - powers[0]) * max(log_x[row], -1e4)
+            term = math.expm1(exponent) if near_one else math.exp(exponent)
+            total += weights[i] * term
+            tilted += weights[i] * powers[i] * (term + near_one)
+        rest = math.log1p(total) if near_one else math.log(total)
+        result[0, row] = powers[0] * log_x[row] + rest
+        result[1, row] = tilted / (total + near_one)
+    return result

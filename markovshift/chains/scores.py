@@ -1,0 +1,26 @@
+"""Between a law on the line and its normal scores z = Φ⁻¹(G(x)), accurately in both tails."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri_exp
+
+from markovshift._checks import Floats
+from markovshift.laws.univariate import UnivariateLaw
+
+LARGEST_SCORE = 37.0  # its tail mass, 6e-300, is near the smallest float
+
+
+def quantiles_at_scores(law: UnivariateLaw, scores: Floats) -> Floats:
+    """G⁻¹(Φ(z)). The upper half goes by its tail mass, since Φ(z) rounds to 1 from z = 8.3."""
+    return law.from_tails(ndtr(-np.minimum(np.abs(scores), LARGEST_SCORE)), scores > 0)
+
+
+def normal_scores(law: UnivariateLaw, x: Floats) -> Floats:
+    """Φ⁻¹(G(x)), from the nearer tail."""
+    below, above = law.logcdf(x), law.logsf(x)
+    return np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
+
+
+def normal_cells(means: Floats, sd: float, edges: Floats) -> Floats:
+    """The mass between consecutive edges of N(mean, sd²), a row for each mean."""
+    z = (edges - means[:, None]) / sd
+    return np.where(z[:, 1:] <= 0, np.diff(ndtr(z)), -np.diff(ndtr(-z)))
