@@ -5,15 +5,17 @@ matter. The bases are nested: the best single function; all columns; the squares
 the slowest columns; and ramps along those columns, which span the piecewise-linear functions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtri
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import kernel
+from markovshift._compiled import kernel, thread_map
 from markovshift.gaps.blocks import Spans
 from markovshift.gaps.products import Recipe, combine, sum_products
 from markovshift.gaps.trajectories import Runs
@@ -23,6 +25,7 @@ FEW_VISITS = 20
 _MOST_LEVELS = 32  # indicators for a column of labels that stands beside other columns
 _QUADRATIC_COLUMNS = 5
 _RAMPED_COLUMNS = 3
+_ROWS_WORTH_THREADS = 20_000
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
 
 
@@ -79,16 +82,21 @@ class SmoothBasis:
         return np.maximum(((parts @ covariance) * parts).sum(axis=1), 0)
 
 
-def normal_scores(values: Floats) -> Floats:
-    """Φ⁻¹ of the ranks, with ties at their mean rank, standardised. The values must vary."""
+def normal_scores(values: Floats, untied: Callable[[], Floats] | None = None) -> Floats:
+    """Φ⁻¹ of the ranks, with ties at their mean rank, standardised.
+
+    ``untied`` gives the sorted scores of distinct values, which many columns can share.
+    """
     order = np.argsort(values)
-    ordered = values[order]
-    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    by_rank = ndtri((edges[:-1] + edges[1:]) / (2 * len(values)))
-    if len(by_rank) < len(values):
-        by_rank = np.repeat(by_rank, np.diff(edges))
-    ordered[order] = standardised(by_rank)
-    return ordered
+    scores = values[order]
+    distinct = scores[1:] != scores[:-1]
+    if untied and distinct.all():
+        scores[order] = untied()
+    else:
+        edges = np.flatnonzero(np.concatenate([[True], distinct, [True]]))
+        by_value = ndtri((edges[:-1] + edges[1:]) / (2 * len(values)))
+        scores[order] = standardised(np.repeat(by_value, np.diff(edges)))
+    return scores
 
 
 def standardised(values: Floats) -> Floats:
@@ -99,21 +107,24 @@ def standardised(values: Floats) -> Floats:
 
 def column_scores(runs: Runs) -> Scores:
     """Normal scores of the numbers and indicators of the labels, without constant columns."""
-    series, columns = [], []
-    for j, labels in enumerate(runs.labels):
+    n = len(runs)
+    untied = cache(lambda: standardised(ndtri((np.arange(n) + 0.5) / n)))
+
+    def series_of(j: int) -> list[Floats]:
         values = np.ascontiguousarray(runs.values[:, j])
         if values.min() == values.max():
-            continue
-        if labels is None:
-            made = [normal_scores(values)]
-        else:
-            counts = np.bincount(values.astype(np.int64))
-            commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-            levels = commonest[: max(1, int((counts[commonest] >= FEW_VISITS).sum()))]
-            made = [standardised(1.0 * (values == level)) for level in levels]
-        series += made
-        columns += [j] * len(made)
-    return Scores(np.array(series).reshape(-1, len(runs)), np.array(columns, dtype=np.int64))
+            return []
+        if runs.labels[j] is None:
+            return [normal_scores(values, untied)]
+        counts = np.bincount(values.astype(np.int64))
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+        levels = commonest[: max(1, int((counts[commonest] >= FEW_VISITS).sum()))]
+        return [standardised(1.0 * (values == level)) for level in levels]
+
+    columns = np.arange(len(runs.names))
+    made = thread_map(series_of, columns.tolist(), -1 if n >= _ROWS_WORTH_THREADS else 1)
+    series = np.array(list(chain.from_iterable(made))).reshape(-1, n)
+    return Scores(series, np.repeat(columns, list(map(len, made))))
 
 
 def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasis:

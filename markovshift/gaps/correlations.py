@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 from markovshift._checks import Floats
 from markovshift.gaps.basis import Basis
 from markovshift.gaps.blocks import Blocks, PairMoments
-from markovshift.gaps.canonical import canonical_pairs
+from markovshift.gaps.canonical import Pair, canonical_pairs
 from markovshift.gaps.search import search_lags
 
 # Thresholds, in standard errors.
@@ -130,25 +130,25 @@ class Correlogram:
         return Estimate(value, low, high, lag, source, uncorrected)
 
     def _measure(self, lag: int) -> Correlation:
-        best, first = None, self.measured.get(1)
+        best, rival, first = None, None, self.measured.get(1)
         pairs = max(1, self.blocks.count_pairs(lag))
         for number, (basis, moments) in enumerate(zip(self.bases, self.moments, strict=True)):
             score = partial(canonical_pairs, moments.at(lag), moments.squares, basis.constant)
-            fit = score(basis.sizes, held_out=False)
-            for level, (fitted, influence, weights) in enumerate(zip(*fit, strict=True)):
+            for level, fit in enumerate(score(basis.sizes, held_out=False)):
                 # A basis that won at lag 1 has proved itself; dropping it would fake a fall in ŝ.
                 proved = first is not None and (first.basis, first.level) == (number, level)
                 errors = 0.0 if proved else _RICHER_WINS
-                if best and not _wins(fitted, influence, best, errors):
-                    continue  # it loses even on the rows that it was fitted to
-                folds = score(basis.sizes[level : level + 1], held_out=True)
-                held_out, influence = float(folds.correlation[0]), folds.influence[0]
-                if not best or _wins(held_out, influence, best, errors):
-                    # Blocks can agree by chance; independent normal pairs would have this error.
-                    least = (1 - held_out**2) / math.sqrt(pairs)
-                    error = max(least, standard_error(influence))
-                    scores = held_out, influence, error, pairs, float(fitted)
-                    best = Correlation(lag, *scores, number, level, weights)
+                noise = 2 * math.sqrt(abs(basis.sizes[level])) * standard_error(fit.influence)
+                if (
+                    rival
+                    and not proved
+                    and not (fit.correlation > noise and _wins(fit, rival[0], errors / 2))
+                ):
+                    continue  # hopeless even on the rows that it was fitted to
+                (folds,) = score(basis.sizes[level : level + 1], held_out=True)
+                if not rival or _wins(folds, rival[1], errors):
+                    rival = fit, folds
+                    best = _correlation(lag, pairs, fit, folds, number, level)
         assert best is not None
         return best
 
@@ -219,9 +219,18 @@ def _gap(correlation: float, measured_lag: int, lag: int) -> float:
     return (1 - correlation ** (2 / (measured_lag // lag))) / lag
 
 
-def _wins(correlation: float, influence: Floats, rival: Correlation, errors: float) -> bool:
-    margin = errors * standard_error(influence - rival.influence)
-    return correlation - rival.held_out > margin + 1e-12
+def _correlation(
+    lag: int, pairs: int, fit: Pair, folds: Pair, basis: int, level: int
+) -> Correlation:
+    # Blocks can agree by chance, so the error is at least that of independent normal pairs.
+    error = max(standard_error(folds.influence), (1 - folds.correlation**2) / math.sqrt(pairs))
+    held_out = folds.correlation, folds.influence, error
+    return Correlation(lag, *held_out, pairs, fit.correlation, basis, level, fit.weights)
+
+
+def _wins(pair: Pair, rival: Pair, errors: float) -> bool:
+    margin = errors * standard_error(pair.influence - rival.influence)
+    return pair.correlation - rival.correlation > margin + 1e-12
 
 
 def _excess(value: float, long: Correlation, short: Correlation) -> float:

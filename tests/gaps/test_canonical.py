@@ -64,15 +64,17 @@ def test_correlations_are_those_of_a_direct_fit(labels, lag):
     runs, basis, moments, functions, block = setting(lag, labels, blocks_in_sequence)
     rows, sizes = first_rows(runs, lag), basis.sizes[basis.sizes > 0]
     arguments = moments.at(lag), moments.squares, basis.constant, sizes
-    fitted, held_out = (canonical_pairs(*arguments, held_out=h).correlation for h in (False, True))
+    fitted, held_out = (canonical_pairs(*arguments, held_out=h) for h in (False, True))
     for level, size in enumerate(sizes):
         X, Y = functions[rows, :size], functions[rows + lag, :size]
-        assert fitted[level] == pytest.approx(top_pair(X, Y)[0], abs=1e-8)
+        assert fitted[level].correlation == pytest.approx(top_pair(X, Y)[0], abs=1e-8)
         u, v = np.empty((2, len(rows)))
         for out in (block[rows] == b for b in range(20)):
             _, before, after = top_pair(X[~out], Y[~out])
             u[out], v[out] = before(X[out]), after(Y[out])
-        assert held_out[level] == pytest.approx(u @ v / np.sqrt((u @ u) * (v @ v)), abs=1e-4)
+        assert held_out[level].correlation == pytest.approx(
+            u @ v / np.sqrt((u @ u) * (v @ v)), abs=1e-4
+        )
 
 
 def test_normal_scores_give_ties_their_mean_rank(rng):
