@@ -138,8 +138,8 @@ def _settle(
             outer = np.inf
             patience = 1
         elif key == NOT_FOUND:
-            inner -= 2 * (min(outer, 2 * inner) - inner)
-            inner = inner if inner > 0 else _NO_INNER
+            lower = inner - 2 * (outer - inner)
+            inner = lower if 0 < lower < inner else _NO_INNER
         else:
             return key, size
 
