@@ -21,6 +21,7 @@ class BalanceFamily:
     """β = 0 is a constant k."""
 
     beta: float
+    may_be_empty = False
 
     @property
     def label(self) -> str:
@@ -30,12 +31,13 @@ class BalanceFamily:
         return np.log(ladder.k) + (2 * self.beta * np.log(ladder.radius) if self.beta else 0)
 
     def rule(self, parameter: float) -> Rule:
-        return Balance(parameter, self.beta) if self.beta else Constant(max(1, int(parameter)))
+        return Balance(parameter, self.beta) if self.beta else Constant(max(1, round(parameter)))
 
 
 @dataclass(frozen=True)
 class DensityFamily:
     template: Density
+    may_be_empty = False
 
     @property
     def label(self) -> str:
@@ -53,7 +55,7 @@ class DensityFamily:
 
 @dataclass(frozen=True)
 class BandwidthFamily:
-    zero: bool
+    may_be_empty: bool
     """Whether an empty ball predicts 0; otherwise it is scored by the nearest row."""
     label = "bandwidth"
 

@@ -1,8 +1,9 @@
-"""The validation pass: nested balls around each held-out row, of about 1, √2, 2, … rows.
+"""Nested balls around each held-out row, of about 1, √2, 2, … training rows.
 
-Every rule picks one of these rungs for each row, so one pass scores all candidates.
+Every rule picks one of these rungs for each row, so one pass scores all the candidates.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,28 +13,52 @@ from markovshift.regression.sample import Sample
 
 
 class Ladder(NamedTuple):
-    """Each field has shape (rungs, rows)."""
+    """Each field has a row per rung and a column per held-out row."""
 
     k: Ints
-    """The rank that was asked for; the ball also holds its ties."""
+    """The rank that was asked for. With its ties, the ball holds ``count`` rows."""
+    count: Ints  # type: ignore[assignment]
     radius: Floats
-    error: Floats
-    """The squared error of the ball's mean, averaged over the responses."""
+    mean: Floats
+    """Has a last axis for the responses."""
+
+    def entries(self, keys: Floats) -> Floats:
+        """The least key at which each rung stands for the rule's own ball.
+
+        That is halfway up from the rung below, unless no ball lies between the two.
+        """
+        spaced = (self.k[1:] > self.count[:-1] + 1) & np.isfinite(keys[:-1])
+        with np.errstate(invalid="ignore"):
+            return np.vstack([keys[:1], np.where(spaced, (keys[:-1] + keys[1:]) / 2, keys[1:])])
+
+    def dimension(self) -> float:
+        """How fast counts grow with the radius, as a power between 1 and 4."""
+        low, high = len(self.k) // 4, len(self.k) // 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            powers = np.log(self.count[high] / self.count[low]) / np.log(
+                self.radius[high] / self.radius[low]
+            )
+        return float(np.clip(np.median(np.nan_to_num(powers)), 1, 4))
 
 
-def ranks(n: int) -> Ints:
-    """1, 2, 3, 4, 6, 8, 11, … up to n."""
-    powers = np.round(2 ** np.arange(0, np.log2(n) + 0.5, 0.5))
-    return np.unique(np.minimum(powers, n).astype(np.int64))
+def rung_ranks(n: int, dim: int) -> Ints:
+    """1, 2, 3, 4, 6, 8, 11, … n.
+
+    Off the line large balls are slow, so the steps widen well above n^(4/(4+d)), the order of
+    the best k for a smooth f.
+    """
+    fine = n if dim == 1 else max(64, 2 * n ** (4 / (4 + dim)))
+    powers = [0.0]
+    while (k := 2 ** powers[-1]) < n:
+        powers.append(powers[-1] + (0.5 if k < fine else 1 if k < 4 * fine else 2))
+    return np.unique([min(round(math.pow(2, power)), n) for power in powers])
 
 
-def climb(sample: Sample, Q: Floats, y: Floats, rungs: Ints) -> Ladder:
-    """Where ties overshoot a rung, the next takes the next tied group, and so is exact."""
-    shape = (len(rungs), len(Q))
-    ladder = Ladder(np.empty(shape, dtype=np.int64), np.empty(shape), np.empty(shape))
-    count = np.zeros(len(Q), dtype=np.int64)
-    for j, rung in enumerate(rungs):
-        ladder.k[j] = np.minimum(np.maximum(rung, count + 1), sample.size)
-        count, mean, ladder.radius[j] = sample.nearest(Q, ladder.k[j])
-        ladder.error[j] = np.mean((mean - y) ** 2, axis=1)
-    return ladder
+def climb(sample: Sample, Q: Floats, ranks: Ints) -> Ladder:
+    """Where ties overshoot a rank, the next rung takes just the next tied group."""
+    rungs, count = [], np.zeros(len(Q), dtype=np.int64)
+    for rank in ranks:
+        k = np.minimum(np.maximum(rank, count + 1), sample.size)
+        count, mean, radius = sample.nearest(Q, k)
+        rungs.append((k, count, radius, mean))
+    return Ladder(*map(np.array, zip(*rungs, strict=True)))

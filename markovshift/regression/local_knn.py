@@ -21,7 +21,7 @@ _TAKES = {
     "balance": {"kappa", "beta"},
     "density": {"kappa", "beta", "density_k"},
 }
-_BETAS = (0.25, 0.5, 1.0, 2.0, 4.0)
+_BETAS = (0.5, 1.0, 2.0, 4.0)
 
 
 class _Settings(NamedTuple):

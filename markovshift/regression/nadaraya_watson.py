@@ -64,7 +64,7 @@ class NadarayaWatsonRegressor(BallRegressor):
         self.validation_: Validation | None = None
         h: Any = self.bandwidth
         if self.needs_tuning():
-            (rule,), self.validation_ = tune(rows, [BandwidthFamily(zero=empty == "zero")])
+            (rule,), self.validation_ = tune(rows, [BandwidthFamily(may_be_empty=empty == "zero")])
             h = rule.h  # type: ignore[union-attr]
         self.bandwidth_ = check_number("bandwidth (unless 'auto')", h, 0, math.inf, "[]")
         return LocalMean(

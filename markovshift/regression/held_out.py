@@ -1,0 +1,156 @@
+"""The validation pass: hold out each block of time, and climb a ladder around its rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import thread_map
+from markovshift.gaps.memory import dependence_margin
+from markovshift.regression.families import Family
+from markovshift.regression.folds import Fold, blocked_folds
+from markovshift.regression.ladder import Ladder, climb, rung_ranks
+from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.target_weights import target_weights
+
+_FOLDS = 10
+_MANY_ROWS = 50_000  # above this there are half as many folds, taken one at a time
+_MOST_VALUES = 2**17  # held-out rows times responses
+_WILD = 3  # at most this many values on each side, this many ranges beyond all the others
+_LANDMARKS = 3
+
+
+class HeldOut(NamedTuple):
+    ladder: Ladder
+    y: Floats
+    """In units of each column's spread, as are the ladder's means."""
+    scale: Floats
+    keys: list[Floats]
+    """One array for each family, shaped like the ladder."""
+    weights: Floats
+    """These make the rows stand for the whole sample; ``aimed``, for the target."""
+    aimed: Floats | None
+    share: float
+    """Of the rows, the share that was held out."""
+    margin: int
+
+
+def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
+    """None where there are too few rows to hold one out."""
+    usable = _without_wild_values(rows.y, rows.labelled)
+    n = int(usable.sum())
+    if n < 2:
+        return None
+    scale = _spread(rows.y[usable])
+    aimed = target_weights(rows, usable)
+    chance = _chances(usable, aimed, _budget(rows, n))
+    drawn = np.random.default_rng(0).random(len(usable), dtype=np.float32) < chance
+    ranks = rung_ranks(n, rows.X.shape[1] if not rows.precomputed else 1)
+    fold_rows = rows if n > _MANY_ROWS else replace(rows, n_jobs=1)
+
+    def validate(fold: Fold) -> tuple[Ints, Ladder, list[Floats]]:
+        sample, Q = Sample(fold_rows, fold.train), rows.X[fold.test]
+        ladder = climb(sample, Q, ranks)
+        with np.errstate(divide="ignore"):
+            return fold.test, ladder, [family.keys(ladder, sample, Q) for family in families]
+
+    folds, margin = _folds(rows, usable)
+    wanted = (Fold(train, test[drawn[test]]) for train, test in folds)
+    parts = thread_map(
+        validate,
+        [fold for fold in wanted if len(fold.test) and fold.train.any()],
+        1 if n > _MANY_ROWS else rows.n_jobs,
+    )
+    if not parts:
+        return None
+    tests, ladders, keys = zip(*parts, strict=True)
+    held = np.concatenate(tests)
+    ladder = Ladder(*map(np.hstack, zip(*ladders, strict=True)))
+    return HeldOut(
+        ladder._replace(mean=ladder.mean / scale),
+        rows.y[held] / scale,
+        scale,
+        [np.hstack(blocks) for blocks in zip(*keys, strict=True)],
+        _normalised(1 / chance[held]),
+        None if aimed is None else _normalised(aimed[held] / chance[held]),
+        len(held) / n,
+        margin,
+    )
+
+
+def _without_wild_values(y: Floats, labelled: np.ndarray) -> np.ndarray:
+    """Leave out a stray enormous y, whose square would drown every other row's."""
+    usable = labelled.copy()
+    for column in y.T:
+        values = column[labelled]
+        trim = min(_WILD, (len(values) - 2) // 4)
+        if trim > 0:
+            low, high = np.partition(values, (trim, -1 - trim))[[trim, -1 - trim]]
+            usable &= np.abs(column - np.clip(column, low, high)) <= _WILD * (high - low)
+    return usable
+
+
+def _spread(y: Floats) -> Floats:
+    """Each column's standard deviation, taken so that no square overflows; 1 if it is constant."""
+    width = np.ptp(y, axis=0)
+    varies = width > 0
+    return np.where(varies, width * np.std(y / np.where(varies, width, 1), axis=0), 1)
+
+
+def _budget(rows: Rows, n: int) -> float:
+    """How many rows to hold out. Off the line, a ladder costs about n^(1 - 1/d) a row."""
+    dim = 1 if rows.precomputed else rows.X.shape[1]
+    affordable = np.inf if dim == 1 else 400 * n ** (1 / dim)
+    return max(min(_MOST_VALUES / rows.y.shape[1], affordable), 4096)
+
+
+def _chances(usable: np.ndarray, aimed: Floats | None, budget: float) -> Floats:
+    """Each row's chance of being held out: even, and higher where the target needs the row."""
+    even = budget / usable.sum()
+    if aimed is None or even >= 1:
+        return np.broadcast_to(min(even, 1.0), len(usable))
+    return np.minimum((even + budget * aimed) / 2, 1)
+
+
+def _normalised(weights: Floats) -> Floats:
+    return weights / weights.sum()
+
+
+def _folds(rows: Rows, usable: np.ndarray) -> tuple[Iterator[Fold], int]:
+    """The folds, and the widest margin in them."""
+    sides = [usable] if rows.in_target is None else [~rows.in_target, rows.in_target]
+    n_folds = _FOLDS if usable.sum() <= _MANY_ROWS else _FOLDS // 2
+    numbers = [np.flatnonzero(usable & side) for side in sides]
+    parts = [_in_time_order(rows, part, n_folds) for part in numbers if len(part)]
+    return blocked_folds(len(usable), parts, rows.groups, n_folds), max(m for _, m in parts)
+
+
+def _in_time_order(rows: Rows, numbers: Ints, n_folds: int) -> tuple[Ints, int]:
+    """One domain's rows in the order to cut them, and the margin to leave around a block."""
+    if rows.precomputed:
+        X = rows.X[np.ix_(numbers, numbers[:: -(-len(numbers) // _LANDMARKS)])]
+    else:
+        X = rows.X if len(numbers) == len(rows.X) else rows.X[numbers]
+    if rows.groups is None and _is_sorted_table(X, rows.y[numbers]):
+        return np.concatenate([numbers[i::n_folds] for i in range(n_folds)]), 0
+    groups = None if rows.groups is None else rows.groups[numbers]
+    return numbers, min(dependence_margin(X, groups), len(numbers) // (2 * n_folds))
+
+
+def _is_sorted_table(X: Floats, y: Floats) -> bool:
+    """Were independent rows sorted by a column? Blocks of them would only test extrapolation.
+
+    Successive differences of independent noise have correlation −1/2. Noise with memory, which
+    would leak between interleaved folds, brings that toward 0.
+    """
+    if len(y) < 4 or not any(_is_monotone(column) for column in X.T):
+        return False
+    steps = np.diff(y / _spread(y), axis=0)
+    leeway = 0.03 + 2 / np.sqrt(len(y))
+    return bool(np.sum(steps[1:] * steps[:-1]) < (leeway - 0.5) * np.sum(steps**2))
+
+
+def _is_monotone(x: Floats) -> bool:
+    return bool(x[0] != x[-1] and ((x[1:] >= x[:-1]).all() or (x[1:] <= x[:-1]).all()))
