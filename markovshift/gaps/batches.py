@@ -6,6 +6,7 @@ was reached.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri, fdtri, stdtrit
 
 from markovshift._checks import Floats
@@ -74,7 +75,7 @@ class Batches:
         noise = stdtrit(runs - 1, 1 - self.chance / 2) * change.std(axis=1, ddof=1) / runs**0.5
         return bool((np.abs(change.mean(axis=1)) > np.maximum(noise, 0.25)).any())
 
-    def _exceeds(self, squares: Floats, groups: int, inflation: float) -> Floats:
+    def _exceeds(self, squares: Floats, groups: int, inflation: float) -> NDArray[np.bool_]:
         # Batches of walkers that interact are fewer than they seem, hence the floor.
         freedom = max(1, groups - 1)
         return squares > inflation * max(chdtri(freedom, self.chance), 2.5 * freedom)

@@ -24,6 +24,7 @@ from markovshift.gaps.search import search_lags
 _RICHER_WINS = 3.0
 _ABOVE_NOISE = 2.5
 _SUDDEN_DROP = 2.5
+_MEMORY_HINTED = 2.5
 
 _FALSE_MEMORY = 1e-3  # the chance that noise passes for a correlation at a lag, in any column
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
@@ -126,8 +127,15 @@ class Correlogram:
         high, low = (_gap(s, source.lag, lag) for s in self.band(source))
         if source.lag != lag:
             low = min(low, self._slowest_decay(source, lag))
+        # Memory too faint to move the value still moves the interval's safe end.
+        low = min([low, *(_gap(f.value, f.lag, lag) for f in self._longer(lag, _MEMORY_HINTED))])
         value, uncorrected = (_gap(found.value, found.lag, lag) for found in (source, self.at(lag)))
         return Estimate(value, low, high, lag, source, uncorrected)
+
+    def least_gap(self, lag: int) -> float:
+        """The low end where memory is presumed: what any lag clear of the noise leaves open."""
+        clear = [self.at(lag), *self._longer(lag, -math.inf)]
+        return min(_gap(self.band(found)[1], found.lag, lag) for found in clear)
 
     def _measure(self, lag: int) -> Correlation:
         best, rival, first = None, None, self.measured.get(1)
@@ -142,7 +150,7 @@ class Correlogram:
                 if (
                     rival
                     and not proved
-                    and not (fit.correlation > noise and _wins(fit, rival[0], errors / 2))
+                    and not (fit.correlation > noise and _wins(fit, rival[0], errors))
                 ):
                     continue  # hopeless even on the rows that it was fitted to
                 (folds,) = score(basis.sizes[level : level + 1], held_out=True)
@@ -179,17 +187,21 @@ class Correlogram:
 
     def _source(self, lag: int) -> Correlation:
         """The correlation that says most about s at this lag: its own, or a longer lag's."""
-        own = self.at(lag)
-        longer = [
+        return max(
+            self._longer(lag, self.clear),
+            key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)),
+            default=self.at(lag),
+        )
+
+    def _longer(self, lag: int, errors: float) -> list[Correlation]:
+        """The correlations, clear of the noise, that exceed what this lag's explains."""
+        return [
             found
             for found in self.long_lags
             if found.lag >= 2 * lag
             and found.cautious > self.clear * found.error
-            and _excess(found.cautious, found, own) > self.clear
+            and _excess(found.cautious, found, self.at(lag)) > errors
         ]
-        if not longer:
-            return own
-        return max(longer, key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)))
 
     def _slowest_decay(self, source: Correlation, lag: int) -> float:
         """The least gap that the slope of log ŝ allows, noise having only scaled ŝ down."""

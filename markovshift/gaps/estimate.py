@@ -31,6 +31,8 @@ from markovshift.gaps.result import Correlations, Gap, Trace
 from markovshift.gaps.states import StateBasis, state_basis
 from markovshift.gaps.trajectories import Runs, read_runs
 
+_ENSEMBLE = 6  # the fewest runs that are likely to be an ensemble's walkers
+
 
 def estimate_gap(
     x: Any,
@@ -78,7 +80,10 @@ def estimate_gap(
         raise ValueError(f"discrete must be True, False or None, got {discrete!r}")
     runs = read_runs(x, chain_axis=chain_axis, discard=discard)
     if not runs.moved.any():
-        gap = Gap(0.0, 0.0, 1.0, 1, "estimated", {"stuck": NEVER_MOVES}, level)
+        unknown = Correlations(np.array([1]), np.ones(1), np.zeros(1), np.ones(1))
+        gap = Gap(
+            0.0, 0.0, 1.0, 1, "estimated", {"stuck": NEVER_MOVES}, level, correlations=unknown
+        )
         return _described(gap, runs, np.zeros(len(runs)), np.zeros(len(runs.names)))
     bases, series, states = _choose_bases(runs, discrete)
     correlogram, found = _measure(runs, bases, level, find_echo(series))
@@ -131,6 +136,8 @@ def _measure(
     if len(ends) > 1 and ends.min() >= max(2 * BLOCKS, 0.9 * ends.max()):
         correlogram = Correlogram(bases, blocks_in_time(runs), level, echo)
         in_time = correlogram.estimate()
+        if len(ends) >= _ENSEMBLE:  # a walker's moves depend on the others, so it is not Markov
+            in_time = in_time._replace(low=min(in_time.low, correlogram.least_gap(in_time.lag)))
         if ends.max() * in_time.value >= 2 * RESOLVED:
             return correlogram, in_time
     correlogram = Correlogram(bases, blocks_in_sequence(runs), level, echo)

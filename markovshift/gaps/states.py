@@ -76,7 +76,7 @@ def state_basis(runs: Runs) -> StateBasis:
         merged, moves = groups[merged], csr_array(joiner.T @ moves @ joiner)
 
 
-def _merge_once(moves: csr_array, visits: Floats, enough: int) -> Ints:
+def _merge_once(moves: csr_array, visits: Ints, enough: int) -> Ints:
     """Each state's group, after every rare one has joined its commonest neighbour."""
     count = len(visits)
     place = np.argsort(np.argsort(-visits, kind="stable"))

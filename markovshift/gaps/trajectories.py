@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from markovshift._checks import Floats, Ints, check_count
 from markovshift.errors import Notice
 
-Table = NDArray[Any] | pd.DataFrame
-Labels = tuple[Any, ...] | None
+Table: TypeAlias = NDArray[Any] | pd.DataFrame
+Labels: TypeAlias = tuple[Any, ...] | None
 
 _SPELLINGS = (
     "pass one run as an array of shape (steps, columns), several runs as a list of such arrays, "
@@ -145,7 +145,7 @@ def _refuse_chain_axis(chain_axis: int | None, what: str) -> None:
 def _as_array(x: Any) -> NDArray[Any]:
     if isinstance(x, np.ma.MaskedArray):
         numbers = x.dtype.kind in "iuf"
-        return x.astype(np.float64 if numbers else object).filled(np.nan)
+        return np.ma.filled(x.astype(np.float64 if numbers else object), np.nan)
     return np.asarray(x)
 
 
@@ -206,8 +206,9 @@ def _stack_list(items: list[Any]) -> tuple[Table, Ints]:
         return _stack_frame(pd.DataFrame({"x": pd.Series(items, dtype=object)}))
     tables = [_as_table(item, number) for number, item in enumerate(items)]
     lengths = np.array([len(table) for table in tables])
+    expected = _column_set(tables[0])
     for number, table in enumerate(tables):
-        if _column_set(table) != _column_set(tables[0]):
+        if _column_set(table) != expected:
             raise ValueError(
                 f"runs of one chain must have the same columns, but run 0 has "
                 f"{_column_names(tables[0])} and run {number} has {_column_names(table)}"
@@ -247,8 +248,9 @@ def _as_table(item: Any, number: int) -> Table:
 
 
 def _column_names(table: Table) -> list[str]:
-    if isinstance(table, pd.DataFrame) and list(table.columns) != list(range(table.shape[1])):
-        return [str(name) for name in table.columns]
+    given = table.columns.tolist() if isinstance(table, pd.DataFrame) else []
+    if given != list(range(len(given))):
+        return [str(name) for name in given]
     return ["x"] if table.shape[1] == 1 else [f"x[{j}]" for j in range(table.shape[1])]
 
 

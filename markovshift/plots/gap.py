@@ -16,6 +16,7 @@ from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, literal, new_panel
 _MOST_RUNS = 4
 _MOST_POINTS = 4000
 _MOST_LABELS = 12
+_MEANS = 200
 
 
 def plot_gap(gap: Gap | Chain, ax: Axes | Sequence[Axes] | None = None) -> Figure:
@@ -35,8 +36,7 @@ def plot_gap(gap: Gap | Chain, ax: Axes | Sequence[Axes] | None = None) -> Figur
         panels = [styled(one) for one in np.ravel(np.array(ax, dtype=object))]
     if len(panels) == 3 and gap.trace and gap.slow_function is not None:
         _draw_trace(panels[0], gap.trace)
-        _draw_runs(panels[1], gap.trace, gap.slow_function)
-        panels[1].set(ylabel="slow function", title=_carriers(gap))
+        _draw_slow_function(panels[1], gap.trace, gap.slow_function, _carriers(gap))
     elif len(panels) != 1:
         raise ValueError(f"ax must be one axes, or three for an estimate, got {len(panels)}")
     _draw_correlations(panels[-1], gap, correlations)
@@ -54,10 +54,7 @@ def _gap_and_correlations(subject: Gap | Chain) -> tuple[Gap, Correlations]:
     if gap.correlations is not None:
         return gap, gap.correlations
     if isinstance(subject, Gap):
-        raise ValueError(
-            "this gap holds no correlations to draw: pass the chain that it came from, or an "
-            "estimate from a trajectory that moves"
-        )
+        raise ValueError("this gap holds no correlations to draw: pass the chain that it came from")
     longest = min(max(5 * gap.relaxation_time, 10), 1e12) if gap.value else 50
     lags = np.union1d(np.geomspace(1, longest, 24).round().astype(np.int64), [gap.lag])
     values = np.asarray(subject.correlations(lags))
@@ -75,6 +72,18 @@ def _draw_trace(ax: Axes, trace: Trace) -> None:
         legend = ax.legend(ncols=shown, frameon=False, fontsize="small", loc="upper center")
         for line in legend.get_lines():
             line.set(linewidth=2, alpha=1)
+
+
+def _draw_slow_function(ax: Axes, trace: Trace, values: Floats, title: str) -> None:
+    _, runs = _draw_runs(ax, trace, values)
+    ax.set(ylabel="slow function", title=title)
+    if runs == 1 and len(values) > _MOST_POINTS:  # the line is a solid band by now
+        width = len(values) // _MEANS
+        means = (v[: width * _MEANS].reshape(-1, width).mean(axis=1) for v in (trace.step, values))
+        ax.lines[-1].set(color=COLORS[5], label="each step")
+        ax.plot(*means, color=COLORS[-1], linewidth=0.7, label=f"mean of {width:,} steps")
+        ax.margins(y=0.12)
+        ax.legend(ncols=2, frameon=False, fontsize="small", loc="upper center")
 
 
 def _draw_runs(ax: Axes, trace: Trace, values: Floats) -> tuple[int, int]:

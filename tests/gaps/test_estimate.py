@@ -149,7 +149,7 @@ def test_labels_beside_numbers(rng):
 
 @pytest.mark.parametrize("steps", [2, 10])
 def test_thousands_of_short_runs(steps):
-    runs = list(ms.AR1(0.9, dim=4000).sample(steps, rng=0).T)
+    runs = list(ar1(0.9, 200_000).reshape(4000, 50)[:, :steps])
     assert_finds(ms.estimate_gap(runs), 0.19, rel=0.1)
 
 
@@ -175,6 +175,27 @@ def test_the_interval_covers_for_walkers_that_move_together():
         gap = ms.estimate_gap(3 * paths[:, :1] + paths[:, 1:], chain_axis=1)
         covered.append(gap.low <= 0.19 <= gap.high)
     assert np.mean(covered) >= 0.85
+
+
+def stretch_move(steps, rng, half=8, dim=3):
+    """Goodman and Weare's ensemble sampler on a standard normal, laid out as emcee does."""
+    walkers, chain = rng.normal(size=(2, half, dim)), []
+    for _ in range(steps):
+        for moving, others in (walkers, walkers[::-1]):
+            stretch = (1 + rng.random((half, 1))) ** 2 / 2
+            partners = others[rng.integers(half, size=half)]
+            proposed = partners + stretch * (moving - partners)
+            odds = stretch[:, 0] ** (dim - 1) * np.exp((moving**2 - proposed**2).sum(axis=1) / 2)
+            np.copyto(moving, proposed, where=(rng.random(half) < odds)[:, None])
+        chain.append(walkers.reshape(-1, dim).copy())
+    return np.array(chain)
+
+
+def test_an_ensembles_intervals_cover_what_a_far_longer_run_finds(rng):
+    chain = stretch_move(30_000, rng)
+    truth = ms.estimate_gap(chain, chain_axis=1).value
+    gaps = [ms.estimate_gap(part, chain_axis=1) for part in np.split(chain, 20)]
+    assert np.mean([gap.reliable and gap.low <= truth <= gap.high for gap in gaps]) >= 0.85
 
 
 def test_the_result_does_not_depend_on_the_threads(monkeypatch):
