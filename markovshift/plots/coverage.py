@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from markovshift.plots.style import COLORS, DASHES, GREY, MARKERS, new_panels, styled
 
@@ -22,6 +22,10 @@ def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:
     unit = "" if report.scale is None else ", in spreads of the source"
     for panel in panels:
         panel.set(xscale="log", xlabel=f"radius $h${unit}")
+        narrow = report.h[-1] < 300 * report.h[0]
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter(NullFormatter())
     return cast(Figure, panels[0].get_figure(root=True))
 
 
@@ -49,10 +53,10 @@ def _draw_uncovered(ax: Axes, report: "Coverage") -> None:
     shown = report.h > 0
     ax.plot(report.h[shown], report.uncovered[shown], marker=MARKERS[0], markersize=4)
     if report.radius > 0:
-        label = f"{report.uncovered_share:.1%} at the verdict's radius"
-        ax.axvline(report.radius, color=GREY, linestyle="--", linewidth=1, label=label)
+        label = f"verdict's radius: {report.uncovered_share:.1%} uncovered"
+        ax.vlines(report.radius, 0, 1, color=GREY, linestyle="--", linewidth=1, label=label)
         ax.legend(frameon=False, fontsize="small", loc="upper right")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_yticks(np.linspace(0, 1, 6))
-    title = "The target is covered" if report.covered else "The target is not covered"
+    title = "The target is covered" if report.covered else "The target is not wholly covered"
     ax.set(ylim=(-0.03, 1.15), ylabel="target rows with an empty ball", title=title)

@@ -20,6 +20,7 @@ from markovshift.shift.empirical import STRETCHES, Profile, cross_profile, jackk
 
 _SATURATED = (0.15, 0.3)  # the second serves where the first leaves no window
 _LEAST_RHO = 6.0
+_FILLING = 0.85
 _SPAN = (1.5, 6.0)  # the least and the largest ratio of the window's ends
 _DISTINCT = 8  # locations in a ball below which rounded data look discrete
 _PROBES = 512
@@ -34,7 +35,7 @@ class Exponent:
     value, low, high
         The exponent and its interval; from samples, a 95% one.
     h_range
-        The radii that it was read from.
+        The radii that it was read from; (0, 0) for a closed form.
     method
         ``"laws"`` or ``"samples"``.
     """
@@ -51,11 +52,14 @@ class Exponent:
     def __str__(self) -> str:
         first, last = self.h_range
         if math.isinf(self.value):
-            return f"α = ∞: ρ is infinite, or outgrows every power of 1/h, by h = {first:.3g}"
+            return "α = ∞: for small h, ρ is infinite or outgrows every power of 1/h"
         if last == 0:
-            return "α = 0: every target state is a source state"
+            return (
+                f"α = {self.value:g}" if self.value else "α = 0: the source has every target state"
+            )
+        high = "∞" if math.isinf(self.high) else f"{self.high:.2f}"
         return (
-            f"α = {self.value:.2f} ({self.low:.2f} to {self.high:.2f}), "
+            f"α = {self.value:.2f} ({self.low:.2f} to {high}), "
             f"from {self.method} at h = {first:.3g} to {last:.3g}"
         )
 
@@ -110,6 +114,11 @@ def _slope(found: Profile, radii: Floats, n: int) -> Exponent:
     flattening = float(np.mean(n * found.uncovered / found.rho))
     low = (slopes - margins).min() if trust else slopes[0] - margins[0]
     high = (slopes + margins).max() / (1 - flattening)
+    # Once h is resolved, sparse balls fill up as fast as ρ falls. If they do not, ρ is carried by
+    # tails that a larger sample would follow further, and the slope is a lower bound only.
+    filling = np.log(found.saturation) @ fits[:, 0]
+    if filling < _FILLING * slopes[0] or found.saturation.max() > np.mean(_SATURATED):
+        high = math.inf
     ends = float(radii[0]), float(radii[-1])
     value, low = max(0.0, float(slopes[0] + trust * bend)), max(0.0, float(low))
     return Exponent(value, low, max(value, float(high)), ends, "samples")

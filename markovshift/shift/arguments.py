@@ -1,0 +1,35 @@
+"""Arguments that several of this folder's functions take, and results shaped like them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from markovshift._checks import check_count
+from markovshift.laws.base import Law
+from markovshift.laws.convert import as_law
+
+
+def as_pair(source: Any, target: Any) -> tuple[Law, Law]:
+    """The laws of a source and a target on one space."""
+    laws = as_law(source, "source"), as_law(target, "target")
+    if laws[0].dim != laws[1].dim:
+        raise ValueError(
+            f"source and target must share a space, but have {laws[0].dim} and {laws[1].dim} "
+            "coordinates"
+        )
+    return laws
+
+
+def check_sizes(n_source: int, n_target: int) -> tuple[int, int]:
+    """Two sample sizes, of which one may be 0."""
+    sizes = check_count("n_source", n_source), check_count("n_target", n_target)
+    if not any(sizes):
+        raise ValueError("n_source + n_target must be at least 1, got 0")
+    return sizes
+
+
+def shaped(values: ArrayLike, like: ArrayLike) -> Any:
+    """A float for a scalar argument, else an array of its shape."""
+    array = np.reshape(values, np.shape(like))
+    return array if array.ndim else float(array)
