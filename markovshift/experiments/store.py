@@ -1,0 +1,69 @@
+"""Finished cells, kept in one SQLite file beside the results.
+
+A cell is filed under the digest of its settings, so the file is shared by every experiment in the
+folder. SQLite makes each write atomic and lets several runs write at once.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+FILE_NAME = "cells.sqlite"
+_LOCK_WAIT_SECONDS = 120
+
+
+class Cell(NamedTuple):
+    """What one task gave in one repeat: its value and notices, or why it failed."""
+
+    key: str
+    repeat: int
+    value: float
+    notices: list[str]
+    failure: str = ""
+
+
+class Store:
+    """Reads and writes cells. A failed cell is never kept, so the next run tries it again."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.execute(
+            "CREATE TABLE IF NOT EXISTS cells "
+            "(key TEXT, repeat INTEGER, content TEXT, PRIMARY KEY (key, repeat)) WITHOUT ROWID"
+        )
+
+    def read(self, key: str, repeats: int) -> list[Cell]:
+        """The finished cells among a task's first ``repeats``."""
+        rows = self._connection.execute(
+            "SELECT repeat, content FROM cells WHERE key = ? AND repeat < ?", (key, repeats)
+        )
+        return [Cell(key, repeat, *json.loads(content)) for repeat, content in rows]
+
+    def write(self, cells: Iterable[Cell]) -> None:
+        """Keep all of these cells or none."""
+        rows = [
+            (cell.key, cell.repeat, json.dumps([cell.value, cell.notices]))
+            for cell in cells
+            if not cell.failure
+        ]
+        with self._connection:
+            self._connection.executemany("INSERT OR IGNORE INTO cells VALUES (?, ?, ?)", rows)
+
+
+@contextmanager
+def open_store(folder: Path | None) -> Iterator[Store]:
+    """The folder's store, or without a folder a temporary one."""
+    path = "" if folder is None else folder / FILE_NAME
+    try:
+        with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as connection:
+            yield Store(connection)
+    except sqlite3.OperationalError as error:
+        raise OSError(
+            f"{path} cannot be written ({error}). The finished cells are safe: "
+            "make room or fix the folder, and run the same command again"
+        ) from None
+    except sqlite3.DatabaseError as error:
+        raise OSError(f"{path} is damaged ({error}). Delete it to compute its cells anew") from None

@@ -1,0 +1,241 @@
+"""One panel of an experiment's figure: the measured curves, and the theory beside them.
+
+Colour tells the ``hue`` dimension. Markers tell the variable and every other dimension, so that
+nothing is averaged but the repeats.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullFormatter
+
+from markovshift._checks import Floats
+from markovshift.experiments.figure import measured
+from markovshift.experiments.schema import Panel
+from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, literal
+
+_THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
+_LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
+_MAX_LEGEND = 14
+_EXPONENTS = ("alpha", "density_ratio_exponent")
+
+
+class Wording:
+    """What a figure calls things: its own ``labels``, else a ``long_name``, else the name."""
+
+    def __init__(self, result: xr.Dataset, labels: Mapping[str, str]) -> None:
+        self._result = result
+        self._labels = labels
+
+    def name(self, name: str) -> str:
+        return str(self._labels.get(name, self._result[name].attrs.get("long_name", name)))
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, str):
+            return self._labels.get(value, value)
+        return f"{value:,}" if isinstance(value, int | np.integer) else f"{value:.10g}"
+
+    def setting(self, dim: str, value: Any) -> str:
+        """A label speaks for itself; a number needs its dimension."""
+        return (
+            self.value(value)
+            if isinstance(value, str)
+            else f"{self.name(dim)} = {self.value(value)}"
+        )
+
+
+class PanelPlot:
+    """Draws one panel on its axes."""
+
+    def __init__(self, ax: Axes, data: xr.Dataset, panel: Panel, words: Wording) -> None:
+        self._ax, self._data, self._panel, self._words = ax, data, panel, words
+        x = data[panel.x] if panel.x else xr.DataArray("")
+        self._x = x if x.ndim else x.expand_dims("position")
+        self._along = self._x.dims[0]
+        self._labelled = x.dtype.kind not in "iuf"
+        self._hues = data[panel.hue].values.tolist() if panel.hue else []
+        self._positions = np.arange(x.size) if self._labelled else self._x.values.astype(float)
+        self._order = np.argsort(self._positions)
+        self._legend: dict[str, Line2D] = {}
+        self._styles: list[str] = []
+        self._heights: list[float] = []
+
+    def draw(self) -> None:
+        panel = self._panel
+        for name in panel.y:
+            self._measurement(name)
+        for number, name in enumerate(panel.theory):
+            self._theory(name, _THEORY_DASHES[number % len(_THEORY_DASHES)])
+        if panel.mark:
+            self._marks()
+        if panel.level is not None:
+            self._ax.axhline(panel.level, color=GREY, linestyle=_THEORY_DASHES[0], linewidth=1.1)
+        self._axes()
+        self._key()
+
+    def _curves(self, values: xr.Dataset) -> Iterator[tuple[dict[str, Any], xr.Dataset]]:
+        """Each curve that has a value, with its place along the other dimensions."""
+        dims = [str(dim) for dim in values.dims if dim != self._along]
+        values = values.broadcast_like(self._x).isel({self._along: self._order})
+        for place in itertools.product(*(values[dim].values.tolist() for dim in dims)):
+            where = dict(zip(dims, place, strict=True))
+            if (curve := values.sel(where))["value"].notnull().any():
+                yield where, curve
+
+    def _color(self, where: Mapping[str, Any], otherwise: Any) -> Any:
+        hue = self._panel.hue
+        if hue not in where:
+            return otherwise
+        place = self._hues.index(where[hue])
+        many = len(self._hues) >= len(COLORS)
+        color = colormaps["viridis"](0.9 * place / len(self._hues)) if many else COLORS[place]
+        self._legend.setdefault(
+            self._words.setting(hue, where[hue]), Line2D([], [], color=color, lw=3)
+        )
+        return color
+
+    def _described(self, where: Mapping[str, Any]) -> list[str]:
+        told = (dim for dim in where if dim != self._panel.hue and self._data.sizes[dim] > 1)
+        return [self._words.setting(dim, where[dim]) for dim in told]
+
+    def _measurement(self, name: str) -> None:
+        panel, ax = self._panel, self._ax
+        x = self._positions[self._order]
+        for where, curve in self._curves(measured(self._data, panel, name)):
+            label = ", ".join(
+                [self._words.name(name)] * (len(panel.y) > 1) + self._described(where)
+            )
+            if label not in self._styles:
+                self._styles.append(label)
+            number = self._styles.index(label)
+            plain = "black" if self._hues else COLORS[number % len(COLORS)]
+            color = self._color(where, plain)
+            joined = not (self._labelled or panel.rate_over or len(x) == 1)
+            look: dict[str, Any] = {
+                "marker": MARKERS[number % len(MARKERS)],
+                "markersize": 4.5,
+                "markerfacecolor": "white" if number % 2 else None,
+                "linewidth": 1.3,
+                "linestyle": "-" if joined else "",
+            }
+            value, low, high = (self._finite(curve[part]) for part in ("value", "low", "high"))
+            ax.plot(x, value, color=color, zorder=3, **look)
+            if joined:
+                ax.fill_between(x, low, high, color=color, alpha=BAND_ALPHA, linewidth=0)
+            else:
+                ax.vlines(x, low, high, color=color, linewidth=1.2)
+            self._heights += value.tolist()
+            if label:
+                self._legend.setdefault(
+                    label, Line2D([], [], color=GREY if panel.hue in where else plain, **look)
+                )
+            if panel.slopes:
+                self._slope(x, value, where, color)
+
+    def _finite(self, values: xr.DataArray) -> Floats:
+        if np.isinf(values).any():
+            self._legend["infinite values are not drawn"] = Line2D([], [], linestyle="")
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def _slope(self, x: Floats, y: Floats, where: Mapping[str, Any], color: Any) -> None:
+        """The theory gives a slope but no constant, so the line goes through the curve's centre."""
+        rates = self._data["rate"]
+        rate = float(rates.sel({dim: v for dim, v in where.items() if dim in rates.dims}).max())
+        usable = (x > 0) & (y > 0)
+        if usable.any() and np.isfinite(rate):
+            x, y = x[usable], y[usable]
+            height = np.exp(np.mean(np.log(y) + rate * np.log(x)))
+            self._theory_line(x, height * x**-rate, "slope in theory", color, _THEORY_DASHES[0])
+
+    def _theory(self, name: str, dashes: Any) -> None:
+        values = self._data[name]
+        if "repeat" in values.dims:
+            values = values.mean("repeat", skipna=False)
+        if self._panel.rate_over in values.dims:
+            values = values.isel({self._panel.rate_over: -1})
+        for where, curve in self._curves(xr.Dataset({"value": values})):
+            x, y = self._positions[self._order], self._finite(curve["value"])
+            if "families" in values.attrs and self._panel.x in _EXPONENTS:
+                x, y = self._rate_curve(where, x, y)
+            self._theory_line(x, y, self._words.name(name), self._color(where, "black"), dashes)
+
+    def _rate_curve(self, where: Mapping[str, Any], x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """The whole curve behind the rates, where it is a function of x and passes through them."""
+        from markovshift.shift import rates
+
+        known = self._data["rate"].attrs
+        beta, dim = known["beta"], known["dimension"]
+        wide = np.linspace(x[0] / 2, 1.1 * x[-1], 200)
+        formulas = {
+            "nadaraya_watson": partial(rates.nadaraya_watson_rate, beta=beta),
+            "constant_knn": partial(rates.constant_knn_rate, beta=beta, dim=dim),
+            "local_knn": partial(rates.local_knn_rate, beta=beta, dim=dim),
+        }
+        formula = formulas.get(json.loads(known["families"])[where["estimator"]])
+        return (wide, formula(wide)) if formula and np.allclose(formula(x), y) else (x, y)
+
+    def _theory_line(self, x: Floats, y: Floats, label: str, color: Any, dashes: Any) -> None:
+        look: dict[str, Any] = {"linestyle": dashes, "linewidth": 1.1}
+        if self._labelled or len(x) == 1:
+            look = {"linestyle": "", "marker": "_", "markersize": 16}
+        self._ax.plot(x, y, color=color, **look)
+        self._heights += y.tolist()
+        self._legend.setdefault(label, Line2D([], [], color=GREY, **look))
+
+    def _marks(self) -> None:
+        mark = self._panel.mark
+        assert mark is not None
+        look: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
+        for where, curve in self._curves(xr.Dataset({"value": mark.at / self._data[mark.over]})):
+            x = float(curve["value"].mean())
+            if self._positions.min() <= x <= self._positions.max():
+                self._ax.axvline(x, color=self._color(where, GREY), zorder=1, **look)
+                label = mark.label or f"{mark.at:g} / {self._words.name(mark.over)}"
+                self._legend.setdefault(label, Line2D([], [], color=GREY, **look))
+
+    def _axes(self) -> None:
+        panel, ax, words = self._panel, self._ax, self._words
+        if self._labelled:
+            ax.set_xticks(self._positions, [literal(words.value(v)) for v in self._x.values])
+            ax.set_xlim(-0.5, len(self._positions) - 0.5)
+        else:
+            scale, options = (panel.xscale, {}) if panel.xscale else _scale(self._positions)
+            ax.set_xscale(scale, **options)
+        asked = panel.yscale or (panel.rate_over and "linear")
+        scale, options = (asked, {}) if asked else _scale(self._heights)
+        ax.set_yscale(scale, **options)
+        for axis in (ax.xaxis, ax.yaxis):
+            low, high = axis.get_view_interval()
+            if axis.get_scale() == "log" and high > _LOG_SPAN * low:
+                axis.set_minor_formatter(NullFormatter())
+        shown = "fitted rate" if panel.rate_over else words.name(panel.y[0])
+        ax.set_xlabel(literal(words.name(panel.x) if panel.x else ""))
+        ax.set_ylabel(literal(panel.ylabel or shown))
+
+    def _key(self) -> None:
+        """Colours first, then markers, then the theory's lines."""
+        entries = sorted(self._legend.items(), key=lambda entry: entry[1].get_linewidth() != 3)
+        if len(entries) > _MAX_LEGEND:
+            entries = entries[:: len(entries) // _MAX_LEGEND + 1]
+        if entries:
+            labels, lines = zip(*entries, strict=True)
+            look = {"fontsize": 8, "edgecolor": "none", "labelspacing": 0.3}
+            self._ax.legend(lines, map(literal, labels), **look)
+
+
+def _scale(values: Any) -> tuple[str, dict[str, float]]:
+    """Logarithmic for a wide range, with a linear stretch up to the least value if 0 is among them."""
+    known = np.asarray(values, dtype=float)
+    known = known[np.isfinite(known)]
+    positive = known[known > 0]
+    if not positive.size or known.min() < 0 or known.max() < _LOG_SPAN * positive.min():
+        return "linear", {}
+    return ("log", {}) if known.min() else ("symlog", {"linthresh": positive.min()})

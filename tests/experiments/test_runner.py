@@ -1,0 +1,252 @@
+"""What a result holds, and that its numbers follow the settings alone."""
+
+import tomllib
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import markovshift as ms
+
+TWO_SAMPLES = """
+description = "Does slow mixing hurt?"
+seed = 0
+repeats = 2
+source = { kind = "ar1", phi = 0.9 }
+target = { kind = "ar1", phi = 0.5, mean = 1.0, sd = 0.5 }
+regression = { function = "sine", sigma = 0.5 }
+estimators.nw = { kind = "nadaraya-watson", bandwidth = 0.2 }
+estimators.local = { kind = "local-knn" }
+
+[sweep]
+n_source = [300, 1000]
+n_target = [0, 100]
+"source.phi" = [0.0, 0.9]
+"""
+
+TARGET_ON_A_CIRCLE = """
+[target]
+kind = "embedded"
+embed = "circle"
+base = { kind = "copula-ar1", phi = 0.5, marginal = { law = "uniform", scale = 6.283185307 } }
+
+[estimators.fixed]
+kind = "local-knn"
+rule = "constant"
+k = { source = { scale = 0.25, power = 0.2, log_power = 0.8 }, target = "theory" }
+
+[sweep.together.n]
+n_source = [100, 1000]
+n_target = [100, 1000]
+
+[measure]
+variables = ["rho", "risk", "risk_bound"]
+h = [0.01, 0.1, 1.0]
+
+[figure]
+x = "n"
+y = "risk"
+hue = "estimator"
+"""
+
+
+def run(spec, **options):
+    return ms.run(spec, n_jobs=1, **options)
+
+
+def test_each_variable_has_only_the_dimensions_that_it_depends_on(computed):
+    result, cells = computed(tomllib.loads(TWO_SAMPLES))
+    dims = {name: set(values.dims) for name, values in result.items()}
+    assert dims["risk"] == {"estimator", "repeat", "n_source", "n_target", "source_phi"}
+    assert dims["gap_source"] == {"source_phi"}
+    assert dims["gap_target"] == set()
+    assert dims["gap_source_estimate"] == {"source_phi", "n_source", "repeat"}
+    assert dims["gap_target_estimate"] == {"n_target", "repeat"}
+    assert dims["bandwidth"] == {"estimator"}
+    assert dims["rho"] == dims["effective_rho"] == {"estimator", "n_source", "n_target"}
+    # Risks; estimated gaps with their two ends; true gaps; ρ for three mixtures; effective ρ.
+    assert cells == 32 + 3 * (8 + 2) + 3 + 3 + 4
+    assert all(values.attrs["long_name"] for values in result.values())
+    assert result.gap_source.values == pytest.approx([1, 0.19])
+    assert result.gap_target_estimate.sel(n_target=0).isnull().all()
+    expected = ms.rho(
+        ms.Mixture([stats.norm(), stats.norm(1, 0.5)], [0.75, 0.25]), stats.norm(1, 0.5), 0.2
+    )
+    assert result.rho.sel(estimator="nw", n_source=300, n_target=100) == pytest.approx(expected)
+    assert result.rho.sel(estimator="local").isnull().all()
+
+
+def test_a_spec_with_one_chain_lockstep_sizes_and_radii():
+    result = run(tomllib.loads(TARGET_ON_A_CIRCLE))
+    assert result.attrs["failed_cells"] == 0
+    assert result.risk.dims == ("n", "estimator", "repeat")
+    assert result.n_target.values.tolist() == [100, 1000]
+    # A ball of radius h holds an arc of 4·arcsin(h/2).
+    assert result.rho.values == pytest.approx(
+        np.pi / (2 * np.arcsin(result.h.values / 2)), rel=0.02
+    )
+    assert (result.risk_bound > 0).all()
+
+
+def test_the_risk_is_that_of_a_closed_form():
+    """One ball holds all of n independent rows: the risk is Var f + (Var f + σ²)/n."""
+    spec = {
+        "repeats": 400,
+        "n_source": 5,
+        "source": stats.uniform(),
+        "regression": {"function": "linear", "sigma": 0.5},
+        "estimators": {"mean": {"kind": "nadaraya-watson", "bandwidth": 2}},
+    }
+    for average_noise in (False, True):
+        measure = {"variables": "risk", "average_noise": average_noise, "nodes": 128}
+        risk = run({**spec, "measure": measure}).risk
+        assert abs(risk.mean() - (1 / 12 + (1 / 12 + 0.25) / 5)) < 4 * risk.std() / 20
+
+
+def test_numbers_do_not_depend_on_the_rest_of_the_spec(spec):
+    small = run(spec).risk
+    spec["repeats"] = 5
+    spec["sweep"] = {
+        "source": {"phi": [0.9, 0.3, 0]},
+        "n_source": [3e2, 50, 1e2],
+        "n_target": [9, 0],
+    }
+    spec["estimators"] = {"first": {"kind": "local-knn", "k": 3}, **spec["estimators"]}
+    spec["measure"]["variables"] = ["gap_source_estimate", "risk"]
+    large = run(spec).risk.sel(n_target=0, drop=True)
+    xr.testing.assert_equal(large.sel(small.coords).transpose(*small.dims), small)
+    assert len(np.unique(small)) == small.size
+    assert (run({**spec, "seed": 4}).risk.sel(n_target=0) != large).all()
+
+
+def test_python_objects_give_the_numbers_of_their_tables(spec):
+    objects = {
+        **spec,
+        "source": ms.AR1(0.5),
+        "target": ms.AR1(0.5, mean=1, sd=0.5),
+        "regression": {"function": np.sin, "sigma": lambda X: np.full(len(X), 0.5)},
+        "estimators": {"nw": ms.NadarayaWatsonRegressor(0.3, empty="zero")},
+    }
+    xr.testing.assert_allclose(run(objects).risk, run(spec).risk, rtol=1e-12)
+
+
+class Vandal(BaseEstimator):
+    def fit(self, X, y):
+        X[:], y[:] = 0, 0
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X))
+
+
+def test_estimators_see_the_same_data(spec):
+    spec["estimators"] = {
+        "ours": {"kind": "local-knn", "k": 7},
+        "vandal": Vandal(),
+        "theirs": KNeighborsRegressor(7),
+        "named": {"kind": "sklearn.neighbors:KNeighborsRegressor", "n_neighbors": 7.0},
+    }
+    risk = run(spec).risk
+    for name in ("theirs", "named"):
+        np.testing.assert_allclose(risk.sel(estimator=name), risk.sel(estimator="ours"))
+
+
+def test_a_pipeline_is_told_which_rows_are_the_targets(spec):
+    pair = ms.LocalKNeighborsRegressor(k=(5, 2))
+    spec.update(
+        n_target=20, estimators={"a": pair, "b": make_pipeline(FunctionTransformer(), pair)}
+    )
+    risk = run(spec).risk
+    np.testing.assert_array_equal(risk.sel(estimator="a"), risk.sel(estimator="b"))
+
+
+def test_a_random_estimator_is_seeded_and_can_be_swept(spec):
+    spec.update(n_source=50, estimators={"trees": ExtraTreesRegressor(2)})
+    spec["sweep"] = {"estimators.trees.max_depth": [1, 4]}
+    first = run(spec).risk
+    xr.testing.assert_equal(first, run(spec).risk)
+    assert (first[0] != first[1]).all()
+
+
+def test_sweeping_one_estimator_does_not_refit_another(spec, computed):
+    spec["estimators"]["knn"] = {"kind": "local-knn", "k": 5}
+    spec.update(n_source=100, sweep={"estimators.nw.bandwidth": [0.1, 0.2, 0.3]})
+    result, cells = computed(spec)
+    assert cells == (3 + 1) * spec["repeats"]
+    assert result.risk.sel(estimators_nw_bandwidth=0.3).notnull().all()
+
+
+def test_each_way_to_give_a_bandwidth(spec):
+    grid = [0.05, 0.3, 2.0]
+    ways = {f"h{i}": h for i, h in enumerate(grid)} | {
+        "power": {"scale": 2, "power": -0.5, "log_power": 1},
+        "theory": "theory",
+        "best": {"best_of": grid},
+        "auto": "auto",
+    }
+    spec.update(source=stats.uniform(), target=stats.uniform(), n_source=1000, sweep={})
+    spec["estimators"] = {k: {"kind": "nadaraya-watson", "bandwidth": h} for k, h in ways.items()}
+    spec["measure"]["variables"] = ["risk", "bandwidth", "rho"]
+    result = run(spec)
+    h = result.bandwidth
+    assert h.sel(estimator="power")[0] == pytest.approx(2 * np.log(1000) / np.sqrt(1000))
+    assert h.sel(estimator="theory")[0] == pytest.approx(0.1, rel=0.05)
+    fixed = result.risk.values[:3]
+    np.testing.assert_array_equal(result.risk.sel(estimator="best"), fixed.min(axis=0))
+    np.testing.assert_array_equal(h.sel(estimator="best"), np.take(grid, fixed.argmin(axis=0)))
+    tuned = h.sel(estimator="auto").values
+    expected = ms.rho(stats.uniform(), stats.uniform(), tuned)
+    assert result.rho.sel(estimator="auto").values == pytest.approx(expected)
+
+
+def test_the_corner_without_rows_is_empty_and_no_failure(spec):
+    spec["sweep"] = {"n_source": [0, 50], "n_target": [0, 50]}
+    result = run(spec)
+    assert result.attrs["failed_cells"] == 0
+    empty = result.risk.isnull().all(["estimator", "repeat"])
+    assert empty.values.tolist() == [[True, False], [False, False]]
+
+
+class Sticky(ms.Chain):
+    initial_state = 0.0
+
+    def __init__(self, stay):
+        self.stay = stay
+
+    def step(self, state, rng):
+        return state if rng.random() < self.stay else rng.random()
+
+
+def test_a_users_own_chain_runs_with_the_default_variables(spec):
+    del spec["target"], spec["measure"]
+    spec.update(source=Sticky(0), n_source=200, sweep={"source.stay": [0.5]})
+    result = run(spec)
+    assert result.attrs["failed_cells"] == 0
+    assert result.gap_source.item() == pytest.approx(0.75, abs=0.03)
+    assert result.rho.item() == pytest.approx(1 / 0.6 - 1 + 2 * np.log(2), rel=0.02)
+
+
+class FailsWhenLarge(KNeighborsRegressor):
+    def fit(self, X, y):
+        if len(X) > 200:
+            raise RuntimeError("too many rows")
+        return super().fit(X, y)
+
+
+def test_a_failing_cell_is_recorded_while_the_rest_go_on(spec, computed, tmp_path):
+    spec["estimators"]["frail"] = FailsWhenLarge()
+    with pytest.warns(ms.Notice, match="6 cell.* of risk failed.*too many rows"):
+        computed(spec)
+    result = xr.load_dataset(tmp_path / "experiment.nc")
+    assert result.attrs["failed_cells"] == result.risk.isnull().sum() == 6
+    failed = result.risk_failure.sel(estimator="frail", n_source=300)
+    assert (failed == "RuntimeError: too many rows").all()
+    with pytest.warns(ms.Notice, match="failed"):
+        assert computed(spec)[1] == 6

@@ -1,0 +1,88 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+import tomli_w
+import xarray as xr
+from matplotlib.figure import Figure
+
+from markovshift.plots import plot_result
+
+N = np.array([1000, 10, 100])
+
+
+@pytest.fixture
+def result(rng):
+    risk = rng.uniform(0.9, 1.1, (3, 2, 2, 2, 5)) / N[:, None, None, None, None]
+    return xr.Dataset(
+        {
+            "risk": (("n_source", "n_target", "phi", "estimator", "repeat"), risk),
+            "bound": ("n_source", 10 / N),
+            "rate": ("estimator", [1.0, 0.5]),
+        },
+        {"n_source": N, "n_target": [0, 5], "phi": [0.1, 0.2], "estimator": ["a", "b"]},
+    )
+
+
+def measured_lines(figure):
+    return [line for ax in figure.axes for line in ax.lines if line.get_marker() != "None"]
+
+
+def test_nothing_is_averaged_but_the_repeats(result):
+    figure = plot_result(result)
+    drawn = np.array([line.get_ydata() for line in measured_lines(figure)])
+    means = result.risk.sortby("n_source").mean("repeat").values.reshape(3, -1).T
+    assert sorted(drawn.tolist()) == sorted(means.tolist())
+    for ax in figure.axes:
+        looks = {(line.get_color(), line.get_marker()) for line in ax.lines}
+        assert len(looks) == len(ax.lines) == len(ax.collections) == 4
+        assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+
+
+def test_the_theory_is_drawn_beside_the_measurement(result):
+    one = {"n_target": 0, "phi": 0.1, "estimator": "b"}
+    _, slope, bound = plot_result(result, theory="bound", slopes=True, select=one).axes[0].lines
+    assert bound.get_ydata() == pytest.approx([1, 0.1, 0.01])
+    assert np.diff(np.log10(slope.get_ydata())) == pytest.approx([-0.5, -0.5])
+
+
+def test_a_panel_of_rates(result):
+    figure = plot_result(result, x="phi", rate_over="n_source")
+    assert np.allclose([line.get_ydata() for line in measured_lines(figure)], 1, atol=0.05)
+
+
+def test_a_zero_on_a_wide_axis_and_an_infinite_value_are_not_hidden(result):
+    result = result.assign_coords(n_source=[1000, 0, 10])
+    result["bound"][0] = np.inf
+    (ax,) = plot_result(result, y="bound").axes
+    assert ax.get_xscale() == "symlog"
+    assert "infinite" in ax.get_legend().get_texts()[0].get_text()
+
+
+def test_users_text_stays_text(result):
+    text = r"costs $5, or $\frac{"
+    result = result.assign_coords(estimator=[text, "_b"]).sel(n_target=[0], phi=[0.1])
+    result.attrs = {
+        "description": text,
+        "spec": tomli_w.dumps({"figure": {"labels": {"risk": text}}}),
+    }
+    for changes, count in (({}, 3), ({"x": "estimator"}, 3)):
+        page = io.StringIO()
+        with matplotlib.rc_context({"svg.fonttype": "none"}):
+            plot_result(result, **changes).savefig(page, format="svg")
+        assert page.getvalue().count(f">{text}<") == count
+        assert ">_b<" in page.getvalue()
+
+
+def test_it_draws_on_the_users_axes_and_leaves_the_settings_alone(result):
+    before = dict(matplotlib.rcParams)
+    figure = Figure()
+    assert plot_result(result, figure.subplots(), select={"n_target": 0}) is figure
+    assert len(measured_lines(figure)) == 4
+    assert dict(matplotlib.rcParams) == before
+
+
+def test_a_mistyped_dimension_is_named(result):
+    with pytest.raises(ValueError, match="did you mean 'phi'"):
+        plot_result(result, hue="phy")
