@@ -1,13 +1,31 @@
 """The ``markovshift`` command. Each subcommand imports what it needs only when it runs."""
 
+import io
+import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import markovshift
+from markovshift.cli.chains import list_builtins, simulate
+from markovshift.cli.gap import gap
+from markovshift.cli.plot import export, plot
+from markovshift.cli.predict import predict
+from markovshift.cli.run import run
+from markovshift.cli.shift import shift
 from markovshift.cli.terminal import reporting, say
 
-COMMANDS: dict = {}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run,
+    "list": list_builtins,
+    "plot": plot,
+    "export": export,
+    "simulate": simulate,
+    "gap": gap,
+    "shift": shift,
+    "predict": predict,
+}
 
 app = typer.Typer(
     add_completion=False,
@@ -42,4 +60,6 @@ def _top(
 
 def main() -> None:
     """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has Greek letters
     app(prog_name="markovshift")

@@ -18,7 +18,16 @@ from markovshift.errors import AccuracyError, Notice
 from markovshift.tables.printable import printable
 
 BAD_INPUT = 2
-_REPORTED = (ValueError, TypeError, OSError, ImportError, MemoryError, AccuracyError)
+_REPORTED = (
+    ValueError,
+    TypeError,
+    OSError,
+    ImportError,
+    MemoryError,
+    NotImplementedError,
+    OverflowError,
+    AccuracyError,
+)
 
 
 def say(text: object = "") -> None:

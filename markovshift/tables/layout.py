@@ -251,7 +251,7 @@ def _rows_above_data(rows: list[Row], width: int) -> list[Row]:
     data = _lower_half(rows)
     typed = _columns_of(data, lambda cell: not is_word(cell))
     seen = Counter(cell for row in rows for cell in enumerate(row.cells))
-    if len(rows) == 1 and not typed:  # names alone
+    if len(rows) == 1 and all(map(is_word, rows[0].filled)):
         return rows
 
     def is_above(row: Row) -> bool:

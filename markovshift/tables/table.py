@@ -29,6 +29,7 @@ Kind = Literal["number", "label", "time", "empty"]
 FEW_CODES = 20  # numbers among words are codes of states, unless there are more than this
 _RARE_WORDS = 0.05  # a smaller share of words among numbers is a slip
 _SAMPLE_ROWS = 2000
+_PLACEHOLDER = re.compile(r"-9{3,}(?:\.\d+)?")
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,2}\s*\d[\d,]*[.,]\d+\s*\D{0,6}")
 
 
@@ -163,9 +164,16 @@ class Table:
             remedy = "correct it, or empty the cell"
             if unread[row] and row < 10:
                 remedy += "; if the column names are on another line, give it with --header"
+            elif unread[row] and self.cells[name].nunique() <= FEW_CODES:
+                remedy += "; if it names a state, pass --labels to gap"
             raise ValueError(
                 f"{self.name}, {self.place(row)}: {cell[:60]!r} in column {name!r} "
                 f"{problem}; {remedy}"
+            )
+        if (code := _placeholder(values)) is not None:
+            self.notice(
+                f"{code:g} in column {name!r} lies far from the rest and is used as a number; "
+                f"if it marks a missing value, pass --missing {code:g}"
             )
         return values
 
@@ -215,6 +223,9 @@ class Table:
         column = self.cells[name]
         if is_numeric_dtype(column) and not is_complex_dtype(column):
             return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
+        points = self.decimal == "." or (self.decimal is None and self.separator != ";")
+        if points and (plain := _plain_numbers(column)) is not None:
+            return plain, np.zeros(len(self), bool)
         codes, texts = self._distinct(name)
         decimal = self.options.decimal or self._decimal_of(name, codes, texts)
         values = np.array([read_number(text, decimal) for text in texts], dtype=np.float64)
@@ -240,6 +251,22 @@ class Table:
             f"--decimal point if it means {read_number(cell, '.'):g}, "
             f"or --decimal comma if it means {read_number(cell, ','):g}"
         )
+
+
+def _plain_numbers(column: pd.Series) -> Floats | None:
+    """A short cut for text that holds nothing but numbers as Python writes them, and holes."""
+    cells = column.where(~column.isin(MISSING_LABELS), "nan").to_numpy(object)
+    try:
+        return None if "_" in "".join(cells) else cells.astype(np.float64)
+    except (TypeError, ValueError):
+        return None
+
+
+def _placeholder(values: Floats) -> float | None:
+    """A least value such as −999 that no other comes near."""
+    least = np.fmin.reduce(values, initial=0)
+    apart = _PLACEHOLDER.fullmatch(f"{least:g}") and not (values[values > least] < least / 2).any()
+    return float(least) if apart else None
 
 
 def _are_labels(counts: pd.Series) -> bool:

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -35,10 +36,10 @@ class Body(NamedTuple):
     first_line: int
     removed: list[int]  # the numbers of those lines, ascending
 
-    def line(self, row: int, separator: str) -> int:
-        """The line of the file on which a row starts. Only messages need it, so it may be slow."""
+    def place(self, row: int, separator: str, spanning: bool) -> str:
+        """The line on which a row starts. ``spanning`` says that a cell may hold a line break."""
         offset = row
-        if '"' in self.text:  # a quoted cell can span lines
+        if spanning:
             cell = rf'(?: *"(?:[^"]|"")*+")?[^\n{separator}]*+'
             records = re.finditer(rf"{cell}(?:[{separator}]{cell})*+\n", self.text)
             starts = (found.start() for i, found in enumerate(records) if i == row)
@@ -46,7 +47,7 @@ class Body(NamedTuple):
         line = self.first_line + offset
         for removed in self.removed:
             line += removed <= line
-        return line
+        return f"line {line}"
 
 
 def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Table:
@@ -54,15 +55,15 @@ def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Ta
     text = _with_plain_lines(text)
     layout = find_layout(text, options)
     body = _cut_body(text, layout, verbatim)
-    check_shape(body.text.count("\n"), layout.width)
-
-    def locate(row: int) -> str:
-        return f"line {body.line(row, layout.separator)}"
-
+    lines = body.text.count("\n")
+    check_shape(lines, layout.width)
+    locate = partial(body.place, separator=layout.separator, spanning=True)
     try:
         cells = _parse(body.text, layout, verbatim)
     except pd.errors.ParserError as error:
         raise ValueError(_explain(str(error), layout, locate)) from None
+    if len(cells) == lines:  # so the text need not be kept
+        locate = partial(body._replace(text="").place, separator="", spanning=False)
     _check_row_lengths(cells, layout, locate)
     names = layout.names or [""] * layout.width
     kept = [i for i, cell in enumerate(names) if cell.strip() or not _is_empty(cells[i]).all()]
@@ -82,7 +83,8 @@ def _is_empty(column: pd.Series) -> pd.Series:
 def _with_plain_lines(text: str) -> str:
     if "\r" in text:  # Python's csv module writes \r\r\n on Windows
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.rstrip("\x1a") + "\n"
+    if not text.endswith("\n"):
+        text = text.rstrip("\x1a") + "\n"  # DOS's end-of-file mark
     if "\0" in text:
         # Fixed-width exports pad a cell with NULs. The parser would cut a cell short at any other.
         text = re.sub(r'\0+(?=[,;|"\t\n])', "", text)
@@ -97,10 +99,9 @@ def _with_plain_lines(text: str) -> str:
 
 def _cut_body(text: str, layout: Layout, verbatim: bool) -> Body:
     """Take out comments and empty lines, but for those that stand for missing values."""
-    text = text.split("\n", layout.first_line - 1)[-1]
-    text = "\n" + text.rstrip(f" \t\n{layout.separator}") + "\n"
-    lines = text.count("\n") - 1
-    found = _odd_lines(text, layout)
+    begin, stop = _span_of_data(text, layout)
+    lines = text.count("\n", begin, stop)
+    found = _odd_lines(text, begin, stop, layout)
     spare = found["comment"]
     if layout.one_column:
         spare += _double_spacing(found["blank"] + found["bare"], lines)
@@ -110,18 +111,29 @@ def _cut_body(text: str, layout: Layout, verbatim: bool) -> Body:
         few = len(found["bare"]) <= max(2, _FEW_EMPTY_ROWS * lines)
         spare += found["bare"] if (few or layout.stamped) and not verbatim else []
     spare.sort()
-    starts = [1, *(line.end for line in spare)]
-    ends = [*(line.start for line in spare), len(text)]
+    starts = [begin, *(line.end for line in spare)]
+    ends = [*(line.start for line in spare), stop]
     kept = "".join(text[start:end] for start, end in zip(starts, ends, strict=True))
     return Body(kept, layout.first_line, [layout.first_line + line.offset for line in spare])
 
 
-def _odd_lines(text: str, layout: Layout) -> dict[str, list[Line]]:
+def _span_of_data(text: str, layout: Layout) -> tuple[int, int]:
+    """From the first row to the end of the last that holds anything. Nothing is copied."""
+    begin, last = 0, len(text) - 1
+    for _ in range(layout.first_line - 1):
+        begin = text.index("\n", begin) + 1
+    while last > begin and text[last] in f" \t\n{layout.separator}":
+        last -= 1
+    return begin, text.index("\n", last) + 1
+
+
+def _odd_lines(text: str, begin: int, stop: int, layout: Layout) -> dict[str, list[Line]]:
     """The comments, the blank lines and those of bare separators, outside quoted cells."""
     found: dict[str, list[Line]] = {"comment": [], "blank": [], "bare": []}
     offset = quotes = 0
-    seen = 1
-    for match in re.finditer(rf'\n(?= *(?:#|```)|(?:""|[ \t{layout.separator}])*+\n)', text):
+    seen = begin
+    odd = re.compile(rf'\n(?= *(?:#|```)|(?:""|[ \t{layout.separator}])*+\n)')
+    for match in odd.finditer(text, max(begin - 1, 0), stop):
         start = match.end()
         offset += text.count("\n", seen, start)
         quotes += text.count('"', seen, start)
@@ -163,7 +175,7 @@ def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
     doubtful = (undecided or (_OLD_PANDAS and layout.decimal == ",")) and "." in body
     numeric = set() if verbatim or doubtful else set(layout.numeric)
     columns = range(layout.width + 1)
-    source = (layout.separator.join(map(str, columns)) + "\n" + body).encode()
+    source = f"{layout.separator.join(map(str, columns))}\n{body}".encode()
     # Between spaces, only an empty last cell reveals a short row.
     strict = layout.width - 1 if layout.separator == " " else None
 

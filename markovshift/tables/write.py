@@ -26,6 +26,7 @@ def write_table(
     ``.tsv`` means tabs, and one in ``.gz`` is compressed.
     """
     frame = _without_formulas(frame)
+    path = None if path == Path("-") else path
     if path is not None and ".tsv" in path.suffixes:
         separator = "\t"
     options = {"index": False, "sep": separator, "decimal": decimal, "lineterminator": "\n"}

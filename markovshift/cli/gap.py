@@ -1,0 +1,120 @@
+"""``gap``: the pseudo spectral gap of a chain, a transition matrix or trajectories."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from markovshift.cli import options, outputs
+from markovshift.cli.chains import matrix_chain, named_chain, names_chain, refuse_settings
+from markovshift.cli.terminal import note, print_json, progress_bar, say
+
+if TYPE_CHECKING:
+    from markovshift.chains.base import Chain
+    from markovshift.gaps.result import Gap
+    from markovshift.tables.table import Table
+
+_SLOW_COLUMNS_SHOWN = 5
+
+
+def gap(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT",
+            help="A built-in chain, a chain's TOML file, a transition matrix, or runs of one "
+            "chain, a file each. - is standard input.",
+        ),
+    ],
+    columns: options.Columns = None,
+    matrix: Annotated[bool, typer.Option("--matrix", help="It is a transition matrix.")] = False,
+    discard: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Drop the first N steps of each run.")
+    ] = 0,
+    runs: options.Runs = None,
+    labels: Annotated[
+        bool, typer.Option("--labels", help="Take every cell as the name of a state.")
+    ] = False,
+    settings: options.Settings = None,
+    json: options.Json = False,
+    plot: options.Plot = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    missing: options.Missing = None,
+) -> None:
+    """Compute or estimate how fast a chain mixes.
+
+    \b
+    Examples:
+      markovshift gap ar1-slow
+      markovshift gap output_*.csv --plot gap.png
+      markovshift gap transitions.csv --matrix --json
+    """
+    from markovshift.tables.options import ReadOptions
+
+    outputs.check_output(plot, inputs, outputs.FIGURE_SUFFIXES)
+    outputs.check_distinct(inputs)
+    reading = ReadOptions(separator, decimal, header, sheet, missing)
+    named = any([names_chain(source) for source in inputs])  # noqa: C419 (it checks every name)
+    if (named or matrix) and (len(inputs) > 1 or columns or discard or runs or labels):
+        raise ValueError(
+            "a chain or a matrix is given alone: several inputs, --columns, --discard, --runs "
+            "and --labels are for trajectories"
+        )
+    if named:
+        _report(named_chain(inputs[0], settings), json, plot)
+        return
+    from markovshift.tables.read import read_table
+
+    refuse_settings(settings)
+    with progress_bar("reading") as update:
+        tables = []
+        for source in inputs:
+            tables.append(read_table(source, reading))
+            update(len(tables), len(inputs))
+    if matrix:
+        _report(matrix_chain(tables[0]), json, plot)
+    else:
+        _report(_estimate(tables, options.column_names(columns), runs, labels, discard), json, plot)
+
+
+def _estimate(
+    tables: Sequence["Table"], columns: list[str], runs: str | None, labels: bool, discard: int
+) -> "Gap":
+    from markovshift.gaps.estimate import estimate_gap
+    from markovshift.tables.matrix import looks_like_matrix
+    from markovshift.tables.samples import chain_runs
+    from markovshift.tables.table import listing
+
+    for table in tables:
+        if looks_like_matrix(table):
+            raise ValueError(f"{table.name} looks like a transition matrix; pass --matrix")
+    frames = chain_runs(tables, columns, runs, labels)
+    steps = sum(map(len, frames))
+    note(f"columns used: {listing(list(frames[0]))} ({steps:,} rows in {len(frames):,} run(s))")
+    with progress_bar("estimating"):
+        try:
+            return estimate_gap(frames, discrete=labels or None, discard=discard)
+        except ValueError as error:
+            raise ValueError(f"{listing([table.name for table in tables], 4)}: {error}") from None
+
+
+def _report(subject: "Chain | Gap", json: bool, plot: Path | None) -> None:
+    from markovshift.gaps.result import Gap
+
+    found = subject if isinstance(subject, Gap) else subject.pseudo_spectral_gap()
+    if plot is not None:
+        from markovshift.plots.gap import plot_gap
+        from markovshift.plots.style import save_figure
+
+        save_figure(plot_gap(subject), plot)
+    if json:
+        print_json(found.to_dict())
+        return
+    say(found)
+    slow = [f"{name} ({share:.0%})" for name, share in found.columns.items() if share >= 0.005]
+    if slow and len(found.columns) > 1:
+        say(f"slowest columns: {', '.join(slow[:_SLOW_COLUMNS_SHOWN])}")
