@@ -27,9 +27,14 @@ _REDUNDANT = 1e-9  # a function is dropped when the earlier ones leave only this
 
 
 class Pair(NamedTuple):
-    """A correlation, each block's influence on it, and the weights of the earlier function."""
+    """A correlation, each block's influence on it, and the weights of the earlier function.
+
+    ``patchiness`` is the squared relative error of that function's variance: near 0 where all
+    blocks share the variance, and near 1/m where it comes from m visits to a rare region.
+    """
 
     correlation: float
+    patchiness: float
     influence: Floats
     weights: Floats
 
@@ -42,8 +47,8 @@ def canonical_pairs(
     A size of −q means the best single function among the first q. ``squares`` holds each
     function's sum of squares, and ``constant`` is the position of the function 1.
     """
-    values, *arrays = _score(*moments, squares * _REDUNDANT, sizes, constant, held_out)
-    return list(map(Pair, values.tolist(), *arrays))
+    values, patchiness, *arrays = _score(*moments, squares * _REDUNDANT, sizes, constant, held_out)
+    return list(map(Pair, values.tolist(), patchiness.tolist(), *arrays))
 
 
 @kernel
@@ -55,7 +60,7 @@ def _score(
     sizes: Ints,
     constant: int,
     held_out: bool,
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     blocks, levels = len(before), len(sizes)
     xx, xy, yy = _total(before), _total(across), _total(after)
     sums = np.zeros((levels, 3, blocks))
@@ -72,10 +77,15 @@ def _score(
             sums[level, 0, b] = bilinear(u, before[b], u)
             sums[level, 1, b] = bilinear(u, across[b], v)
             sums[level, 2, b] = bilinear(v, after[b], v)
-    correlation, influence = np.zeros(levels), np.zeros((levels, blocks))
+    correlation, patchiness = np.zeros(levels), np.zeros(levels)
+    influence = np.zeros((levels, blocks))
     for level in range(levels):
         correlation[level] = _pool(sums[level], influence[level])
-    return correlation, influence, left
+        variance = max(sums[level, 0].sum(), 1e-300)
+        for b in range(blocks):
+            fair_share = before[b, constant, constant] / max(xx[constant, constant], 1.0)
+            patchiness[level] += (sums[level, 0, b] / variance - fair_share) ** 2
+    return correlation, patchiness, influence, left
 
 
 @kernel

@@ -38,6 +38,7 @@ class Correlation(NamedTuple):
     influence: Floats
     error: float
     pairs: int
+    visits: float
     fitted: float
     basis: int
     level: int
@@ -64,9 +65,10 @@ class Correlation(NamedTuple):
         if self.held_out > _ALMOST_ONE:
             return 1.0, 1.0
         held_out = max(self.held_out, 0.0)
-        # With few independent stretches, blocks share their errors and ranks are rough.
-        shortness = min(1.0, 50 * self.lag / (self.pairs * (1 - held_out**2)))
-        margin = errors * (1 + 0.5 * shortness) * self.error / (1 - held_out**2)
+        # The influences leave out the noise of the ranks and of the choice of basis. It grows, and
+        # blocks share their errors, as the independent visits become few.
+        shortness = min(1.0, 12 / self.visits)
+        margin = errors * (1.1 + 0.4 * shortness) * self.error / (1 - held_out**2)
         lower = max(0.0, held_out - min(self.optimism / 2, self.error))
         upper = min(max(self.value, self.held_out + self.optimism / 2), _ALMOST_ONE)
         return max(0.0, math.tanh(math.atanh(lower) - margin)), math.tanh(
@@ -234,15 +236,22 @@ def _gap(correlation: float, measured_lag: int, lag: int) -> float:
 def _correlation(
     lag: int, pairs: int, fit: Pair, folds: Pair, basis: int, level: int
 ) -> Correlation:
-    # Blocks can agree by chance, so the error is at least that of independent normal pairs.
-    error = max(standard_error(folds.influence), (1 - folds.correlation**2) / math.sqrt(pairs))
+    # Blocks can agree by chance, so the error is at least that of independent normal pairs, and
+    # that of a rate found from as few visits as the function's variance comes from.
+    r = abs(folds.correlation)
+    least = max((1 - r * r) / math.sqrt(pairs), r * (1 - r) * math.sqrt(folds.patchiness / 2))
+    error = max(standard_error(folds.influence), least)
     held_out = folds.correlation, folds.influence, error
-    return Correlation(lag, *held_out, pairs, fit.correlation, basis, level, fit.weights)
+    visits = min(pairs * (1 - r * r) / (4 * lag), 1 / max(folds.patchiness, 1e-300))
+    return Correlation(lag, *held_out, pairs, visits, fit.correlation, basis, level, fit.weights)
 
 
 def _wins(pair: Pair, rival: Pair, errors: float) -> bool:
+    """A function that lives on a few visits must also be slower than luck could make those."""
     margin = errors * standard_error(pair.influence - rival.influence)
-    return pair.correlation - rival.correlation > margin + 1e-12
+    luck = math.exp(errors * math.sqrt(max(0.0, pair.patchiness - rival.patchiness) / 2))
+    slower = luck * (1 - pair.correlation) < 1 - rival.correlation
+    return slower and pair.correlation - rival.correlation > margin + 1e-12
 
 
 def _excess(value: float, long: Correlation, short: Correlation) -> float:

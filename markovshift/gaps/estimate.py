@@ -87,8 +87,9 @@ def estimate_gap(
         return _described(gap, runs, np.zeros(len(runs)), np.zeros(len(runs.names)))
     bases, series, states = _choose_bases(runs, discrete)
     correlogram, found = _measure(runs, bases, level, find_echo(series))
-    # One stretch unlike the rest shows best at lag 1, whichever lag the estimate rests on.
-    sources = {source.lag: source for source in (found.source, correlogram.at(1))}.values()
+    # One stretch unlike the rest shows best in the richest basis that won, at whichever lag.
+    richest = max(correlogram.doublings, key=lambda source: (source.basis, source.level))
+    sources = [found.source] if richest is found.source else [found.source, richest]
     slow = [standardised(bases[source.basis].evaluate(source.weights)) for source in sources]
     gap = diagnose(runs, found, series, slow, states)
     basis, weights = bases[found.source.basis], found.source.weights
