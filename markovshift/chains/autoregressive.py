@@ -113,9 +113,10 @@ class AR1(_OneCoefficient):
         return memory * np.eye(self.dim), np.diag((spread * self._sds) ** 2)
 
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
-        path = np.empty((n, self.dim))
+        path, spread = np.empty((n, self.dim)), self._coefficients(1)[1]
         path[0] = first
-        _run_ar1(path, self.phi, self._means, self._coefficients(1)[1] * self._sds, rng)
+        for j in range(self.dim):
+            _run_ar1(path[:, j], self.phi, self._means[j], spread * self._sds[j], rng)
         return path
 
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
@@ -251,9 +252,13 @@ class VAR1(_Autoregression):
 
     @cached_property
     def _gap(self) -> Gap:
-        # Rounding moves an eigenvalue by about 1e-16; the search needs a number above the gap.
-        peak = search_lags(self._decay, absolute_gap=self.absolute_spectral_gap() + 1e-15)
-        return Gap(peak.value, peak.value, peak.high, peak.lag, "exact")
+        # Rounding moves the eigenvalues of a full matrix, which shows in a gap below about 1e-6.
+        absolute = self.absolute_spectral_gap()
+        full = np.tril(self.A, -1).any() and np.triu(self.A, 1).any()
+        rounding = 1e-15 / absolute if full else 0.0
+        value, lag, high = search_lags(self._decay, absolute_gap=absolute * (1 + rounding))
+        error = rounding * value if rounding > 1e-9 else 0.0
+        return Gap(value, max(value - error, 0.0), high + error, lag, "exact")
 
     def _log_correlation(self, lag: int) -> float:
         power, cov = self.moments_after(lag)
@@ -300,26 +305,32 @@ def _per_coordinate(name: str, value: Any, dim: int, low: float = -math.inf) -> 
 
 # Drawing the noise inside the loop hides the recursion's latency, and needs no second array.
 @kernel
-def _run_ar1(path: Floats, phi: float, mean: Floats, noise: Floats, rng: Generator) -> None:
+def _run_ar1(path: Floats, phi: float, mean: float, noise: float, rng: Generator) -> None:
     deviation = path[0] - mean
     for t in range(1, len(path)):
-        for j in range(len(mean)):
-            deviation[j] = phi * deviation[j] + noise[j] * rng.standard_normal()
-            path[t, j] = mean[j] + deviation[j]
+        deviation = phi * deviation + noise * rng.standard_normal()
+        path[t] = mean + deviation
 
 
-@kernel(fastmath={"reassoc"})
+@kernel(fastmath={"reassoc", "contract"})
 def _run_var1(path: Floats, A: Floats, mean: Floats, root: Floats, rng: Generator) -> None:
     d = len(mean)
+    correlated = (root != np.diag(np.diag(root))).any()
     deviation, following, noise = path[0] - mean, np.empty(d), np.empty(d)
     for t in range(1, len(path)):
-        for j in range(d):
-            noise[j] = rng.standard_normal()
         for i in range(d):
-            total = 0.0
-            for j in range(d):
-                total += A[i, j] * deviation[j] + root[i, j] * noise[j]
-            following[i] = total
+            noise[i] = rng.standard_normal()
+        for i in range(d):
+            total = _row_times(root, i, noise) if correlated else root[i, i] * noise[i]
+            following[i] = total + _row_times(A, i, deviation)
         for i in range(d):
             deviation[i] = following[i]
             path[t, i] = mean[i] + following[i]
+
+
+@kernel(fastmath={"reassoc", "contract"}, inline="always")
+def _row_times(matrix: Floats, row: int, vector: Floats) -> float:
+    total = 0.0
+    for j in range(len(vector)):
+        total += matrix[row, j] * vector[j]
+    return total

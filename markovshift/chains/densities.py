@@ -17,6 +17,7 @@ _SCORES = np.linspace(-7.35, 7.35, 99)  # to a tail mass of 1e-13
 _DEPTH = 650.0  # log densities further below the peak are about to underflow
 _STRAIGHTNESS = 2e-5
 _MOST_POINTS = 60_000
+_STANDARD = Normal()
 
 
 class Factored(NamedTuple):
@@ -36,8 +37,8 @@ class Curve(NamedTuple):
     log_density: Floats
     scores: Floats
     """Roughly the normal score of each point."""
-    bulk: tuple[float, float]
-    """Where the mass ends. An unbounded tail is traced as far again."""
+    halfway: tuple[float, float]
+    """Where unbounded tails have fallen half as far as at the curve's ends."""
 
 
 def factored(law: Law) -> list[Factored] | None:
@@ -74,16 +75,28 @@ def log_density(parts: list[Factored], points: Floats) -> Floats:
     return np.where(np.isnan(total), -np.inf, total)
 
 
+def is_periodic(law: UnivariateLaw) -> bool:
+    """Whether the density fails to fall, as SciPy's of an angle does: a walk would never settle."""
+    lower, median, upper = law.quartiles
+    far = law.logpdf(median + (upper - lower) * np.geomspace(1e12, 1e13, 32))
+    return bool((far + np.log(upper - lower) > -15).any())
+
+
 def trace(law: UnivariateLaw) -> Curve:
-    """Start from the quantiles of every component, and halve each interval that still bends."""
-    seeds = [quantiles_at_scores(part, _SCORES) for part, _ in law.components()]  # type: ignore[arg-type]
-    x = np.unique(seeds)
-    x = x[(x > law.support[0]) & (x < law.support[1])]
-    bulk = x[0], x[-1]
-    further = np.concatenate(
-        [[q[0] - 27 * (q[1] - q[0]), q[-1] + 27 * (q[-1] - q[-2])] for q in seeds]
-    )
-    x = np.union1d(x, further[(further > law.support[0]) & (further < law.support[1])])
+    """Start from the quantiles of every component, reach on into the tails, and refine."""
+    seeds = np.array([quantiles_at_scores(part, _SCORES) for part in _components(law)])
+    ends, strides = seeds[:, [0, -1]], seeds[:, [0, -1]] - seeds[:, [1, -2]]
+    # The mass falls by about e a stride. An exponential tail shapes the spectrum far out.
+    depths = np.array([108 if 0 < tail_slope(law, side) < math.inf else 54 for side in (-1, 1)])
+    halfway, far = (ends + (depth - 27) * strides for depth in (depths / 2, depths))
+    x = np.union1d(seeds, far)
+    x, logs = _refined(law, x[(x > law.support[0]) & (x < law.support[1])])
+    scores = np.mean([np.interp(x, quantiles, _SCORES) for quantiles in seeds], axis=0)
+    return Curve(x, logs, scores, (halfway.min(), halfway.max()))
+
+
+def _refined(law: UnivariateLaw, x: Floats) -> tuple[Floats, Floats]:
+    """Halve each interval over which the log density bends or changes much."""
     logs = law.logpdf(x)
     top = logs[np.isfinite(logs)].max()
 
@@ -102,16 +115,14 @@ def trace(law: UnivariateLaw) -> Curve:
         rough = np.column_stack([places - 1, places]).ravel()
         if not rough.size or len(x) > _MOST_POINTS:
             break
-    scores = np.mean([np.interp(x, quantiles, _SCORES) for quantiles in seeds], axis=0)
-    return Curve(x, logs, scores, bulk)
+    return x, logs
 
 
 def tail_slope(law: UnivariateLaw, side: int) -> float:
     """The limit of |(log p)'| in the lower (−1) or upper (1) tail; NaN if the support ends."""
     if math.isfinite(law.support[side > 0]):
         return math.nan
-    parts = [part for part, _ in law.components() if isinstance(part, UnivariateLaw)]
-    if len(parts) > 1:
+    if len(parts := _components(law)) > 1:
         return float(np.nanmin([tail_slope(part, side) for part in parts]))
     lower, median, upper = law.quartiles
     offsets = (upper - lower) * 2.0 ** np.arange(0, 200, 0.5)
@@ -136,8 +147,7 @@ def tail_slope(law: UnivariateLaw, side: int) -> float:
 
 def has_pole(law: UnivariateLaw) -> bool:
     """Whether the density grows without bound toward an end of a component, or its median."""
-    for part, _ in law.components():
-        assert isinstance(part, UnivariateLaw)
+    for part in _components(law):
         lower, median, upper = part.quartiles
         for place in filter(math.isfinite, (*part.support, median)):
             offset = max(1e-13 * (upper - lower), 4 * np.spacing(abs(place)))
@@ -147,4 +157,5 @@ def has_pole(law: UnivariateLaw) -> bool:
     return False
 
 
-_STANDARD = Normal()
+def _components(law: UnivariateLaw) -> list[UnivariateLaw]:
+    return [part for part, _ in law.components() if isinstance(part, UnivariateLaw)]

@@ -16,7 +16,15 @@ from numpy.random import Generator
 from markovshift._checks import Floats, Ints, check_count, check_number
 from markovshift._compiled import inlined, kernel
 from markovshift.chains.base import TOLERANCE, Chain, Distance
-from markovshift.chains.densities import Curve, factored, has_pole, log_density, tail_slope, trace
+from markovshift.chains.densities import (
+    Curve,
+    factored,
+    has_pole,
+    is_periodic,
+    log_density,
+    tail_slope,
+    trace,
+)
 from markovshift.chains.scores import normal_cells
 from markovshift.errors import AccuracyError
 from markovshift.gaps.result import Gap
@@ -69,6 +77,8 @@ class Metropolis(Chain):
                 f"rank, or products and mixtures of those; got {self.law!r}"
             )
         self._parts = parts
+        if any(map(is_periodic, set(self._coordinates))):
+            raise ValueError(f"law must have a density on the line, but {self.law!r} is periodic")
 
     @cached_property
     def stationary(self) -> Law:

@@ -27,7 +27,7 @@ from markovshift.chains.quadrature import extrapolate
 from markovshift.errors import AccuracyError
 from markovshift.laws.univariate import UnivariateLaw
 
-_CELLS = 200
+_CELLS = (150, 300, 600, 1200, 2400)
 _SMALLEST = 1e-250  # a smaller gap rests on densities that underflow
 _REACH = 38.0  # steps beyond which the proposal's density underflows
 
@@ -38,16 +38,22 @@ def spectral_gap(law: UnivariateLaw, curve: Curve, step: float) -> tuple[float, 
     if ceiling == 0 or has_pole(law):
         return 0.0, 0.0, 0.0
     mass = np.trapezoid(np.exp(curve.log_density), curve.x)
-    if abs(mass - 1) > 1e-3:
+    if abs(mass - 1) > 0.01:
         raise AccuracyError(f"no mesh holds the density of {law!r}: it found a mass of {mass:.4g}")
-    meshes = [_mesh(curve, _CELLS * parts) for parts in (1, 2, 4)]
-    inner = meshes[0][(meshes[0] >= curve.bulk[0]) & (meshes[0] <= curve.bulk[1])]
-    *gaps, shorter = (_gap_on(edges, curve, step) for edges in [*meshes, inner])
-    if gaps[-1] < _SMALLEST:
-        return 0.0, 0.0, _SMALLEST
-    value, error = extrapolate(gaps, shorter)
-    ends = np.clip([value, value - error, value + error], 0, ceiling)
-    return float(ends[0]), float(ends[1]), float(ends[2])
+    logs = [_log_gap_on(_mesh(curve, cells), curve, step) for cells in _CELLS[:2]]
+    for cells in _CELLS[2:]:
+        logs.append(_log_gap_on(_mesh(curve, cells), curve, step))
+        if logs[-1] < math.log(_SMALLEST):
+            return 0.0, 0.0, _SMALLEST
+        if extrapolate(logs[-3:], logs[-3]).error < 4e-3:
+            break
+    edges = _mesh(curve, cells // 4)
+    inner = edges[(edges >= curve.halfway[0]) & (edges <= curve.halfway[1])]
+    log, error = extrapolate(logs[-3:], _log_gap_on(inner, curve, step))
+    value, low, high = (
+        min(math.exp(min(end, 0)), ceiling) for end in (log, log - error, log + error)
+    )
+    return value, low, high
 
 
 def _tail_gap(slope: float) -> float:
@@ -73,15 +79,14 @@ def _mesh(curve: Curve, cells: int) -> Floats:
     return np.unique(np.interp(np.linspace(0, arc[-1], cells + 1), arc, curve.x))
 
 
-def _gap_on(edges: Floats, curve: Curve, step: float) -> float:
-    """The least ratio of the two forms, for the density that is constant on each cell."""
+def _log_gap_on(edges: Floats, curve: Curve, step: float) -> float:
+    """The log of the least ratio of the two forms, for the density that is constant on each cell."""
     log_density = np.interp((edges[:-1] + edges[1:]) / 2, curve.x, curve.log_density)
     density, widths = np.exp(log_density - log_density.max()), np.diff(edges) / step
     density /= density @ widths
-    nodes, weights = leggauss(8)
-    energy = _energy(edges, density, step, (nodes + 1) / 2, weights / 2)
+    energy = _energy(edges, density, step, _gauss_rule(5), _gauss_rule(16))
     if not np.diag(energy).all():
-        return 0.0
+        return math.log(_SMALLEST) - 1
     scale = 1 / np.sqrt(np.diag(energy))
     energy, variance = (
         scale[:, None] * form * scale for form in (energy, _variance(density * widths))
@@ -89,7 +94,14 @@ def _gap_on(edges: Floats, curve: Curve, step: float) -> float:
     # Ramps in a valley that the chain jumps over are all but equal, which the solver cannot bear.
     energy[np.diag_indices_from(energy)] += 1e-12
     top = [len(scale) - 1] * 2
-    return float(1 / eigh(variance, energy, lower=False, eigvals_only=True, subset_by_index=top)[0])
+    largest = eigh(variance, energy, lower=False, eigvals_only=True, subset_by_index=top)
+    return -math.log(largest[0])
+
+
+def _gauss_rule(size: int) -> Floats:
+    """Nodes and weights on [0, 1], a row for each node."""
+    nodes, weights = leggauss(size)
+    return np.column_stack([nodes + 1, weights]) / 2
 
 
 def _variance(masses: Floats) -> Floats:
@@ -102,7 +114,7 @@ def _variance(masses: Floats) -> Floats:
 
 
 @kernel
-def _energy(edges: Floats, density: Floats, step: float, nodes: Floats, weights: Floats) -> Floats:
+def _energy(edges: Floats, density: Floats, step: float, short: Floats, long: Floats) -> Floats:
     """The Dirichlet form of the ramps, in the upper triangle. Lengths are in steps.
 
     A move from cell c to cell d climbs a part u of ramp c, a part v of ramp d, and every ramp
@@ -114,13 +126,13 @@ def _energy(edges: Floats, density: Floats, step: float, nodes: Floats, weights:
     over, into, into_squared = np.zeros(n), np.zeros(n), np.zeros(n)  # from the cells before c
     for c in range(n):
         window = min(widths[c], 7.0)
-        for z, weight in zip(window * nodes, window * weights):  # noqa: B905
+        for z, weight in window * long:
             energy[c, c] += weight * _normal(z) * (z / widths[c]) ** 2 * (widths[c] - z)
         energy[c, c] = density[c] * energy[c, c] + over[c] + into_squared[c]
         beyond = beyond_u = 0.0  # from c to the cells after d
         for d in range(n - 1, c, -1):
             apart = (edges[d] - edges[c + 1]) / step
-            flows = _flows(apart, widths[c], widths[d], nodes, weights)
+            flows = _flows(apart, widths[c], widths[d], short, long)
             one, u, v, uv, uu, vv = flows * min(density[c], density[d])
             energy[c, d] = over[d] + into[d] + beyond_u + uv
             energy[c, c] += uu
@@ -133,17 +145,18 @@ def _energy(edges: Floats, density: Floats, step: float, nodes: Floats, weights:
 
 
 @kernel
-def _flows(apart: float, left: float, right: float, nodes: Floats, weights: Floats) -> Floats:
+def _flows(apart: float, left: float, right: float, short: Floats, long: Floats) -> Floats:
     """∬ q·(1, u, v, uv, u², v²) over two cells of these widths, that far apart."""
     flows = np.zeros(6)
     if apart > _REACH:
         return flows
     window = math.sqrt(apart**2 + 36) - apart  # over which q falls by e^18
     near, far = min(left, window), min(right, window)
-    for i in range(len(nodes)):
-        for j in range(len(nodes)):
-            s, t = near * nodes[i], far * nodes[j]
-            flow = near * weights[i] * far * weights[j] * _normal(apart + s + t)
+    rule = short if max(near, far) < window / 8 else long
+    for i in range(len(rule)):
+        for j in range(len(rule)):
+            s, t = near * rule[i, 0], far * rule[j, 0]
+            flow = near * rule[i, 1] * far * rule[j, 1] * _normal(apart + s + t)
             u, v = s / left, t / right
             for place, factor in enumerate((1.0, u, v, u * v, u * u, v * v)):
                 flows[place] += flow * factor

@@ -52,7 +52,7 @@ def extrapolate(values: Sequence[float], shorter: float) -> Approximation:
     coarse, middle, fine = values
     rough, best = middle + (middle - coarse) / 3, fine + (fine - middle) / 3
     error = 2 * abs(best - rough) + abs(fine - middle) / 10 + abs(shorter - coarse) / 2
-    return Approximation(best, error + 1e-9 * abs(best))
+    return Approximation(best, error + 1e-7)
 
 
 class CellChains(NamedTuple):
