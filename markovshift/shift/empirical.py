@@ -74,6 +74,7 @@ def empirical_rho(
         A norm's name, or the metric of a finite space.
     margin
         How many steps on each side are neighbours in time; by default ⌈5/γ⌉, γ estimated.
+        Rows are handled in 512 blocks, so up to n/512 more may be left out.
     return_error
         Also return the standard error, from leaving out stretches of rows.
     n_jobs
