@@ -92,6 +92,11 @@ def _estimate(
     for table in tables:
         if looks_like_matrix(table):
             raise ValueError(f"{table.name} looks like a transition matrix; pass --matrix")
+        if table.header is None and len(table.columns) > len(table) and not columns:
+            raise ValueError(
+                f"{table.name} has {len(table):,} row(s) and {len(table.columns):,} columns; "
+                "transpose it, so that each row is a step"
+            )
     frames = chain_runs(tables, columns, runs, labels)
     steps = sum(map(len, frames))
     note(f"columns used: {listing(list(frames[0]))} ({steps:,} rows in {len(frames):,} run(s))")

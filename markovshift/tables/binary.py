@@ -105,10 +105,15 @@ def workbook_as_text(name: str, data: bytes, sheet: str | None) -> str:
 
 def _sheet_rows(page: Any) -> list[list[str]]:
     page.reset_dimensions()  # some programs record them wrongly
-    return [
-        ["" if cell is None else str(cell) for cell in row]
-        for row in page.iter_rows(values_only=True)
-    ]
+    rows = page.iter_rows(values_only=True)
+    return _trimmed([_trimmed(["" if cell is None else str(cell) for cell in row]) for row in rows])
+
+
+def _trimmed(items: list[Any]) -> list[Any]:
+    """Formatting alone makes a sheet reach beyond its data."""
+    while items and not items[-1]:
+        items.pop()
+    return items
 
 
 def _extra(module: str, extra: str) -> Any:

@@ -152,7 +152,7 @@ def _as_counter(table: Table, name: str, values: Floats, states: bool) -> str | 
         return None
     if is_id or _CLOCK_NAME.fullmatch(name):
         return "row counter" if np.median(steps) == 1 else "time stamp"
-    if (steps <= 0).any():
+    if (steps <= 0).any() or (not states and re.fullmatch(r"x_?\d*", name)):
         return None
     if (
         whole

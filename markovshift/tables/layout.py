@@ -81,7 +81,8 @@ def find_layout(text: str, options: ReadOptions) -> Layout:
     if header:
         written = "".join(lines[header.line - 1 : header.last_line])
         written = re.sub(r"^#+ ", "", written)
-        names = _with_row_names(_split(written, separator, padded), data)
+        names = _split(written, separator, padded)
+        names = ["", *names] if _lacks_row_name(names, data, separator) else names
     else:
         names = None if options.header == 0 else _commented_names(lines, data[0], separator)
     votes = decimal_votes(cell for row in data for cell in row.cells)
@@ -251,11 +252,12 @@ def _rows_above_data(rows: list[Row], width: int) -> list[Row]:
     data = _lower_half(rows)
     typed = _columns_of(data, lambda cell: not is_word(cell))
     seen = Counter(cell for row in rows for cell in enumerate(row.cells))
+    lengths = {len(row.cells) for row in data}
     if len(rows) == 1 and all(map(is_word, rows[0].filled)):
         return rows
 
     def is_above(row: Row) -> bool:
-        if len(row.filled) <= width / 2:
+        if len(row.filled) <= width / 2 or (_is_title(row) and len(row.cells) not in lengths):
             return True
         if not typed:  # labels recur, and names do not
             return any(seen[cell] == 1 for cell in enumerate(row.cells))
@@ -271,7 +273,7 @@ def _could_name(row: Row, data: list[Row], separator: str) -> bool:
     filled = mode(len(other.filled) for other in data)
     if separator == " " and len(row.cells) > width:
         return False
-    fits = len(row.cells) >= min(width, filled) or _lacks_row_name(row.cells, data)
+    fits = len(row.cells) >= min(width, filled) or _lacks_row_name(row.cells, data, separator)
     return fits and 2 * len(row.filled) >= filled and any(map(is_word, row.cells))
 
 
@@ -313,20 +315,19 @@ def _refuse_narrow_header(above: list[Row], first: Row, separator: str) -> None:
         )
 
 
-def _lacks_row_name(names: list[str], data: list[Row]) -> bool:
-    """R writes no name above its row names."""
-    if any(len(row.cells) != len(names) + 1 or not row.cells[-1] for row in data):
+def _lacks_row_name(names: list[str], data: list[Row], separator: str) -> bool:
+    """R writes no name above its row names. Between commas, the extra cell may be decimals."""
+    if separator == "," or any(len(row.cells) != len(names) + 1 for row in data):
+        return False
+    if not any(row.cells[-1] for row in data):
         return False
     first = [row.cells[0] for row in data]
     return _counts_up(first) or (len(set(first)) == len(first) and all(map(is_word, first)))
-
-
-def _with_row_names(names: list[str], data: list[Row]) -> list[str]:
-    return ["", *names] if _lacks_row_name(names, data) else names
 
 
 def _commented_names(lines: list[str], first: Row, separator: str) -> list[str] | None:
     """``numpy.savetxt`` writes the names as a comment."""
     comment = lines[first.line - 2].strip() if first.line > 1 else ""
     names = split_cells(comment.lstrip("# "), separator) if comment.startswith("#") else []
-    return names if len(names) == len(first.cells) and all(map(is_word, names)) else None
+    fits = len(names) == len(first.cells) and all(is_word(name) for name in names if name)
+    return names if fits and any(names) else None

@@ -11,7 +11,7 @@ import pandas as pd
 from markovshift._checks import Floats
 from markovshift.tables.cells import FRACTION, is_number, read_number
 from markovshift.tables.options import MAX_STATES
-from markovshift.tables.table import Table, as_text
+from markovshift.tables.table import Table, as_text, name_key
 
 
 def read_matrix(table: Table) -> pd.DataFrame:
@@ -28,12 +28,28 @@ def read_matrix(table: Table) -> pd.DataFrame:
             f"{table.name}: a transition matrix is square, but this has {size:,} rows and "
             f"{len(table.columns):,} columns; for a trajectory, leave out --matrix"
         )
-    values = np.column_stack([_probabilities(table, name) for name in table.columns[-size:]])
-    side = list(map(as_text, table.cells.iloc[:, 0])) if len(table.columns) > size else None
-    top = top and top[-size:]
-    if not (top and side and set(top) & set(side)):  # such as "from A" beside "to A"
-        top = side = top or side
-    return pd.DataFrame(values, index=side, columns=top)
+    names, side = table.columns, None
+    if len(names) > size:
+        at_right = table.kind(names[0]) == "number" and table.kind(names[-1]) == "label"
+        place = -1 if at_right else 0
+        side = [as_text(cell) for cell in table.cells[names.pop(place)]]
+        top = top and (top[:-1] if at_right else top[1:])
+    values = np.column_stack([_probabilities(table, name) for name in names])
+    return pd.DataFrame(values, index=_side_names(side, top), columns=top or side)
+
+
+def _side_names(side: list[str] | None, top: list[str] | None) -> list[str] | None:
+    """The rows' states, spelled as along the top. Where no name is shared, the order decides."""
+    if side is None or top is None or set(side) == set(top):
+        return side or top
+    spelling = {_state_key(name): name for name in top}
+    rows = [spelling.get(_state_key(name), name) for name in side]
+    return rows if set(rows) & set(top) else top
+
+
+def _state_key(name: str) -> object:
+    number = read_number(name, ".")
+    return name_key(name) if number is None else number
 
 
 def looks_like_matrix(table: Table) -> bool:

@@ -87,13 +87,14 @@ def _read_within_limit(stream: IO[bytes] | gzip.GzipFile) -> bytes:
 def _parse(name: str, data: bytes, options: ReadOptions, verbatim: bool) -> Table:
     if not data:
         raise ValueError("it is empty")
+    native = replace(options, decimal=None)  # only text has a decimal mark to be told
     for signature, reader in _FRAME_READERS.items():
         if data.startswith(signature):
-            return _from_frame(name, reader(data), options)
+            return _from_frame(name, reader(data), native)
     if data.startswith(b"PK\x03\x04"):
         text = binary.workbook_as_text(name, data, options.sheet)
         table = parse_text(name, text, replace(options, separator="\t", decimal="."), verbatim)
-        return replace(table, separator=",", options=options)
+        return replace(table, separator=",", options=native)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is an old or encrypted Excel file; save it as .xlsx or CSV")
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

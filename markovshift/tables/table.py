@@ -181,8 +181,9 @@ class Table:
         """A column as floats, and which cells could not be read."""
         if name not in self._parsed:
             values, unread = self._parse(name)
-            code = read_number(self.options.missing or "", ".")
-            self._parsed[name] = np.where(values == code, np.nan, values), unread
+            if (code := read_number(self.options.missing or "", ".")) is not None:
+                values = np.where(values == code, np.nan, values)
+            self._parsed[name] = values, unread
         return self._parsed[name]
 
     def labels(self, name: str) -> pd.Categorical:
@@ -223,7 +224,7 @@ class Table:
         column = self.cells[name]
         if is_numeric_dtype(column) and not is_complex_dtype(column):
             return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
-        points = self.decimal == "." or (self.decimal is None and self.separator != ";")
+        points = self.decimal == "." or (self.decimal is None and self.separator == ",")
         if points and (plain := _plain_numbers(column)) is not None:
             return plain, np.zeros(len(self), bool)
         codes, texts = self._distinct(name)
@@ -241,10 +242,14 @@ class Table:
         if self.decimal:
             return self.decimal
         doubtful = [i for i, t in enumerate(texts) if read_number(t, ".") != read_number(t, ",")]
-        if not doubtful or (self.separator != ";" and all("," not in texts[i] for i in doubtful)):
+        # Beside 987, the mark in 1,234 or 1.234 may well divide thousands.
+        hundreds = any(re.fullmatch(r"-?\d{3}", text) for text in texts)
+        if any("," in texts[i] for i in doubtful):
+            settled = self.separator == "," and hundreds
+        else:
+            settled = self.separator == "," or (self.separator != ";" and not hundreds)
+        if settled or not doubtful:
             return "."
-        if self.separator == "," and any(re.fullmatch(r"-?\d{3}", text) for text in texts):
-            return "."  # 987 beside "1,234"
         cell, row = texts[doubtful[0]], int(np.argmax(codes == doubtful[0]))
         raise ValueError(
             f"{self.name}, {self.place(row)}: {cell!r} in column {name!r} is ambiguous; pass "
@@ -255,7 +260,8 @@ class Table:
 
 def _plain_numbers(column: pd.Series) -> Floats | None:
     """A short cut for text that holds nothing but numbers as Python writes them, and holes."""
-    cells = column.where(~column.isin(MISSING_LABELS), "nan").to_numpy(object)
+    cells = column.to_numpy(object, copy=True)
+    cells[pd.Series(cells, dtype=object).isin(MISSING_LABELS)] = "nan"
     try:
         return None if "_" in "".join(cells) else cells.astype(np.float64)
     except (TypeError, ValueError):

@@ -171,7 +171,7 @@ def _double_spacing(blanks: list[Line], lines: int) -> list[Line]:
 
 def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
     """The cells, and one more column that catches what overflows a row."""
-    undecided = layout.separator == ";" and not layout.decimal  # 1.234 may mean 1234
+    undecided = layout.separator != "," and not layout.decimal  # 1.234 may mean 1234
     doubtful = (undecided or (_OLD_PANDAS and layout.decimal == ",")) and "." in body
     numeric = set() if verbatim or doubtful else set(layout.numeric)
     columns = range(layout.width + 1)

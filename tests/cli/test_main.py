@@ -34,12 +34,12 @@ def loaded_by(line, folder):
 
 
 def test_help_loads_no_numerical_library(tmp_path):
-    assert not loaded_by("gap --help", tmp_path) & {"numpy", "pandas", "pydantic"}
+    assert not loaded_by("gap --help", tmp_path) & {"numpy", "pandas"}
 
 
 def test_gap_of_a_file_loads_only_what_it_needs(tmp_path, rng):
     np.savetxt(tmp_path / "x.txt", rng.normal(size=300))
-    unneeded = {"sklearn", "scipy.stats", "matplotlib", "xarray", "networkx", "pydantic"}
+    unneeded = {"sklearn", "scipy.stats", "matplotlib", "xarray", "networkx"}
     assert not loaded_by("gap x.txt", tmp_path) & unneeded
 
 

@@ -55,6 +55,7 @@ def test_counters_and_time_stamps_are_left_out(read, name, values, states):
     [
         ("x", np.sort(NOISE)),
         ("x", np.linspace(0, 1, N)),
+        ("x1", COUNT),
         ("T", UNEVEN),
         ("age", COUNT + 18),
         ("dose", 5 * COUNT),

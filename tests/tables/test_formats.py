@@ -46,6 +46,24 @@ def test_a_file_cut_short_is_refused(read, kind):
         read(content[: len(content) // 2])
 
 
+@pytest.mark.parametrize("kind", ["xlsx", "parquet"])
+def test_a_decimal_mark_meant_for_a_text_file_changes_no_other(read, kind):
+    assert read(FORMATS[kind](), verbatim=True, decimal="comma").numbers("a")[0] == 1.234
+
+
+def test_typed_columns_keep_their_kinds(read):
+    days = pd.date_range("2024-01-01", periods=4, tz="UTC")
+    frame = FRAME.assign(s=pd.Categorical(["u", "v", None, "u"]), day=days, on=True)
+    table = read(saved(frame.to_parquet))
+    assert list(map(table.kind, table.columns[2:])) == ["label", "time", "number"]
+    with pytest.raises(ValueError, match="row 1: 'u' in column 's' is not a number"):
+        table.numbers("s")
+    assert list(read(saved(lambda file: np.save(file, [b"u", b"v"]))).labels("column 1")) == [
+        "u",
+        "v",
+    ]
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMATS["gzip"]())))
     table = read_table("-")

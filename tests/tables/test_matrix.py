@@ -43,6 +43,7 @@ def test_a_first_row_that_counts_is_still_a_row(read, text, first):
 
 def test_each_side_keeps_its_own_order(read):
     assert read_matrix(read(",a,b\nb,0.1,0.9\na,0.6,0.4\n")).loc["a", "b"] == 0.4
+    assert read_matrix(read("A,B,from\n0.1,0.9,b\n0.6,0.4,a\n")).loc["A", "B"] == 0.4
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ SAME_TABLE = {
     "title and gap": "Turbine 4, north field\n\n" + CLEAN,
     "padded title": "Turbine 4,\n,\n" + CLEAN,
     "title over spaces": "Load of turbine 4\n" + CLEAN.replace(",", " "),
+    "title with numbers": "Turbine 4 7 2024\n" + CLEAN.replace(",", " "),
     "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "units": "temp,load\n°C,kW\n" + ROWS,
     "dashes for units": "temp,load\n-,-\n" + ROWS,
@@ -176,6 +177,8 @@ def test_spellings_of_a_missing_value(read, word):
 
 
 def test_a_code_for_missing_values(read):
+    with pytest.warns(Notice, match="pass --missing -999"):
+        read("a\n1\n-999.0\n4\n").numbers("a")
     assert_array_equal(read("a\n1\n-999.0\n4\n", missing="-999").numbers("a"), [1, NAN, 4])
     assert_array_equal(read("a\n1\nlost\n4\n5\n", missing="lost").numbers("a"), [1, NAN, 4, 5])
 
@@ -221,7 +224,13 @@ def test_lines_are_counted_through_comments_and_quoted_line_breaks(read):
 
 
 @pytest.mark.parametrize(
-    "text", ["x;y\n1,234;7\n2,345;8\n", "x;y\n1.234;7\n2.345;8\n", 'x,y\n"1,234",7\n"2,345",8\n']
+    "text",
+    [
+        "x;y\n1,234;7\n2,345;8\n",
+        "x;y\n1.234;7\n2.345;8\n",
+        "x\ty\n1.234\t7\n987\t8\n",
+        'x,y\n"1,234",7\n"2,345",8\n',
+    ],
 )
 def test_an_ambiguous_mark_is_never_guessed(read, text):
     with pytest.raises(ValueError, match=r"line 2: '1[.,]234' .* ambiguous; pass --decimal point"):
@@ -239,6 +248,7 @@ def test_an_ambiguous_mark_is_never_guessed(read, text):
         ("x;y\n1,234;0,5\n2,345;8\n", 1.234),
         ('x,y\n"1,234",0.5\n"2,345",8\n', 1234),
         ('x,y\n"1,234",5\n987,8\n', 1234),
+        ("x\ty\n1.234\t5\n2.345\t8\n", 1.234),
         ("x,y\n1.234,5\n2.345,8\n", 1.234),
         ("x;y\n" + "1,234;5\n" * 400 + "1,5;5\n", 1.234),
     ],
@@ -265,6 +275,7 @@ def test_one_number_or_two_is_never_guessed(read):
         ("a,b\n" + "1.5,2\n" * 400 + "3,4,5,6\n", "line 402 has more than"),
         ("a,b\n1.5,2,3,4\n3,4\n6,7\n8,9\n", "line 2 has more than"),
         ("a,b\n1,5,2,5\n3,5,4,5\n7,5,1,5\n", "line 1 has 2 names, but line 2 has 4 cells"),
+        ("t,x\n1,0,5\n2,0,7\n3,1,5\n", "line 1 has 2 names, but line 2 has 3 cells"),
         ("a b c\n" + "1 2 3\n" * 20 + "1 3\n", "line 22 has fewer than 3 cells"),
         ("a,b\n" + "1,2\n" * 400 + '3,"4\n5,6\n', "line 402 opens a quote"),
         ("a,b\n1,2\n3\x004,5\n", "line 3 holds a NUL"),
