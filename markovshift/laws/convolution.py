@@ -1,0 +1,150 @@
+"""Ball masses of independent coordinates.
+
+Under the p-norm, X lies in B(x, h) when Σ |X_i − x_i|^p ≤ h^p. The terms are independent, and
+each one's distribution function is a ball mass of its factor. So the mass is a convolution, which
+is taken on a lattice; sharing each value between its two lattice points leaves an error of second
+order, and a lattice three times as coarse measures it. The Chebyshev ball is just a product.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from markovshift._checks import Floats
+from markovshift.laws.base import SIGMAS, Law, Masses
+from markovshift.laws.quadrature import log_of
+from markovshift.neighbors.metrics import Metric, reach
+
+ORDERS: dict[Metric, float] = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
+
+_BLOCK = 2**18  # lattice points held at once
+# The first cell starts like a root of t, so it takes a Gauss rule in √t.
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+_FIRST_NODES, _FIRST_WEIGHTS = ((_ROOTS + 1) / 2) ** 2, _WEIGHTS * (_ROOTS + 1) / 2
+
+
+def split_columns(factors: Sequence[Law], x: Floats) -> list[Floats]:
+    """Each factor's coordinates."""
+    return np.split(x, np.cumsum([factor.dim for factor in factors])[:-1], axis=1)
+
+
+def remaining_radius(h: Floats, used: Floats, metric: Metric) -> Floats:
+    """What is left of h for the other coordinates, after some took the distance ``used``."""
+    if metric == "chebyshev":
+        return h + np.zeros_like(used)
+    left = np.maximum(h - used, 0.0)
+    return left if metric == "manhattan" else np.sqrt(left) * np.sqrt(h + used)
+
+
+def product_masses(
+    factors: Sequence[Law], x: Floats, h: Floats, metric: Metric, effort: int
+) -> Masses:
+    """The masses of balls under the product of ``factors``."""
+    columns = split_columns(factors, x)
+    if metric == "chebyshev" or len(factors) == 1:
+        parts = [law.masses(c, h, metric, effort) for law, c in zip(factors, columns, strict=True)]
+        errors = np.concatenate([part.errors for part in parts])
+        return Masses(np.sum([part.log for part in parts], axis=0), errors, _unseen(parts))
+    for i, factor in enumerate(factors):
+        if factor.atoms() is not None:
+            others = [*factors[:i], *factors[i + 1 :]]
+            rest = np.hstack(columns[:i] + columns[i + 1 :])
+            return _sum_over_atoms(factor, columns[i], others, rest, h, metric, effort)
+    cells = 3 * (4 + len(factors)) * 2**effort
+    centres, radii = np.repeat(x, h.shape[1], axis=0), h.ravel()
+    step = max(1, _BLOCK // cells)
+    blocks = [
+        _convolve(factors, centres[i : i + step], radii[i : i + step], metric, cells, effort)
+        for i in range(0, len(radii), step)
+    ]
+    log, errors, unseen = (np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True))
+    return Masses(log.reshape(h.shape), errors.reshape(-1, *h.shape), unseen.reshape(h.shape))
+
+
+def mix_masses(parts: Sequence[Masses], log_weights: Sequence[Floats | float]) -> Masses:
+    """The masses under a weighted sum of laws."""
+    logs = [part.log + log_weight for part, log_weight in zip(parts, log_weights, strict=True)]
+    total = np.logaddexp.reduce(logs, axis=0)
+    shares = np.exp(logs - np.where(total > -np.inf, total, 0.0))
+    errors = [part.errors * share for part, share in zip(parts, shares, strict=True)]
+    unseen = sum(part.unseen * np.exp(w) for part, w in zip(parts, log_weights, strict=True))
+    return Masses(total, np.concatenate(errors), unseen)
+
+
+def _unseen(parts: Sequence[Masses]) -> Floats | float:
+    """What a product could hold beyond its estimate."""
+    if not any(np.any(part.unseen) for part in parts):
+        return 0.0
+    seen = [np.exp(part.log) for part in parts]
+    most = [mass + part.unseen for mass, part in zip(seen, parts, strict=True)]
+    return np.prod(most, axis=0) - np.prod(seen, axis=0)
+
+
+def _sum_over_atoms(
+    factor: Law,
+    x: Floats,
+    others: Sequence[Law],
+    rest: Floats,
+    h: Floats,
+    metric: Metric,
+    effort: int,
+) -> Masses:
+    """Each atom within reach leaves a smaller ball to the other factors."""
+    points, weights = factor.rule(0, np.random.default_rng(0), 0)
+    radii = reach(x, h, metric)
+    total = Masses(np.full(h.shape, -np.inf), np.zeros((1, *h.shape)), np.zeros(h.shape))
+    for point, weight in zip(points, weights, strict=True):
+        used = np.linalg.norm(x - point, ORDERS[metric], axis=1, keepdims=True)
+        rows = np.flatnonzero((used <= radii).any(axis=1))
+        if rows.size:
+            left = remaining_radius(h[rows], used[rows], metric)
+            part = product_masses(others, rest[rows], left, metric, effort)
+            so_far = Masses(total.log[rows], total.errors[:, rows], total.unseen[rows])
+            log_weight = np.where(used[rows] <= radii[rows], np.log(weight), -np.inf)
+            mixed = mix_masses([so_far, part], [0.0, log_weight])
+            total.log[rows], total.unseen[rows] = mixed.log, mixed.unseen
+            total.errors[0, rows] = np.abs(mixed.errors).sum(axis=0)
+    return total
+
+
+def _convolve(
+    factors: Sequence[Law], x: Floats, h: Floats, metric: Metric, cells: int, effort: int
+) -> tuple[Floats, Floats, Floats]:
+    """The fields of `Masses` for one radius per centre."""
+    power, columns = ORDERS[metric], split_columns(factors, x)
+    with np.errstate(all="ignore"):
+        # The lattice spans only what the distances to the supports leave, in units of h^p.
+        starts = [
+            np.fmin(law.distance(c, metric)[0] / h, 1.0) ** power
+            for law, c in zip(factors, columns, strict=True)
+        ]
+    width = np.maximum(1 - np.sum(starts, axis=0), 0.0) / (cells - 1.5)
+    grid = np.r_[_FIRST_NODES, np.arange(2, 2 * cells + 1) / 2]
+    parts, averages, midpoints = [], [], []
+    for law, column, start in zip(factors, columns, starts, strict=True):
+        radii = h[:, None] * (start[:, None] + width[:, None] * grid) ** (1 / power)
+        part = law.masses(column, radii, metric, effort)
+        top = part.log[:, -1:]
+        cdf = np.exp(np.minimum(part.log - np.where(top > -np.inf, top, 0.0), 0.0))
+        first, edges, middles = cdf[:, :4] @ _FIRST_WEIGHTS, cdf[:, 4::2], cdf[:, 5::2]
+        averages.append(np.c_[first, (edges[:, :-1] + 4 * middles + edges[:, 1:]) / 6])
+        midpoints.append(np.c_[first, middles])
+        unseen = np.broadcast_to(part.unseen, radii.shape)[:, -1]
+        parts.append(Masses(top[:, 0], part.errors[:, :, len(grid) // 2], unseen))
+    fine, rough = _log_lattice_cdf(averages, cells - 1), _log_lattice_cdf(midpoints, cells - 1)
+    thirds = [average.reshape(len(h), -1, 3).mean(axis=2) for average in averages]
+    with np.errstate(invalid="ignore"):
+        change = np.clip(np.nan_to_num(fine - _log_lattice_cdf(thirds, cells // 3 - 1)), -99, 99)
+        error = np.abs(change) / 4 + np.minimum(np.abs(np.nan_to_num(fine - rough)), 99)
+    log = np.sum([part.log for part in parts], axis=0) + fine + change / 8
+    errors = np.concatenate([error[None] / SIGMAS, *(part.errors for part in parts)])
+    return log, errors, _unseen(parts) + np.zeros(len(h))
+
+
+def _log_lattice_cdf(cdfs: Sequence[Floats], size: int) -> Floats:
+    """The log probability that independent lattice variables sum to less than ``size``."""
+    total = cdfs[0][:, :size].T.copy()
+    *steps, last = (np.diff(cdf[:, :size].T, axis=0, prepend=0.0).clip(0) for cdf in cdfs[1:])
+    for step in steps:
+        total = np.array([np.einsum("km,km->m", step[: j + 1], total[j::-1]) for j in range(size)])
+    return log_of(np.einsum("km,km->m", last, total[::-1]))

@@ -1,0 +1,131 @@
+"""Laws on finitely many points, whose ball masses are exact sums."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from markovshift._checks import Floats, as_points
+from markovshift.laws.base import Law, Masses, Nodes, as_probabilities
+from markovshift.laws.quadrature import log_of
+from markovshift.neighbors.metrics import Metric, as_metric, distances, reach
+
+_BLOCK = 2**20  # distances held at once
+
+
+class FiniteLaw(Law):
+    """A law on finitely many points.
+
+    Parameters
+    ----------
+    probabilities : array of shape (n,)
+    points : array of shape (n,) or (n, d), optional
+        Where the states lie, by default at 0, 1, ….
+    states : sequence, optional
+        Their labels.
+    metric : str, FiniteMetric or square array, optional
+        The law's own metric. Under a finite metric the points are state numbers.
+    """
+
+    def __init__(
+        self,
+        probabilities: ArrayLike,
+        points: ArrayLike | None = None,
+        *,
+        states: Iterable[Hashable] | None = None,
+        metric: Any = None,
+    ) -> None:
+        self.probabilities = as_probabilities("probabilities", probabilities)
+        size = len(self.probabilities)
+        self.points = as_points("points", np.arange(size) if points is None else points).copy()
+        self.states = None if states is None else tuple(states)
+        for name, values in ("points", self.points), ("states", self.states):
+            if values is not None and len(values) != size:
+                raise ValueError(f"there are {size} probabilities but {len(values)} {name}")
+        self.dim = self.points.shape[1]
+        self.metric = None if metric is None else as_metric(metric)
+        self.probabilities.flags.writeable = self.points.flags.writeable = False
+
+    @cached_property
+    def _atoms(self) -> Nodes:
+        held = self.probabilities > 0
+        return Nodes(self.points[held], self.probabilities[held])
+
+    @cached_property
+    def _indexes(self) -> dict[Metric, Any]:
+        return {}
+
+    def index(self, metric: Metric) -> Any:
+        """The engine's index of the atoms, with their probabilities as the response."""
+        from markovshift.neighbors.index import build_index
+
+        if metric not in self._indexes:
+            self._indexes[metric] = build_index(*self._atoms, metric=metric)
+        return self._indexes[metric]
+
+    def atoms(self) -> Nodes:
+        return self._atoms
+
+    def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
+        return self._atoms
+
+    def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        return self._atoms.points[choose(self._atoms.weights, scores[:, 0])]
+
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        weights = self._atoms.weights
+        if h.size * len(weights) <= _BLOCK:
+            return Masses.exact(log_of(self._sum_directly(x, h, metric)))
+        count, mean = ball_profile(self.index(metric), x, h)
+        mass = np.where(count > 0, count * mean[..., 0], 0.0)
+        # The engine's means are accurate relative to a typical probability, not to a tiny one.
+        faint = (mass < 1e-4 * count * np.median(weights)).any(axis=1)
+        mass[faint] = self._sum_directly(x[faint], h[faint], metric)
+        return Masses.exact(log_of(mass))
+
+    def _sum_directly(self, x: Floats, h: Floats, metric: Metric) -> Floats:
+        points, weights = self._atoms
+        radii, mass = reach(x, h, metric), np.empty(h.shape)
+        step = max(1, _BLOCK // (len(points) * h.shape[1]))
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            inside = distances(x[rows], points, metric)[:, None, :] <= radii[rows, :, None]
+            mass[rows] = inside @ weights
+        return mass
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        points = self._atoms.points
+        if len(x) * len(points) <= _BLOCK:
+            gap = distances(x, points, metric).min(axis=1)
+        else:
+            gap = self.index(metric).nearest(x, 1).radius
+        return gap, gap
+
+    def intervals(self) -> Floats | None:
+        return np.repeat(self._atoms.points, 2, axis=1) if self.dim == 1 else None
+
+    def marginal(self, axis: int) -> Law:
+        return FiniteLaw(self.probabilities, self.points[:, axis])
+
+    def __repr__(self) -> str:
+        if len(self.points) > 8:
+            return f"{type(self).__name__}({len(self.points):,} points, dim={self.dim})"
+        places = self.states or (self.points[:, 0] if self.dim == 1 else self.points).tolist()
+        pairs = (f"{place!r}: {p:.4g}" for place, p in zip(places, self.probabilities, strict=True))
+        return f"{type(self).__name__}({', '.join(pairs)})"
+
+
+def choose(weights: Floats, scores: Floats) -> Any:
+    """The category that each normal score falls in."""
+    return np.searchsorted(np.cumsum(weights)[:-1], special.ndtr(scores), side="right")
+
+
+def ball_profile(index: Any, x: Floats, h: Floats) -> tuple[Any, Floats]:
+    """The engine's counts (m, r) and means (m, r, p) for radii in any order."""
+    order = np.argsort(h, axis=1)
+    count, mean = index.profile(x, np.take_along_axis(h, order, axis=1))[:2]
+    rows, back = np.arange(len(x))[:, None], np.argsort(order, axis=1)
+    return count[rows, back], mean[rows, back]

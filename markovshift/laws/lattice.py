@@ -1,0 +1,88 @@
+"""SciPy's discrete distributions, which live on points one unit apart."""
+
+from functools import cached_property
+
+import numpy as np
+
+from markovshift._checks import Floats
+from markovshift.laws.base import Law, Masses, Nodes
+from markovshift.laws.quadrature import log_difference, log_sums
+from markovshift.laws.univariate import ScipyLaw
+from markovshift.neighbors.metrics import Metric, reach
+
+_MAX_TERMS = 256  # of a ball's sum, from each end
+_LISTED = 2000  # atoms on each side of the median that are named as landmarks
+_DEEPEST = 7.5  # normal score; SciPy's search for a discrete quantile fails further out
+
+
+class LatticeLaw(Law):
+    """A discrete SciPy distribution with more atoms, or smaller ones, than a table can hold."""
+
+    dim = 1
+
+    def __init__(self, dist: object) -> None:
+        self.adapter = ScipyLaw(dist)
+        self.support = self.adapter.support
+
+    @cached_property
+    def median(self) -> float:
+        return float(self.adapter.quartiles[1])
+
+    def logpmf(self, x: Floats) -> Floats:
+        return self.adapter.evaluate("logpmf", x)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        return self.adapter.draw(n, rng)
+
+    def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        points = self.adapter.from_scores(np.clip(scores, -_DEEPEST, _DEEPEST), rng)
+        return np.where(np.abs(scores) <= _DEEPEST, points, np.nan)
+
+    def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
+        points = self.listed()
+        weights = np.exp(self.logpmf(points))
+        if weights.sum() > 1 - 1e-12:
+            return Nodes(points[weights > 0, None], weights[weights > 0] / weights.sum())
+        return super().rule(size, rng, depth)
+
+    def listed(self) -> Floats:
+        """The atoms nearest to the median."""
+        points = self.median + np.arange(-_LISTED, _LISTED + 1.0)
+        return points[(points >= self.support[0]) & (points <= self.support[1])]
+
+    def intervals(self) -> Floats:
+        """The listed atoms, and whatever lies beyond them as if it had no gaps."""
+        points = self.listed()
+        intervals = np.column_stack([points, points])
+        intervals[0, 0], intervals[-1, 1] = self.support
+        return intervals
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        nearest = np.clip(self.median + np.round(x[:, 0] - self.median), *self.support)
+        gap = np.abs(x[:, 0] - nearest)
+        return gap, gap
+
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        radii = reach(x, h, metric)
+        first = np.maximum(self.median + np.ceil(x - radii - self.median), self.support[0]).ravel()
+        last = np.minimum(self.median + np.floor(x + radii - self.median), self.support[1]).ravel()
+        logs = self._sum_ends(first, last)
+        wide = np.flatnonzero(last - first >= 2 * _MAX_TERMS)
+        if wide.size:
+            # Where the tails underflow, the terms fall so fast that the ends are the whole sum.
+            tails = self.adapter.log_tails(first[wide] - 1, last[wide])
+            logs[wide] = np.fmax(logs[wide], log_difference(*tails))
+        return Masses.exact(logs.reshape(h.shape))
+
+    def _sum_ends(self, first: Floats, last: Floats) -> Floats:
+        """Sum the probabilities from ``first`` to ``last``, without the middle of a long range."""
+        counts = np.clip(last - first + 1, 0, 2 * _MAX_TERMS).astype(np.int64)
+        balls = np.repeat(np.arange(len(first)), counts)
+        steps = np.arange(len(balls)) - (np.cumsum(counts) - counts)[balls]
+        points = np.where(
+            steps < _MAX_TERMS, first[balls] + steps, last[balls] - (steps - _MAX_TERMS)
+        )
+        return log_sums(self.logpmf(points), balls, len(first))
+
+    def __repr__(self) -> str:
+        return repr(self.adapter)

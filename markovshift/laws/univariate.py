@@ -1,0 +1,246 @@
+"""Laws on the line with a density.
+
+The mass of [x − h, x + h] is a difference of two tail probabilities, taken on the side where both
+are small and in log space. Where the two nearly cancel (a tiny h) or have underflowed (a far
+tail), the density is integrated instead.
+"""
+
+import warnings
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from markovshift._checks import Floats, Ints
+from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
+from markovshift.laws.quadrature import EPS, log_difference, log_integrals, log_of
+from markovshift.neighbors.metrics import Metric
+
+_BOOLE = np.array([7, 32, 12, 32, 7]) / 90
+_SIMPSON = np.array([1, 0, 4, 0, 1]) / 6
+_NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
+
+
+class UnivariateLaw(Law):
+    """A continuous law on the line, with SciPy's elementwise methods.
+
+    A subclass gives ``support``, ``logpdf``, ``cdf`` and ``ppf``, and the others where it can do
+    better in the tails.
+    """
+
+    dim = 1
+    support: tuple[float, float] = (-np.inf, np.inf)
+    exact_tails: bool = False
+    """Whether ``logcdf`` and ``logsf`` keep their relative accuracy at tiny probabilities."""
+
+    @abstractmethod
+    def logpdf(self, x: ArrayLike) -> Floats: ...
+
+    @abstractmethod
+    def cdf(self, x: ArrayLike) -> Floats: ...
+
+    @abstractmethod
+    def ppf(self, p: ArrayLike) -> Floats: ...
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        return np.exp(self.logpdf(x))
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return 1 - self.cdf(x)
+
+    def logcdf(self, x: ArrayLike) -> Floats:
+        return log_of(self.cdf(x))
+
+    def logsf(self, x: ArrayLike) -> Floats:
+        return log_of(self.sf(x))
+
+    def isf(self, p: ArrayLike) -> Floats:
+        return self.ppf(1 - np.asarray(p))
+
+    @cached_property
+    def quartiles(self) -> Floats:
+        return self.ppf(np.array([0.25, 0.5, 0.75]))
+
+    def from_tails(self, tail: Floats, upper: Any) -> Floats:
+        """The points that have the mass ``tail`` above them where ``upper``, else below."""
+        x = np.empty(tail.shape)
+        x[upper], x[~upper] = self.isf(tail[upper]), self.ppf(tail[~upper])
+        lost = np.isnan(x) & (tail < 1e-15)
+        return np.where(lost, np.where(upper, self.support[1], self.support[0]), x)
+
+    def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        return self.from_tails(special.ndtr(-np.abs(scores)), scores > 0)
+
+    def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
+        tail, upper, weights = tail_strata(size, rng, depth)
+        return usable_nodes(self.from_tails(tail, upper)[:, None], weights)
+
+    def intervals(self) -> Floats:
+        return np.array([self.support], dtype=np.float64)
+
+    def landmarks(self) -> Floats:
+        return np.r_[super().landmarks(), self.quartiles[1]]
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        gap = distance_to_intervals(x[:, 0], self.intervals())
+        return gap, gap
+
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        centres = np.broadcast_to(x, h.shape).ravel()
+        return Masses.exact(self.log_mass(centres, h.ravel()).reshape(h.shape))
+
+    def log_tails(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Two log tail probabilities, the larger first, that differ by the mass of (low, high]."""
+        upper = low > self.quartiles[1]
+        logs = np.empty((2, len(low)))
+        if upper.any():
+            logs[:, upper] = self.logsf(np.stack([low[upper], high[upper]]))
+        if not upper.all():
+            logs[:, ~upper] = self.logcdf(np.stack([high[~upper], low[~upper]]))
+        return logs[0], logs[1]
+
+    def log_mass(self, x: Floats, h: Floats) -> Floats:
+        """log P([x − h, x + h]) for flat arrays of one length."""
+        larger, smaller = self.log_tails(x - h, x + h)
+        logs = log_difference(larger, smaller)
+        # Offsets from x keep an h that is lost in x ± h.
+        low, high = np.maximum(-h, self.support[0] - x), np.minimum(h, self.support[1] - x)
+        logs[high <= low] = -np.inf
+        floor = -np.inf if self.exact_tails else np.log(1e-5)
+        sound = (logs > np.maximum(larger + np.log(0.01), floor)) & (EPS * np.abs(x) < 1e-11 * h)
+        underflowed = (smaller == -np.inf) | (smaller > -746)
+        sound &= ~((larger < -660) & underflowed)
+        rows = np.flatnonzero(~sound & (high > low))
+        if rows.size:
+            integral, settled = self._integrate_density(x[rows], low[rows], high[rows])
+            better = settled | (~(logs[rows] > -np.inf) & (integral < np.inf))
+            logs[rows[better]] = integral[better]
+        return logs
+
+    def _integrate_density(self, x: Floats, low: Floats, high: Floats) -> tuple[Floats, Any]:
+        """The log mass of [x + low, x + high], and whether it converged."""
+        width = high - low
+        offsets = low[:, None] + width[:, None] * np.linspace(1e-12, 1 - 1e-12, 5)
+        logs = self.logpdf(x[:, None] + offsets)
+        with np.errstate(all="ignore"):
+            heights = np.exp(logs - logs[:, 2:3])
+            mean = heights @ _BOOLE
+            integral = logs[:, 2] + np.log(mean) + np.log(width)
+            settled = np.abs(heights @ _SIMPSON / mean - 1) < 1e-10 + EPS * np.abs(logs[:, 2])
+        rows = np.flatnonzero(~settled)
+
+        def log_density(offset: Floats, panel: Ints) -> tuple[Floats, Floats]:
+            centre, span = x[rows[panel]], width[rows[panel]]
+            values = self.logpdf(centre + offset)
+            return values, 4 * EPS * (np.abs(values) + np.abs(centre) / span)
+
+        if rows.size:
+            integral[rows], error = log_integrals(log_density, low[rows], high[rows], 1e-11)
+            settled[rows] = error < integral[rows] + np.log(1e-9)
+        return integral, settled
+
+
+class ScipyLaw(UnivariateLaw):
+    """The one adapter for SciPy's distributions on the line, frozen or of the newer kind."""
+
+    def __init__(self, dist: Any) -> None:
+        self.dist = dist
+        low, high = dist.support()
+        if np.size(low) != 1 or np.isnan(low):
+            raise ValueError(f"a SciPy distribution must have valid scalar parameters, got {self}")
+        self.support = (np.asarray(low, float).item(), np.asarray(high, float).item())
+
+    def evaluate(self, method: str, values: ArrayLike) -> Floats:
+        """Call a method by its frozen distribution's name. Tails overflow by design."""
+        name = method if hasattr(self.dist, method) else _NEWER_NAMES[method]
+        values = np.asarray(values, dtype=np.float64)
+        if not values.size:
+            return values
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return np.asarray(getattr(self.dist, name)(values), dtype=np.float64)
+
+    def logpdf(self, x: ArrayLike) -> Floats:
+        return self.evaluate("logpdf", x)
+
+    def cdf(self, x: ArrayLike) -> Floats:
+        return self.evaluate("cdf", x)
+
+    def sf(self, x: ArrayLike) -> Floats:
+        return self.evaluate("sf", x)
+
+    def logcdf(self, x: ArrayLike) -> Floats:
+        return self.evaluate("logcdf", x)
+
+    def logsf(self, x: ArrayLike) -> Floats:
+        return self.evaluate("logsf", x)
+
+    def ppf(self, p: ArrayLike) -> Floats:
+        return self.evaluate("ppf", p)
+
+    def isf(self, p: ArrayLike) -> Floats:
+        return self.evaluate("isf", p)
+
+    @cached_property
+    def exact_tails(self) -> bool:  # type: ignore[override]
+        """A tail that SciPy computes as 1 minus the rest is a multiple of 1's last bits."""
+        small = np.array([1.1e-6, 1.3e-6, 1.7e-6])
+        tails = np.stack([self.cdf(self.ppf(small)), self.sf(self.isf(small))])
+        return bool((tails * 2.0**56 % 1 > 0).any(axis=1).all())
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        if hasattr(self.dist, "rvs"):
+            values = self.dist.rvs(size=n, random_state=rng)
+        else:
+            values = self.dist.sample(n, rng=rng)
+        return np.asarray(values, dtype=np.float64).reshape(n, 1)
+
+    def intervals(self) -> Floats:
+        if hasattr(self.dist, "components"):
+            return np.vstack([ScipyLaw(part).intervals() for part in self.dist.components])
+        bins = getattr(getattr(self.dist, "dist", None), "_hbins", None)
+        if bins is None:
+            return super().intervals()
+        # A histogram, whose empty bins are gaps; stretched by its loc and scale.
+        edges = (
+            bins
+            if (bins[0], bins[-1]) == self.support
+            else np.interp(bins, bins[[0, -1]], self.support)
+        )
+        cells = np.column_stack([edges[:-1], edges[1:]]).astype(np.float64)
+        return cells[self.logpdf(cells.mean(axis=1)) > -np.inf]
+
+    def __repr__(self) -> str:
+        if not hasattr(self.dist, "kwds"):
+            return " ".join(str(self.dist).split())
+        arguments = [*map(str, self.dist.args), *(f"{k}={v}" for k, v in self.dist.kwds.items())]
+        return f"{self.dist.dist.name}({', '.join(arguments)})"
+
+
+def tail_strata(size: int, rng: np.random.Generator, depth: float) -> tuple[Floats, Any, Floats]:
+    """One random tail probability in each stratum, whether it is an upper one, and its weight."""
+    count = size // 4
+    edges = np.r_[0, np.geomspace(depth, 0.02, count), np.linspace(0.02, 0.5, count + 1)[1:]]
+    low, width = np.r_[edges[:-1], edges[-2::-1]], np.r_[np.diff(edges), np.diff(edges)[::-1]]
+    tail = low + width * (1 - rng.random(len(low)))
+    return tail, np.arange(len(low)) >= 2 * count, width
+
+
+def merge_intervals(intervals: Floats) -> Floats:
+    """The same union, as sorted and disjoint intervals."""
+    low, high = intervals[np.argsort(intervals[:, 0])].T
+    high = np.maximum.accumulate(high)
+    apart = low[1:] > high[:-1]
+    return np.column_stack([low[np.r_[True, apart]], high[np.r_[apart, True]]])
+
+
+def distance_to_intervals(x: Floats, intervals: Floats) -> Floats:
+    """Each x's distance from a union of closed intervals."""
+    low, high = merge_intervals(intervals).T
+    after = np.searchsorted(low, x, side="right")
+    with np.errstate(invalid="ignore"):
+        gaps = np.fmin(x - np.r_[-np.inf, high][after], np.r_[low, np.inf][after] - x)
+    return np.fmax(gaps, 0.0)
