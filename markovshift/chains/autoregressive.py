@@ -144,13 +144,11 @@ class CopulaAR1(_OneCoefficient):
         The correlation of consecutive normal scores, in (−1, 1).
     """
 
-    dim = 1
-
     def __init__(self, marginal: Any, phi: float) -> None:
         law = as_law(marginal, "marginal")
         if not isinstance(law, UnivariateLaw):
             raise ValueError(f"marginal must be a continuous law on the line, got {law!r}")
-        self.marginal = law
+        self.marginal, self.dim = law, 1
         self.phi = check_number("phi", phi, -1, 1)
         self._scores = AR1(self.phi)
 

@@ -70,8 +70,6 @@ class Chain:
         """The number of coordinates of a state."""
         if self.initial_state is not None:
             return int(np.size(self.initial_state))
-        if not self._knows_its_law():
-            raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")
         return len(self._first_state(None, np.random.default_rng(0)))
 
     @cached_property
@@ -250,6 +248,8 @@ class Chain:
         """Seeded runs past their burn-in, and their gap; made longer while the chain looks slow."""
         from markovshift.gaps.estimate import estimate_gap
 
+        if self.initial_state is None and not self._knows_its_law():
+            raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")
         rng = np.random.default_rng(0)
         starts = [None] * _PILOT_RUNS if self._knows_its_law() else [self.initial_state]
         for length in _PILOT_LENGTHS:
@@ -277,7 +277,7 @@ class Chain:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self):
+        if name in vars(self) or "_pilot" in vars(self):
             raise AttributeError(f"a chain is immutable: make a new one with another {name}")
         if isinstance(getattr(type(self), name, None), cached_property):
             vars(self)[f"_given_{name}"] = value  # tells a setting from a cached result

@@ -33,11 +33,11 @@ class BetaChain(Chain):
         At least 0. The invariant law has a mass of about h^(1 + a) within h of 0.
     """
 
-    dim = 1
     is_reversible = False
 
     def __init__(self, a: float) -> None:
         self.a = check_number("a", a, 0, math.inf, "[)")
+        self.dim = 1
 
     @cached_property
     def stationary(self) -> "PowerMixture":

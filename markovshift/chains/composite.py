@@ -7,6 +7,7 @@ leaves fewer functions of the state to correlate, so the gap can only rise.
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -72,10 +73,10 @@ class Product(Chain):
     def mixing_time(self) -> float:
         if self.finite is not None:
             return self.finite.mixing_time()
-        if any(
-            chain.mixing_time() == math.inf for chain in self.chains if chain.finite is not None
-        ):
-            return math.inf
+        for chain in self.chains:
+            with suppress(NotImplementedError):
+                if chain.mixing_time() == math.inf:
+                    return math.inf
         return super().mixing_time()
 
     def replace(self, *, chains: Any = None) -> "Product":  # type: ignore[override]

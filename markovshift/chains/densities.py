@@ -2,7 +2,7 @@
 
 import math
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def factored(law: Law) -> list[Factored] | None:
 
 def log_density(parts: list[Factored], points: Floats) -> Floats:
     """log p at (n, d) points; −∞ where the law gives NaN."""
-    total = np.full(len(points), -np.inf)
+    total: Any = np.full(len(points), -np.inf)
     with np.errstate(all="ignore"):
         for log_weight, centre, whitening, coordinates in parts:
             columns = whitening @ (points - centre).T

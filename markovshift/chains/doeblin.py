@@ -147,7 +147,7 @@ class _Regenerating(Chain):
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
         ages = rng.geometric(self.epsilon, len(states)) - 1  # since the last regeneration
         states = states.copy()
-        states[ages < steps] = self.regeneration.sample(np.count_nonzero(ages < steps), rng)
+        states[ages < steps] = self.regeneration.sample(int(np.sum(ages < steps)), rng)
         return advance_each(self.residual, states, np.minimum(ages, steps), rng)
 
     def _log_kept(self, steps: int) -> float:
@@ -169,9 +169,9 @@ class _Balanced(_Regenerating):
 
     @cached_property
     def finite(self) -> "FiniteChain | None":
-        if not isinstance(self.residual, Stay) or (states := self.residual.finite) is None:
+        if not isinstance(self.residual, Stay) or self.residual.table is None:
             return None
-        return regenerating_matrix(self.epsilon, self.residual.table, states)
+        return regenerating_matrix(self.epsilon, self.residual.table, self.residual.finite)
 
     @cached_property
     def is_reversible(self) -> bool:

@@ -1,5 +1,7 @@
 """The maps that a TOML file can name as ``embed``."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from markovshift._checks import Floats, check_count, check_number
@@ -18,4 +20,4 @@ def pad(states: Floats, dim: int) -> Floats:
     return np.pad(states, [(0, 0), (0, added)])
 
 
-EMBEDDINGS = {"circle": circle, "pad": pad}
+EMBEDDINGS: dict[str, Callable[..., Floats]] = {"circle": circle, "pad": pad}

@@ -51,7 +51,7 @@ def product_matrix(parts: Sequence["FiniteChain"]) -> "FiniteChain | None":
         return None
     picks = np.indices(sizes).reshape(len(sizes), -1)
     return FiniteChain(
-        reduce(np.kron, map(_dense, parts)),
+        reduce(np.kron, map(_dense, parts)),  # type: ignore[arg-type]
         states=list(itertools.product(*(part.states for part in parts))),
         points=np.hstack([part.points[pick] for part, pick in zip(parts, picks, strict=True)]),
     )
@@ -77,8 +77,8 @@ def _on_states(law: Law, chain: "FiniteChain") -> Floats:
 
 def _by_key(keys: Sequence[Any], weights: Floats, places: list[Any]) -> Floats:
     numbers: dict[Any, int | None] = {}
-    for number, place in enumerate(places):
-        numbers[place] = None if place in numbers else number
+    for row, place in enumerate(places):
+        numbers[place] = None if place in numbers else row
     probabilities = np.zeros(len(places))
     for key, weight in zip(keys, weights, strict=True):
         if (number := numbers.get(key)) is None:

@@ -5,10 +5,11 @@ finish by Gauss–Newton steps. A fold is two distinct states with the same imag
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
 from markovshift.laws.embedded import EmbeddedLaw
 
 _NODES = 4096
@@ -55,7 +56,7 @@ class Preimages:
             raise ValueError(f"no state is mapped by embed to {images[lost][0].tolist()}")
         return found[np.arange(len(images)) * misses.shape[1] + best]
 
-    def _starts(self, images: Floats) -> tuple[Floats, Floats]:
+    def _starts(self, images: Floats) -> tuple[Ints, Floats]:
         """For each image, repeated, the states of the nearest nodes."""
         count = min(_NEIGHBOURS, len(self.states))
         nearest = self.tree.query(images / self.image_unit, k=count)[1]
@@ -65,7 +66,7 @@ class Preimages:
         scale = self.image_unit + 1e-4 * np.abs(images)  # a large image is rounded more coarsely
         return np.nan_to_num(np.abs(self.law.image(states) - images) / scale, nan=np.inf).max(1)
 
-    def _solve(self, images: Floats, states: Floats, bounded: bool = True) -> tuple[Floats, Floats]:
+    def _solve(self, images: Floats, states: Floats, bounded: bool = True) -> tuple[Floats, Any]:
         """Move each state toward its image; say which arrived. ``bounded`` keeps to the cloud."""
         states, misses = states.copy(), self._miss(states, images)
         box = (self.states.min(axis=0), self.states.max(axis=0)) if bounded else (None, None)

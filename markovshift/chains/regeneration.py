@@ -159,7 +159,8 @@ def same_law(first: Law, second: Law) -> bool:
     if isinstance(first, GaussianLaw) and isinstance(second, GaussianLaw):
         sds = np.sqrt(first.cov.diagonal())
         same_mean = (np.abs(first.mean - second.mean) <= 1e-12 * sds).all()
-        return same_mean and (np.abs(first.cov - second.cov) <= 1e-12 * np.outer(sds, sds)).all()
+        same_cov = (np.abs(first.cov - second.cov) <= 1e-12 * np.outer(sds, sds)).all()
+        return bool(same_mean and same_cov)
     return False
 
 
@@ -188,7 +189,8 @@ def _gaussian_sum(epsilon: float, regeneration: Law, residual: AR1 | VAR1) -> La
     starts = _gaussian_parts(regeneration)
     if starts is None:
         return None
-    laws, weights = [], []
+    laws: list[Law] = []
+    weights: list[float] = []
     for age in range(_MOST_TERMS // len(starts)):
         power, noise = residual.moments_after(age)
         older = (1 - epsilon) ** age

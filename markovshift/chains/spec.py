@@ -79,7 +79,7 @@ def _merged(table: Table, overrides: Table) -> dict[str, Any]:
 
 def _chain(table: Any) -> Chain:
     if not isinstance(table, Mapping):
-        return check_chain("a table or a chain", table)
+        return check_chain("what is not a table", table)
     arguments = {key: value for key, value in table.items() if key != "description"}
     if "kind" not in arguments:
         hint = '; for independent draws, kind = "iid"' if "law" in arguments else ""
@@ -204,7 +204,7 @@ def _graph(edges: Any, directed: bool) -> Any:
                 f"row {row} of edges must be [from, to] and then a weight and a length, both 1 "
                 f"unless given; got {edge!r}"
             )
-        start, end, weight, length, *_ = *edge, 1, 1
+        start, end, weight, length = [*edge, 1, 1][:4]
         graph.add_edge(start, end, weight=weight, length=length)
     return graph
 
@@ -238,7 +238,7 @@ _NESTED: dict[str, Callable[[Any], Any]] = {
     "regeneration": _law,
     "laws": partial(_each, _law),
     "base": _chain,
-    "residual": _chain,
+    "residual": lambda table: None if table is None else _chain(table),
     "chains": partial(_each, _chain),
     "embed": _embedding,
 }
