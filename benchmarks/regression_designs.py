@@ -135,3 +135,19 @@ DESIGNS = {
     "nearly flat f, exponential 2 → 1": Design(exponential(2), exponential(1), sine(1, 0.05)),
     "nearly flat f, Gaussian, d = 2": Design(ar1(0.8, dim=2), ar1(mean=1, dim=2), sine(1, 0.1)),
 }
+
+# Added once the tuner's constants were set, to show how it does on what it was not tuned on:
+# unbounded f, much less and much more noise, more dimensions, a target that is not in a tail.
+LATER_DESIGNS = {
+    "linear f, Gaussian widening": Design(ar1(0.5), ar1(sd=2), lambda X: X[:, 0]),
+    "linear f, exponential 2 → 1": Design(exponential(2, 0.8), exponential(1), lambda X: X[:, 0]),
+    "quadratic f, d = 2": Design(
+        ar1(0.5, dim=2), ar1(mean=1, dim=2), lambda X: np.sum(X**2, 1) / 2
+    ),
+    "logarithm, Pareto 2 → 1": Design(pareto(2), pareto(1), lambda X: np.log(X[:, 0])),
+    "little noise": Design(ar1(0.8), ar1(mean=1.5), sine(2), 0.02),
+    "much noise": Design(ar1(0.8), ar1(mean=1.5), lambda X: np.tanh(X[:, 0]), 2.0),
+    "narrow central target": Design(ar1(0.8), ar1(sd=0.3), sine(3)),
+    "Gaussian mean shift, d = 5": Design(ar1(0.5, dim=5), ar1(mean=0.5, dim=5), sine()),
+    "constant f": Design(ar1(0.8), ar1(mean=1.5), sine(0)),
+}

@@ -10,6 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from markovshift._checks import Floats
+from markovshift._compiled import thread_count
+from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.folds import check_length
 from markovshift.regression.inputs import read_column, read_queries, read_rows
 from markovshift.regression.local_mean import Estimate, LocalMean, Neighborhoods
@@ -27,6 +29,11 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
     @abstractmethod
     def needs_tuning(self) -> bool:
         """Whether ``fit`` has a parameter left to choose by validation."""
+
+    def check_parameters(self) -> None:
+        """Raise what ``fit`` would for a bad parameter, without any data."""
+        as_metric(self.metric, precomputed=True)
+        thread_count(self.n_jobs)
 
     @abstractmethod
     def _fit(self, rows: Rows) -> LocalMean:

@@ -1,4 +1,4 @@
-"""The rules that are tried, and each one's errors on the held-out rows."""
+"""The rules that are tried, and each one's loss on the held-out rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from markovshift.regression.held_out import HeldOut
 # The few rows with the lowest keys are the rare states, which may need a rule to themselves.
 _QUANTILES = np.r_[0, 1e-4, 1e-3, 4e-3, 0.016, np.linspace(0, 1, 25)[1:]]
 _BETWEEN = np.sqrt(2) - 1  # irrational, so that no parameter lands on a key of a lattice
+_SAME_KEY = 1e-4
 _LARGEST_LOG = 690
 
 
@@ -21,27 +22,25 @@ class Candidates(NamedTuple):
 
     family: Ints
     parameter: Floats
-    rung: np.ndarray
-    """The rung that it picks for each held-out row; −1 for an empty ball."""
+    loss: Floats
+    """A column for each of the held-out rows' sets of weights."""
+    neighbors: Floats
+    """The geometric mean of the counts, under the last set."""
 
-    def subset(self, chosen: np.ndarray) -> "Candidates":
-        return Candidates(*(field[chosen] for field in self))
 
-
-def list_candidates(held: HeldOut, families: Sequence[Family], min_k: int) -> Candidates:
-    lowest = np.sum(held.ladder.count[:-1] < min_k, axis=0, dtype=np.int8)
+def score_candidates(held: HeldOut, families: Sequence[Family], min_k: int) -> Candidates:
+    ladder = held.ladder
+    # Rung 0 is the empty ball, so the ladder's own rungs count from 1.
+    errors = np.vstack([held.empty_error, ladder.error])
+    log_counts = np.vstack([np.zeros(len(held.empty_error)), np.log(ladder.count)])
+    lowest = 1 + np.sum(ladder.count[:-1] < min_k, axis=0)
     parts = []
     for i, (family, keys) in enumerate(zip(families, held.keys, strict=True)):
         levels = _levels(keys)
-        rung = _highest_rungs(held.ladder.entries(keys), levels)
-        rung = rung if family.may_be_empty else np.maximum(rung, lowest)
-        parts.append((np.full(len(levels), i), np.exp(levels), rung))
+        floor = 0 * lowest if family.may_be_empty else lowest
+        sums = _weighted_sums(ladder.entries(keys), levels, floor, errors, log_counts, held.weights)
+        parts.append((np.full(len(levels), i), np.exp(levels), sums[:-1].T, np.exp(sums[-1])))
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def residuals(held: HeldOut, rung: np.ndarray) -> Floats:
-    """One candidate's errors, (rows, responses). An empty ball predicts 0."""
-    return held.ladder.mean[rung, np.arange(len(rung))] * (rung >= 0)[:, None] - held.y
 
 
 def _levels(keys: Floats) -> Floats:
@@ -50,17 +49,22 @@ def _levels(keys: Floats) -> Floats:
     if len(values) == 0:
         return np.zeros(1)
     marks = values[(_QUANTILES * (len(values) - 1)).astype(int)]
-    marks = marks[np.r_[True, np.diff(marks) > 1e-4]]
+    marks = marks[np.r_[True, np.diff(marks) > _SAME_KEY]]
     return np.r_[marks[0] - _BETWEEN, marks[:-1] + _BETWEEN * np.diff(marks), marks[-1] + _BETWEEN]
 
 
 @kernel
-def _highest_rungs(entries: Floats, levels: Floats) -> np.ndarray:
-    rung = np.empty((len(levels), entries.shape[1]), dtype=np.int8)
-    for row in range(entries.shape[1]):
-        reached = 0
+def _weighted_sums(
+    entries: Floats, levels: Floats, floor: Ints, errors: Floats, logs: Floats, weights: Floats
+) -> Floats:
+    """At each level, the errors of the rungs reached under each set of weights, then the logs."""
+    sums = np.zeros((len(weights) + 1, len(levels)))
+    for row in range(len(floor)):
+        rung = floor[row]
         for i in range(len(levels)):
-            while reached < len(entries) and entries[reached, row] <= levels[i]:
-                reached += 1
-            rung[i, row] = reached - 1
-    return rung
+            while rung < len(entries) and entries[rung, row] <= levels[i]:
+                rung += 1
+            for j in range(len(weights)):
+                sums[j, i] += weights[j, row] * errors[rung, row]
+            sums[-1, i] += weights[-1, row] * logs[rung, row]
+    return sums

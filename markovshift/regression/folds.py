@@ -2,16 +2,18 @@
 
 The trajectories are laid end to end and cut into contiguous blocks. A block is validated against
 all other rows but those of its own trajectory within a margin of it. With at least as many
-trajectories as blocks, the cuts fall between trajectories, so none is split. Source and target
-rows are cut apart, so that each fold holds its share of both.
+trajectories as blocks, and none longer than two blocks, the cuts fall between trajectories. Source
+and target rows are cut apart, so that each fold holds its share of both.
 """
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from markovshift._checks import Ints
+from markovshift._checks import Floats, Ints
+from markovshift.gaps.memory import dependence_margin
 
 
 class Fold(NamedTuple):
@@ -30,8 +32,6 @@ def check_length(name: str, values: Any, n: int) -> None:
 
 def group_codes(groups: Any, n: int) -> Ints:
     """Number the trajectories by their first rows, so that their names do not matter."""
-    import pandas as pd
-
     labels = np.asarray(groups, dtype=None if hasattr(groups, "dtype") else object)
     if labels.ndim != 1:
         raise ValueError(f"groups must have shape ({n},), a label per row, got {labels.shape}")
@@ -40,6 +40,12 @@ def group_codes(groups: Any, n: int) -> Ints:
     if codes.min() < 0:
         raise ValueError(f"groups must label every row, but row {codes.argmin()} is missing")
     return codes
+
+
+def auto_margin(X: Floats, groups: Ints | None, n_folds: int) -> int:
+    """⌈5/γ⌉ steps for the estimated gap γ, and at most half a block."""
+    half_block = len(X) // (2 * n_folds)
+    return half_block and min(dependence_margin(X, groups), half_block)
 
 
 def blocked_folds(
@@ -67,8 +73,9 @@ def _lay_out(rows: Ints, groups: Ints | None, n_folds: int) -> tuple[Ints, Ints,
         return rows, cuts, cuts[[0, -1]]
     rows = rows[np.argsort(groups[rows], kind="stable")]
     ends = np.r_[0, np.flatnonzero(np.diff(groups[rows])) + 1, len(rows)]
-    if len(ends) > n_folds:
-        closest = ends[np.round(np.interp(cuts, ends, np.arange(len(ends)))).astype(int)]
-        # A trajectory longer than a block is still cut: moving that far would empty a fold.
-        cuts = np.where(2 * n_folds * np.abs(closest - cuts) < len(rows) - n_folds, closest, cuts)
+    if len(ends) > n_folds and np.diff(ends).max() <= 2 * len(rows) / n_folds:
+        closest = np.round(np.interp(cuts, ends, np.arange(len(ends)))).astype(np.int64)
+        # Each block keeps one trajectory for itself, and the rest are shared out by size.
+        own = np.arange(n_folds + 1)
+        cuts = ends[own + np.minimum(np.maximum.accumulate(closest - own), len(ends) - len(own))]
     return rows, cuts, ends

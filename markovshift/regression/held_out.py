@@ -8,30 +8,29 @@ import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import thread_map
-from markovshift.gaps.memory import dependence_margin
 from markovshift.regression.families import Family
-from markovshift.regression.folds import Fold, blocked_folds
-from markovshift.regression.ladder import Ladder, climb, rung_ranks
+from markovshift.regression.folds import Fold, auto_margin, blocked_folds
+from markovshift.regression.ladder import Ladder, Units, climb, rung_ranks
 from markovshift.regression.sample import Rows, Sample
 from markovshift.regression.target_weights import target_weights
 
 _FOLDS = 10
 _MANY_ROWS = 50_000  # above this there are half as many folds, taken one at a time
-_MOST_VALUES = 2**17  # held-out rows times responses
+_MOST_HELD = 2**17
 _WILD = 3  # at most this many values on each side, this many ranges beyond all the others
 _LANDMARKS = 3
 
 
 class HeldOut(NamedTuple):
     ladder: Ladder
-    y: Floats
-    """In units of each column's spread, as are the ladder's means."""
-    scale: Floats
+    empty_error: Floats
+    """The error of predicting 0."""
+    spread: Floats
+    """The error of predicting the mean of all rows."""
     keys: list[Floats]
     """One array for each family, shaped like the ladder."""
     weights: Floats
-    """These make the rows stand for the whole sample; ``aimed``, for the target."""
-    aimed: Floats | None
+    """A set that makes the rows stand for the whole sample, and one for the target if any."""
     share: float
     """Of the rows, the share that was held out."""
     margin: int
@@ -43,7 +42,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     n = int(usable.sum())
     if n < 2:
         return None
-    scale = _spread(rows.y[usable])
+    units = Units.of(rows.y[usable])
     aimed = target_weights(rows, usable)
     chance = _chances(usable, aimed, _budget(rows, n))
     drawn = np.random.default_rng(0).random(len(usable), dtype=np.float32) < chance
@@ -52,7 +51,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
 
     def validate(fold: Fold) -> tuple[Ints, Ladder, list[Floats]]:
         sample, Q = Sample(fold_rows, fold.train), rows.X[fold.test]
-        ladder = climb(sample, Q, ranks)
+        ladder = climb(sample, Q, rows.y[fold.test], ranks, units)
         with np.errstate(divide="ignore"):
             return fold.test, ladder, [family.keys(ladder, sample, Q) for family in families]
 
@@ -60,21 +59,20 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     wanted = (Fold(train, test[drawn[test]]) for train, test in folds)
     parts = thread_map(
         validate,
-        [fold for fold in wanted if len(fold.test) and fold.train.any()],
+        [fold for fold in wanted if len(fold.test)],
         1 if n > _MANY_ROWS else rows.n_jobs,
     )
-    if not parts:
-        return None
     tests, ladders, keys = zip(*parts, strict=True)
     held = np.concatenate(tests)
-    ladder = Ladder(*map(np.hstack, zip(*ladders, strict=True)))
+    weights = (
+        np.array([np.ones(len(held))] + ([] if aimed is None else [aimed[held]])) / chance[held]
+    )
     return HeldOut(
-        ladder._replace(mean=ladder.mean / scale),
-        rows.y[held] / scale,
-        scale,
+        Ladder(*map(np.hstack, zip(*ladders, strict=True))),
+        units.square(rows.y[held]),
+        units.square(rows.y[held] - units.centre),
         [np.hstack(blocks) for blocks in zip(*keys, strict=True)],
-        _normalised(1 / chance[held]),
-        None if aimed is None else _normalised(aimed[held] / chance[held]),
+        weights / weights.sum(axis=1, keepdims=True),
         len(held) / n,
         margin,
     )
@@ -92,18 +90,11 @@ def _without_wild_values(y: Floats, labelled: np.ndarray) -> np.ndarray:
     return usable
 
 
-def _spread(y: Floats) -> Floats:
-    """Each column's standard deviation, taken so that no square overflows; 1 if it is constant."""
-    width = np.ptp(y, axis=0)
-    varies = width > 0
-    return np.where(varies, width * np.std(y / np.where(varies, width, 1), axis=0), 1)
-
-
 def _budget(rows: Rows, n: int) -> float:
     """How many rows to hold out. Off the line, a ladder costs about n^(1 - 1/d) a row."""
     dim = 1 if rows.precomputed else rows.X.shape[1]
     affordable = np.inf if dim == 1 else 400 * n ** (1 / dim)
-    return max(min(_MOST_VALUES / rows.y.shape[1], affordable), 4096)
+    return max(min(_MOST_HELD, affordable), 4096)
 
 
 def _chances(usable: np.ndarray, aimed: Floats | None, budget: float) -> Floats:
@@ -114,14 +105,12 @@ def _chances(usable: np.ndarray, aimed: Floats | None, budget: float) -> Floats:
     return np.minimum((even + budget * aimed) / 2, 1)
 
 
-def _normalised(weights: Floats) -> Floats:
-    return weights / weights.sum()
-
-
 def _folds(rows: Rows, usable: np.ndarray) -> tuple[Iterator[Fold], int]:
     """The folds, and the widest margin in them."""
-    sides = [usable] if rows.in_target is None else [~rows.in_target, rows.in_target]
-    n_folds = _FOLDS if usable.sum() <= _MANY_ROWS else _FOLDS // 2
+    n = usable.sum()
+    n_folds = _FOLDS if n <= _MANY_ROWS else _FOLDS // 2
+    together = rows.in_target is None or n <= n_folds
+    sides = [usable] if together else [~rows.in_target, rows.in_target]
     numbers = [np.flatnonzero(usable & side) for side in sides]
     parts = [_in_time_order(rows, part, n_folds) for part in numbers if len(part)]
     return blocked_folds(len(usable), parts, rows.groups, n_folds), max(m for _, m in parts)
@@ -136,7 +125,7 @@ def _in_time_order(rows: Rows, numbers: Ints, n_folds: int) -> tuple[Ints, int]:
     if rows.groups is None and _is_sorted_table(X, rows.y[numbers]):
         return np.concatenate([numbers[i::n_folds] for i in range(n_folds)]), 0
     groups = None if rows.groups is None else rows.groups[numbers]
-    return numbers, min(dependence_margin(X, groups), len(numbers) // (2 * n_folds))
+    return numbers, auto_margin(X, groups, n_folds)
 
 
 def _is_sorted_table(X: Floats, y: Floats) -> bool:
@@ -147,7 +136,7 @@ def _is_sorted_table(X: Floats, y: Floats) -> bool:
     """
     if len(y) < 4 or not any(_is_monotone(column) for column in X.T):
         return False
-    steps = np.diff(y / _spread(y), axis=0)
+    steps = np.diff(y, axis=0) / Units.of(y).scale
     leeway = 0.03 + 2 / np.sqrt(len(y))
     return bool(np.sum(steps[1:] * steps[:-1]) < (leeway - 0.5) * np.sum(steps**2))
 

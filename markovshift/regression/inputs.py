@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from markovshift._checks import Floats, check_finite
-from markovshift._compiled import thread_count
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, check_distances
 from markovshift.regression.folds import check_length, group_codes
 from markovshift.regression.sample import Rows
@@ -27,8 +26,8 @@ def read_queries(estimator: Any, X: Any) -> Floats:
 
 def read_rows(estimator: Any, X: Any, y: Any, sample_domain: Any, groups: Any) -> tuple[Rows, bool]:
     """The training rows, and whether y was flat. Notes X's columns on the estimator."""
+    estimator.check_parameters()
     metric = as_metric(estimator.metric, precomputed=True)
-    thread_count(estimator.n_jobs)
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None"

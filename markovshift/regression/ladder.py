@@ -12,6 +12,25 @@ from markovshift._checks import Floats, Ints
 from markovshift.regression.sample import Sample
 
 
+class Units(NamedTuple):
+    """Each response's mean and standard deviation, so that no column's unit matters."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, y: Floats) -> "Units":
+        # Dividing by the range first keeps the squares from overflowing or vanishing.
+        width = np.ptp(y, axis=0)
+        shrunk = (y - y[0]) / np.where(width > 0, width, 1)
+        centre = y[0] + width * shrunk.mean(axis=0)
+        return cls(centre, np.where(width > 0, width * shrunk.std(axis=0), 1))
+
+    def square(self, differences: Floats) -> Floats:
+        scaled = differences / self.scale
+        return np.einsum("ij,ij->i", scaled, scaled) / len(self.scale)
+
+
 class Ladder(NamedTuple):
     """Each field has a row per rung and a column per held-out row."""
 
@@ -19,8 +38,10 @@ class Ladder(NamedTuple):
     """The rank that was asked for. With its ties, the ball holds ``count`` rows."""
     count: Ints  # type: ignore[assignment]
     radius: Floats
-    mean: Floats
-    """Has a last axis for the responses."""
+    error: Floats
+    """The square of the ball's mean less the row's y, averaged over the scaled responses."""
+    swing: Floats
+    """The same, from the mean of all rows instead."""
 
     def entries(self, keys: Floats) -> Floats:
         """The least key at which each rung stands for the rule's own ball.
@@ -54,11 +75,11 @@ def rung_ranks(n: int, dim: int) -> Ints:
     return np.unique([min(round(math.pow(2, power)), n) for power in powers])
 
 
-def climb(sample: Sample, Q: Floats, ranks: Ints) -> Ladder:
+def climb(sample: Sample, Q: Floats, y: Floats, ranks: Ints, units: Units) -> Ladder:
     """Where ties overshoot a rank, the next rung takes just the next tied group."""
     rungs, count = [], np.zeros(len(Q), dtype=np.int64)
     for rank in ranks:
         k = np.minimum(np.maximum(rank, count + 1), sample.size)
         count, mean, radius = sample.nearest(Q, k)
-        rungs.append((k, count, radius, mean))
+        rungs.append((k, count, radius, units.square(mean - y), units.square(mean - units.centre)))
     return Ladder(*map(np.array, zip(*rungs, strict=True)))

@@ -9,11 +9,12 @@ import numpy as np
 from markovshift._checks import check_choice, check_count, check_number
 from markovshift.regression.base import BallRegressor, is_auto
 from markovshift.regression.density import log_size
-from markovshift.regression.families import BalanceFamily, DensityFamily, Family
+from markovshift.regression.families import BALANCE_PRIOR, BalanceFamily, DensityFamily, Family
 from markovshift.regression.local_mean import LocalMean
 from markovshift.regression.rules import Balance, Constant, Density, Rule
 from markovshift.regression.sample import Rows, Sample
-from markovshift.regression.tuning import Validation, tune
+from markovshift.regression.tuning import tune
+from markovshift.regression.validation import Validation
 
 # In this order, the first rule that takes all the given parameters is the one meant.
 _TAKES = {
@@ -21,7 +22,7 @@ _TAKES = {
     "balance": {"kappa", "beta"},
     "density": {"kappa", "beta", "density_k"},
 }
-_BETAS = (0.5, 1.0, 2.0, 4.0)
+_BETAS = tuple(beta for beta in BALANCE_PRIOR if beta)
 
 
 class _Settings(NamedTuple):
@@ -67,6 +68,9 @@ class LocalKNeighborsRegressor(BallRegressor):
     ----------
     rule_, k_, kappa_, beta_
         The rule in use (the central one of an average); None for what it does not take.
+    min_k_ : int
+        The least k of the central balance rule. It exceeds 1 only under ``rule="auto"``, where
+        the noise is much larger than the variation of f.
     validation_ : Validation or None
         The validation curves, where anything was tuned.
 
@@ -99,18 +103,24 @@ class LocalKNeighborsRegressor(BallRegressor):
     def needs_tuning(self) -> bool:
         return is_auto(self.k) and is_auto(self.kappa)
 
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        self._settings()
+
     def _fit(self, rows: Rows) -> LocalMean:
         settings = self._settings()
         n = int(rows.labelled.sum())
         self.validation_: Validation | None = None
+        self.min_k_ = 1
         if not self.needs_tuning():
             self.rule_, self.k_, self.kappa_, self.beta_, _ = settings
             return _fixed(rows, settings, n)
-        (rule, *companions), self.validation_ = tune(
+        rule, companions, self.validation_ = tune(
             rows, _families(settings, n), average=self.rule == "auto"
         )
         self.rule_ = type(rule).__name__.lower()
         self.k_, self.kappa_, self.beta_ = (getattr(rule, a, None) for a in ("k", "kappa", "beta"))
+        self.min_k_ = getattr(rule, "min_k", 1)
         return LocalMean([Sample(rows, rows.labelled)], [rule], companions)
 
     def _settings(self) -> _Settings:
@@ -187,4 +197,4 @@ def _families(settings: _Settings, n: int) -> list[Family]:
         rules = [_rule(settings._replace(kappa=1.0, beta=beta), n) for beta in betas]
         return [DensityFamily(rule) for rule in rules]  # type: ignore[arg-type]
     choices = {"constant": (0.0,), "balance": betas, "auto": (0.0, *betas)}
-    return [BalanceFamily(beta) for beta in choices[settings.rule]]
+    return [BalanceFamily(beta, n) for beta in choices[settings.rule]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift.neighbors.index import Balls
-from markovshift.regression.rules import Rule
+from markovshift.regression.rules import Companion, Rule
 from markovshift.regression.sample import Sample
 
 
@@ -34,7 +34,7 @@ class LocalMean:
     samples: Sequence[Sample]
     rules: Sequence[Rule]
     """One for each sample."""
-    companions: Sequence[Rule] = ()
+    companions: Sequence[Companion] = ()
     """Further rules for the one sample, each with the same weight as its own."""
     empty_value: float = np.nan
 
@@ -50,7 +50,9 @@ class LocalMean:
 
     def estimate(self, Q: Floats) -> Estimate:
         count, central, radius = self.balls(Q)
-        prediction, share = central, 1 / (1 + len(self.companions))
-        for rule in self.companions:
-            prediction = prediction + share * (rule.balls(self.samples[0], Q).mean - central)
-        return Estimate(prediction, count, radius)
+        if not self.companions:
+            return Estimate(central, count, radius)
+        (sample,) = self.samples
+        closest = sample.nearest(Q, 1).radius
+        departure = sum(rule.balls(sample, Q, closest).mean - central for rule in self.companions)
+        return Estimate(central + departure / (1 + len(self.companions)), count, radius)

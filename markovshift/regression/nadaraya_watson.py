@@ -9,7 +9,8 @@ from markovshift.regression.families import BandwidthFamily
 from markovshift.regression.local_mean import LocalMean
 from markovshift.regression.rules import Bandwidth
 from markovshift.regression.sample import Rows, Sample
-from markovshift.regression.tuning import Validation, tune
+from markovshift.regression.tuning import tune
+from markovshift.regression.validation import Validation
 
 
 class NadarayaWatsonRegressor(BallRegressor):
@@ -59,14 +60,20 @@ class NadarayaWatsonRegressor(BallRegressor):
     def needs_tuning(self) -> bool:
         return is_auto(self.bandwidth)
 
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        check_choice("empty", self.empty, ("nearest", "zero", "nan"))
+        if not self.needs_tuning():
+            check_number("bandwidth", self.bandwidth, 0, math.inf, "[]")
+
     def _fit(self, rows: Rows) -> LocalMean:
-        empty = check_choice("empty", self.empty, ("nearest", "zero", "nan"))
+        empty = self.empty
         self.validation_: Validation | None = None
         h: Any = self.bandwidth
         if self.needs_tuning():
-            (rule,), self.validation_ = tune(rows, [BandwidthFamily(may_be_empty=empty == "zero")])
+            rule, _, self.validation_ = tune(rows, [BandwidthFamily(may_be_empty=empty == "zero")])
             h = rule.h  # type: ignore[union-attr]
-        self.bandwidth_ = check_number("bandwidth (unless 'auto')", h, 0, math.inf, "[]")
+        self.bandwidth_ = float(h)
         return LocalMean(
             [Sample(rows, rows.labelled)],
             [Bandwidth(self.bandwidth_, min_k=int(empty == "nearest"))],

@@ -68,6 +68,25 @@ class Balance:
         return widened(sample.balanced(Q, self.kappa, self.beta), sample, Q, self.min_k)
 
 
+@dataclass(frozen=True)
+class Companion:
+    """A balance rule in an average, with the limit κ + slack·R_1(x)^{2β} in place of κ.
+
+    Far from the data the balance rule falls to k = 1, though the bias is then set by R_1 whatever
+    k is. The slack lets in the rows that are not much farther than the nearest.
+    """
+
+    kappa: float
+    beta: float
+    slack: float
+    min_k: int
+
+    def balls(self, sample: Sample, Q: Floats, closest: Floats) -> Balls:
+        with np.errstate(over="ignore"):
+            allowance = self.slack * closest ** (2 * self.beta) if self.slack else 0
+        return widened(sample.balanced(Q, self.kappa + allowance, self.beta), sample, Q, self.min_k)
+
+
 Rule: TypeAlias = Bandwidth | Constant | Density | Balance
 
 

@@ -17,7 +17,7 @@ class Rows:
     X: Floats
     y: Floats
     """Of shape (n, p); NaN on the unlabelled rows."""
-    labelled: Any
+    labelled: np.ndarray
     in_target: Any
     """A boolean per row, like ``labelled``; None where no row's domain was given."""
     groups: Ints | None
@@ -32,7 +32,7 @@ class Rows:
 class Sample:
     """Some training rows under an index, queried by points as the user gives them."""
 
-    def __init__(self, rows: Rows, chosen: Any) -> None:
+    def __init__(self, rows: Rows, chosen: np.ndarray) -> None:
         everything = chosen.all()
         X, y = (rows.X, rows.y) if everything else (rows.X[chosen], rows.y[chosen])
         self.columns = np.flatnonzero(chosen) if rows.precomputed and not everything else None
@@ -48,7 +48,7 @@ class Sample:
     def nearest(self, Q: Floats, k: Any, distinct: bool = False) -> Balls:
         return self.index.nearest(self._queries(Q), k, distinct=distinct)
 
-    def balanced(self, Q: Floats, kappa: float, beta: float) -> Balls:
+    def balanced(self, Q: Floats, kappa: Any, beta: float) -> Balls:
         return self.index.balanced(self._queries(Q), kappa, beta)
 
     def _queries(self, Q: Floats) -> Floats:
