@@ -1,0 +1,114 @@
+"""Classical finite chains, by their parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from markovshift._checks import Ints, check_count, check_number
+from markovshift.chains.finite import FiniteChain
+
+
+def birth_death(n_states: int = 20, up: float = 0.3, down: float = 0.5) -> FiniteChain:
+    """Steps up or down on 0, …, n_states − 1, and otherwise stays, as it does at a blocked end.
+
+    It is reversible, with π_i ∝ (up/down)^i.
+    """
+    here = np.arange(check_count("n_states", n_states, 2))
+    up = check_number("up", up, 0, 1, "[]")
+    down = check_number("down", down, 0, 1, "[]")
+    if up + down > 1 + 1e-15:
+        raise ValueError(f"up + down must be at most 1, got {up} + {down}")
+    stay = 1 - (up + down) if up + down < 1 - 1e-15 else 0.0
+    return _moving(
+        (np.minimum(here + 1, here[-1]), up), (np.maximum(here - 1, 0), down), (here, stay)
+    )
+
+
+def ehrenfest(balls: int = 20, lazy: float = 0.5) -> FiniteChain:
+    """The number of balls in one of two urns, when a random ball changes urn at each step.
+
+    π is binomial, and for ``lazy`` ≥ 1/2 the absolute gap is 2(1 − lazy)/balls.
+    """
+    here = np.arange(check_count("balls", balls, 1) + 1)
+    lazy = check_number("lazy", lazy, 0, 1, "[)")
+    leaving = (1 - lazy) * here / balls
+    return _moving(
+        ((here - 1) % len(here), leaving), ((here + 1) % len(here), leaving[::-1]), (here, lazy)
+    )
+
+
+def cycle(n_states: int = 20, forward: float = 0.5, lazy: float = 0.5) -> FiniteChain:
+    """A walk round a ring. It stays with probability ``lazy``; ``forward`` of its moves go forward.
+
+    It is reversible for ``forward`` = 1/2, and takes about n_states² steps to mix in any case.
+    """
+    here = np.arange(check_count("n_states", n_states, 2))
+    forward = check_number("forward", forward, 0, 1, "[]")
+    lazy = check_number("lazy", lazy, 0, 1, "[)")
+    ahead, behind = np.roll(here, -1), np.roll(here, 1)
+    return _moving(
+        (ahead, (1 - lazy) * forward), (behind, (1 - lazy) * (1 - forward)), (here, lazy)
+    )
+
+
+def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5) -> FiniteChain:
+    """A walk round a ring that keeps its direction, after Diaconis, Holmes and Neal (2000).
+
+    Its points are (site, ±1). Unless it stays, with probability ``lazy``, it turns round with
+    probability ``turn``, 1/n_sites by default, and else moves on. It mixes in about n_sites steps.
+    """
+    sites = np.arange(check_count("n_sites", n_sites, 2))
+    turn = 1 / len(sites) if turn is None else check_number("turn", turn, 0, 1)
+    lazy = check_number("lazy", lazy, 0, 1, "[)")
+    here = np.arange(2 * len(sites))
+    onward = np.r_[np.roll(sites, -1), len(sites) + np.roll(sites, 1)]
+    points = np.column_stack([np.tile(sites, 2), np.repeat([1, -1], len(sites))])
+    return _moving(
+        (onward, (1 - lazy) * (1 - turn)),
+        (np.roll(here, len(sites)), (1 - lazy) * turn),
+        (here, lazy),
+        states=map(tuple, points.tolist()),
+        points=points,
+    )
+
+
+def shift_register(bits: int = 5) -> FiniteChain:
+    """The last ``bits`` tosses of a coin, as a binary number. Its gap is 1/bits, at lag ``bits``."""
+    bits = check_count("bits", bits, 1)
+    if bits > 24:
+        raise ValueError(f"bits must be at most 24, got {bits}")
+    shifted = 2 * np.arange(2**bits) % 2**bits
+    return _moving((shifted, 0.5), (shifted + 1, 0.5))
+
+
+def barbell(clique: int = 10, path: int = 0, lazy: float = 0.0) -> FiniteChain:
+    """A walk on two complete graphs of ``clique`` nodes that are joined through ``path`` more."""
+    import networkx as nx
+
+    G = nx.barbell_graph(check_count("clique", clique, 2), check_count("path", path))
+    ordered = nx.empty_graph(len(G))
+    ordered.add_edges_from(G.edges)
+    return FiniteChain.from_graph(ordered, lazy=lazy)
+
+
+def _moving(*moves: tuple[Ints, ArrayLike], **placement: Any) -> FiniteChain:
+    """The chain that takes each state to each of its targets with these probabilities."""
+    size = len(moves[0][0])
+    columns = np.concatenate([targets for targets, _ in moves])
+    probabilities = np.concatenate([np.broadcast_to(p, size) for _, p in moves])
+    rows = np.tile(np.arange(size), len(moves))
+    return FiniteChain.built(csr_array((probabilities, (rows, columns)), (size, size)), **placement)
+
+
+FAMILIES: dict[str, Callable[..., FiniteChain]] = {
+    "birth-death": birth_death,
+    "ehrenfest": ehrenfest,
+    "cycle": cycle,
+    "lifted-cycle": lifted_cycle,
+    "shift-register": shift_register,
+    "barbell": barbell,
+}
+"""Each family by the ``kind`` that names it in a TOML file."""
