@@ -13,6 +13,7 @@ import pandas as pd
 
 from benchmarks.harness import best_time, measure_process, publish, table
 from markovshift import AR1
+from markovshift.tables.columns import choose_columns
 from markovshift.tables.read import read_table
 
 SMALL_ROWS = 2_000
@@ -61,18 +62,20 @@ def reading(folder):
             {"sep": ";", "decimal": ",", "skiprows": 2},
         ),
     }
+    wide = values[:200_000].reshape(200, -1)
+    files["200 rows of 5,000 columns"] = pd.DataFrame(wide).add_prefix("b").to_csv(index=False), {}
     path = folder / "large.csv"
     for name, (text, told) in files.items():
         path.write_bytes(text.encode())
 
         def ours():
             found = read_table(path)
-            return found.frame(found.columns)
+            return found.frame(choose_columns(found, states=True))
 
         seconds, frame = best_time(ours, budget=3)
-        assert np.array_equal(frame, values)
+        assert np.array_equal(frame, wide if "columns" in name else values)
         peer, theirs = best_time(lambda told=told: pd.read_csv(path, **told), budget=3)
-        assert np.allclose(theirs, values, rtol=1e-12, atol=1e-15)
+        assert np.allclose(theirs, frame, rtol=1e-12, atol=1e-15)
         _, megabytes = measure_process(
             "from markovshift.tables.read import read_table", f"read_table({str(path)!r})"
         )

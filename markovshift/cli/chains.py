@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from markovshift.chains.base import Chain
+    from markovshift.chains.finite import FiniteChain
     from markovshift.tables.table import Table
 
 
@@ -72,10 +73,11 @@ def simulate(
         refuse_settings(settings)
         model = matrix_chain(read_table(chain))
     count = checked_steps(steps, model)
+    used = secrets.randbelow(10**9) if seed is None else seed
+    trajectory = _trajectory(model, count, start, used)
     if seed is None:
-        seed = secrets.randbelow(10**9)
-        note(f"--seed {seed} repeats this trajectory")
-    write_table(_trajectory(model, count, start, seed), output)
+        note(f"--seed {used} repeats this trajectory")
+    write_table(trajectory, output)
 
 
 def names_chain(source: str) -> bool:
@@ -158,13 +160,23 @@ def _overrides(settings: Sequence[str]) -> dict[str, Any]:
 def _trajectory(chain: "Chain", count: int, start: str | None, seed: int) -> "pd.DataFrame":
     import pandas as pd
 
-    points = chain.sample(count, start=_start(chain, start), rng=seed)
-    return pd.DataFrame(points, columns=coordinate_names(chain))
+    first = _first_state(chain, start)
+    points = chain.sample(count, start=first, rng=seed)
+    frame = pd.DataFrame(points, columns=coordinate_names(chain))
+    if not hasattr(chain, "sample_states"):
+        return frame
+    finite = cast("FiniteChain", chain)
+    frame.insert(0, "state", finite.sample_states(count, start=first, rng=seed))
+    places = finite.points.ravel().tolist()
+    only_numbered = places in (list(range(finite.n_states)), list(finite.states))
+    return frame[["state"]] if only_numbered else frame
 
 
-def _start(chain: "Chain", text: str | None) -> Any:
+def _first_state(chain: "Chain", text: str | None) -> Any:
     if text is None:
         return None
+    if labels := {str(state): state for state in getattr(chain, "states", ())}:
+        return labels.get(text, text)  # the chain explains a label that it lacks
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:

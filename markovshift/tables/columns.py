@@ -51,7 +51,7 @@ def choose_columns(
         chosen = [name for name in candidates if table.kind(name) == "number"][:1]
     by_reason: dict[str | None, list[str]] = {}
     for name in candidates:
-        if reasons[name] and name not in chosen:
+        if reasons[name] and name not in chosen[:1]:
             by_reason.setdefault(reasons[name], []).append(name)
     left_out = ", ".join(f"{listing(names, 8)} ({why})" for why, names in by_reason.items())
     if not chosen:
@@ -77,15 +77,16 @@ def same_columns(
             lacked = other.lacks(names[found.index(None)])
             raise ValueError(f"{lacked}; choose columns that {first.name} has too with --columns")
         return [name for name in found if name]
-    everything = first.columns
+    everything, wanted = first.columns, set(names)
     for layout in (
         everything,
         [name for name in everything if name != absent],
-        [name for name in everything if name in names],
+        [name for name in everything if name in wanted],
     ):
         if len(layout) == len(other.columns):
             other.notice(f"its columns are matched to those of {first.name} by position")
-            return [other.columns[layout.index(name)] for name in names]
+            twins = dict(zip(layout, other.columns, strict=True))
+            return [twins[name] for name in names]
     raise ValueError(
         f"{other.name} has {len(other.columns)} columns and {first.name} has "
         f"{len(first.columns)}, and they cannot be matched by name; give both a header"
@@ -142,7 +143,7 @@ def _as_counter(table: Table, name: str, values: Floats, states: bool) -> str | 
     with np.errstate(over="ignore"):
         steps = np.diff(values)
     whole = bool((values == np.rint(values)).all())
-    unnamed = table.header is not None and not table.header[table.columns.index(name)].strip()
+    unnamed = not table.written[name]
     is_id = whole and (unnamed or bool(_ID_NAME.fullmatch(name_key(name))))
     if is_id and len(pd.unique(values)) == len(values):
         return "row counter"

@@ -17,6 +17,7 @@ from markovshift.tables.options import ReadOptions, check_shape
 
 NO_SEPARATOR = "\x1f"  # for a table of one column
 _SAMPLE_LINES = 300
+_SAMPLE_COLUMNS = 500
 _SAMPLE_CHARACTERS = 100_000
 _SURE_COMMENT = re.compile(r"\s*(?:#+(?:[ =-]|$)|```)|\"?sep=.\"?$")
 _TAGGED = re.compile(r"#(?!N/A|[A-Z/0]+[!?])\w")
@@ -78,6 +79,7 @@ def find_layout(text: str, options: ReadOptions) -> Layout:
     if not data:
         raise ValueError("it has a header but no data")
     padded = any(f'{separator} "' in line for line in shown)
+    names: list[str] | None
     if header:
         written = "".join(lines[header.line - 1 : header.last_line])
         written = re.sub(r"^#+ ", "", written)
@@ -85,7 +87,7 @@ def find_layout(text: str, options: ReadOptions) -> Layout:
         names = ["", *names] if _lacks_row_name(names, data, separator) else names
     else:
         names = None if options.header == 0 else _commented_names(lines, data[0], separator)
-    votes = decimal_votes(cell for row in data for cell in row.cells)
+    votes = decimal_votes({cell for row in data for cell in row.cells[:_SAMPLE_COLUMNS]})
     decimal = options.decimal or (next(iter(votes)) if len(votes) == 1 else None)
     width = len(names) if names else mode(len(row.cells) for row in data)
     return Layout(
@@ -109,7 +111,7 @@ def _first_lines(text: str, skipped: int) -> list[str]:
         lines.append(found[0])
         if len(lines) > skipped and found[0].strip() and not _SURE_COMMENT.match(found[0]):
             count, size = count + 1, size + len(found[0])
-        if count >= _SAMPLE_LINES or (count >= 20 and size > _SAMPLE_CHARACTERS):
+        if count >= _SAMPLE_LINES or (count >= 10 and size > _SAMPLE_CHARACTERS):
             break
     if len(lines) < skipped:
         raise ValueError(f"--header is {skipped}, but the last line is {len(lines)}")

@@ -10,17 +10,11 @@ import pandas as pd
 
 from markovshift._checks import Floats
 from markovshift.tables.cells import FRACTION, is_number, read_number
-from markovshift.tables.options import MAX_STATES
 from markovshift.tables.table import Table, as_text, name_key
 
 
 def read_matrix(table: Table) -> pd.DataFrame:
     """The matrix, with the states as index and columns. It is not checked to be stochastic."""
-    if len(table.columns) > MAX_STATES + 1:
-        raise ValueError(
-            f"{table.name}: a matrix in a table may have {MAX_STATES:,} states, and this has "
-            f"{len(table.columns):,} columns; give a sparse one to FiniteChain in Python"
-        )
     table, top = _split_top(table)
     size = len(table)
     if len(table.columns) not in (size, size + 1):
@@ -28,7 +22,7 @@ def read_matrix(table: Table) -> pd.DataFrame:
             f"{table.name}: a transition matrix is square, but this has {size:,} rows and "
             f"{len(table.columns):,} columns; for a trajectory, leave out --matrix"
         )
-    names, side = table.columns, None
+    names, side = list(table.columns), None
     if len(names) > size:
         at_right = table.kind(names[0]) == "number" and table.kind(names[-1]) == "label"
         place = -1 if at_right else 0

@@ -7,7 +7,6 @@ from markovshift._checks import check_choice, check_count
 MAX_BYTES = 2**31  # once unpacked
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
-MAX_STATES = 10_000  # of a transition matrix
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 DECIMALS = {"point": ".", "comma": ","}

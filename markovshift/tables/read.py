@@ -29,6 +29,7 @@ _FRAME_READERS: dict[bytes, Callable[[bytes], pd.DataFrame]] = {
     b"CDF\x01": binary.read_netcdf,
     b"CDF\x02": binary.read_netcdf,
 }
+_MARKUP = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{]|<(?:!doctype|html|\?xml))', re.I)
 _SUMMARY = re.compile(r"\s*(?:(?:grand )?totals?|summe?|mean|average|gesamt):?\s*", re.I)
 
 
@@ -98,6 +99,8 @@ def _parse(name: str, data: bytes, options: ReadOptions, verbatim: bool) -> Tabl
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("it is an old or encrypted Excel file; save it as .xlsx or CSV")
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if _MARKUP.match(text):
+        raise ValueError("it is JSON, HTML or XML, not a table; save the data as CSV")
     table = parse_text(name, text, options, verbatim)
     return _without_warm_up(table, text)
 

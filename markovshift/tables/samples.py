@@ -10,6 +10,8 @@ from markovshift._checks import Floats, Ints
 from markovshift.tables.columns import choose_columns, run_column, run_numbers, same_columns
 from markovshift.tables.table import FEW_CODES, Table, name_key
 
+_LARGEST = 1e150
+
 
 class Sample(NamedTuple):
     """A table's complete rows, run after run."""
@@ -62,6 +64,12 @@ def _notice_near_twins(table: Table, name: str, labels: Sequence[str]) -> None:
 def complete_sample(table: Table, names: Sequence[str], runs: str | None, fate: str) -> Sample:
     """The rows that have a number in each of these columns. The others meet their ``fate``."""
     frame = table.frame(names)
+    if len(huge := np.argwhere(frame.abs() > _LARGEST)):
+        row, column = huge[0]
+        raise ValueError(
+            f"{table.name}, {table.place(row)}: {frame.iat[row, column]:g} in column "
+            f"{frame.columns[column]!r} is too large to square; change the column's unit"
+        )
     codes = run_numbers(table, runs)
     order = np.argsort(codes, kind="stable")
     steps = np.flatnonzero(table.complete_rows(frame, fate)[order])

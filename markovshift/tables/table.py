@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 from unicodedata import normalize
 
@@ -95,9 +96,21 @@ class Table:
     def __len__(self) -> int:
         return len(self.cells)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
-        return list(self.cells.columns)
+        return self.cells.columns.tolist()
+
+    @cached_property
+    def written(self) -> dict[str, str]:
+        """Each column's name as the header has it, which may be empty or repeated."""
+        return dict(zip(self.columns, map(str.strip, self.header or self.columns), strict=True))
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name, written in self.written.items():
+            groups.setdefault(name_key(written or name), []).append(name)
+        return groups
 
     def place(self, row: int) -> str:
         """Where the row at this position stands in the file."""
@@ -112,11 +125,9 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column that has this name, in any case, if there is one."""
-        written = [cell.strip() for cell in self.header or []]
-        if name in self.cells and written.count(name) < 2:
-            return name
-        matches = [column for column in self.columns if name_key(column) == name_key(name)]
-        if len(matches) > 1 or written.count(name) > 1:
+        alike = self._by_key.get(name_key(name), [name] if name in self.written else [])
+        matches = [column for column in alike if self.written[column] == name] or alike
+        if len(matches) > 1:
             raise ValueError(f"{self.name}: more than one column is named {name!r}; rename one")
         return matches[0] if matches else None
 

@@ -270,6 +270,7 @@ def test_one_number_or_two_is_never_guessed(read):
     [
         ("", "is empty"),
         ("# only\n\n", "no data"),
+        ('{"x": [1, 2, 3]}', "JSON"),
         ("a,b\n", "a header but no data"),
         ("a,b\n1.5,2\n3,4,5\n6,7\n8,9\n", "line 3 has more than the table's 2 cells"),
         ("a,b\n" + "1.5,2\n" * 400 + "3,4,5,6\n", "line 402 has more than"),
