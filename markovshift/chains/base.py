@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 TOLERANCE = 0.01
 """The largest relative error bound with which a quadrature's result is given as a plain number."""
 
+MOST_STATES = 4096
+"""Up to which a chain of finite parts is written out as a dense matrix."""
+
 _PILOT_LENGTHS = (100_000, 400_000, 1_600_000)
 _PILOT_RELAXATIONS = 2_000  # n·gap at which a pilot pins the gap to about a tenth
 _PILOT_RUNS = 8  # where stationary starts can be drawn: one run may never leave its first mode
@@ -219,8 +222,8 @@ class Chain:
 
     def _distance(self, t: int) -> Distance:
         if self.finite is not None:
-            exact = self.finite.distance_to_stationarity(t)
-            return Distance(exact, exact)
+            high = self.finite.distance_to_stationarity(t)
+            return Distance(high if len(self.finite.points) <= MOST_STATES else 0.0, high)
         supplied = type(self).distance_to_stationarity is not Chain.distance_to_stationarity
         return Distance(0.0, self.distance_to_stationarity(t) if supplied else 1.0)
 

@@ -80,7 +80,7 @@ def _mesh(curve: Curve, cells: int) -> Floats:
 
 
 def _log_gap_on(edges: Floats, curve: Curve, step: float) -> float:
-    """The log of the least ratio of the two forms, for the density that is constant on each cell."""
+    """The log of the two forms' least ratio, with the density held constant on each cell."""
     log_density = np.interp((edges[:-1] + edges[1:]) / 2, curve.x, curve.log_density)
     density, widths = np.exp(log_density - log_density.max()), np.diff(edges) / step
     density /= density @ widths

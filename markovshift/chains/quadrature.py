@@ -131,7 +131,7 @@ def _on_cells(kernel: Any, edges: Floats, epsilon: float, regeneration: Any) -> 
         fresh = np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)).clip(0)
         fresh /= fresh.sum()
     matrix = np.zeros((len(starts), len(starts)))
-    matrix[:, :cells] = kernel._cell_moves(starts, edges)
+    matrix[:, :cells] = kernel._cell_moves(starts, edges).clip(0)
     matrix[np.diag_indices_from(matrix)] += (1 - matrix.sum(axis=1)).clip(0)
     return FiniteChain(epsilon * fresh + (1 - epsilon) * matrix)
 
