@@ -40,6 +40,10 @@ def as_law(law: Any, name: str = "law") -> Law:
         if law.numargs:
             raise TypeError(f"{name} needs its parameters, as in {law.name}({law.shapes})")
         return as_law(law(), name)
+    if "Mixture" in kinds and hasattr(law, "components"):
+        from markovshift.laws.mixture import Mixture  # which converts its own parts
+
+        return Mixture(law.components, law.weights)
     if kinds & {"rv_discrete_frozen", "DiscreteDistribution"}:
         return _discrete(law)
     if kinds & {"rv_frozen", "_ProbabilityDistribution"}:

@@ -120,11 +120,12 @@ def _convolve(
         ]
     width = np.maximum(1 - np.sum(starts, axis=0), 0.0) / (cells - 1.5)
     grid = np.r_[_FIRST_NODES, np.arange(2, 2 * cells + 1) / 2]
-    parts, averages, midpoints = [], [], []
+    parts, averages, midpoints, box = [], [], [], np.zeros(len(h))
     for law, column, start in zip(factors, columns, starts, strict=True):
         radii = h[:, None] * (start[:, None] + width[:, None] * grid) ** (1 / power)
         part = law.masses(column, radii, metric, effort)
         top = part.log[:, -1:]
+        box += part.log[:, np.searchsorted(grid, (cells - 1.5) / len(factors)) - 1]
         cdf = np.exp(np.minimum(part.log - np.where(top > -np.inf, top, 0.0), 0.0))
         first, edges, middles = cdf[:, :4] @ _FIRST_WEIGHTS, cdf[:, 4::2], cdf[:, 5::2]
         averages.append(np.c_[first, (edges[:, :-1] + 4 * middles + edges[:, 1:]) / 6])
@@ -136,7 +137,10 @@ def _convolve(
     with np.errstate(invalid="ignore"):
         change = np.clip(np.nan_to_num(fine - _log_lattice_cdf(thirds, cells // 3 - 1)), -99, 99)
         error = np.abs(change) / 4 + np.minimum(np.abs(np.nan_to_num(fine - rough)), 99)
-    log = np.sum([part.log for part in parts], axis=0) + fine + change / 8
+    log = np.sum([part.log for part in parts], axis=0) + fine + np.clip(change / 8, -0.1, 0.1)
+    # Where the sum underflows, the largest box inside the ball bounds it from below.
+    lost = (fine == -np.inf) & (width > 0)
+    log[lost], error[lost] = box[lost], np.where(box[lost] > -np.inf, 99.0, 0.0)
     errors = np.concatenate([error[None] / SIGMAS, *(part.errors for part in parts)])
     return log, errors, _unseen(parts) + np.zeros(len(h))
 

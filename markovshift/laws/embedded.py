@@ -1,11 +1,13 @@
 """Singular laws: the image of a law under a map into a larger space.
 
 The mass of a ball is the base's mass of the points that map into it. How that is found depends on
-the map's shape. A face, which only adds constant coordinates, is a product; a curve is cut at the
-ball's boundary by bisection; on any other surface, quasi-random points are counted.
+the map's shape. A face, which only adds constant coordinates, is a product, and an affine image of
+a Gaussian law is Gaussian. A curve is cut at the ball's boundary by bisection. On any other
+surface, quasi-random points are counted.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,17 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from markovshift._checks import Floats, check_finite
-from markovshift.laws.base import Nodes, usable_nodes
+from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
 from markovshift.laws.cloud import CloudLaw
 from markovshift.laws.convert import as_law
+from markovshift.laws.curve import Curve
+from markovshift.laws.finite import FiniteLaw
+from markovshift.laws.gaussian import GaussianLaw, Normal, gaussian
+from markovshift.laws.mixture import Mixture
+from markovshift.laws.product import ProductLaw, coordinates
 from markovshift.laws.scores import sobol
+from markovshift.laws.univariate import UnivariateLaw
+from markovshift.neighbors.metrics import Metric
 
 
 class EmbeddedLaw(CloudLaw):
@@ -67,11 +76,89 @@ class EmbeddedLaw(CloudLaw):
         return usable_nodes(self.image(points), weights)
 
     def atoms(self) -> Nodes | None:
-        atoms = self.base.atoms()
-        return atoms and Nodes(self.image(atoms.points), atoms.weights)
+        return self._plain and self._plain.atoms()
+
+    def components(self) -> list[tuple[Law, float]]:
+        return self._pieces
+
+    def marginal(self, axis: int) -> Law | None:
+        return self._plain and self._plain.marginal(axis)
+
+    def intervals(self) -> Floats | None:
+        return self._plain and self._plain.intervals()
+
+    def landmarks(self) -> Floats:
+        return self._plain.landmarks() if self._plain else super().landmarks()
+
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        return (self._plain or self._curve or super()).masses(x, h, metric, effort)
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        return (self._plain or super()).distance(x, metric)
+
+    @cached_property
+    def _pieces(self) -> list[tuple[Law, float]]:
+        return self._plain.components() if self._plain else [(self, 1.0)]
+
+    @cached_property
+    def _curve(self) -> Curve | None:
+        if not isinstance(self.base, UnivariateLaw):
+            return None
+        rng = np.random.default_rng(0)
+        return Curve(lambda scores: self.from_scores(scores[:, None], rng))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @cached_property
+    def _plain(self) -> Law | None:
+        """The same law without the map, where its values on the base's nodes show one."""
+        if (atoms := self.base.atoms()) is not None:
+            images = self.image(atoms.points)
+            check_finite("the result of embed", images)
+            return FiniteLaw(atoms.weights, images)
+        if len(parts := self.base.components()) > 1:
+            laws, weights = zip(*parts, strict=True)
+            return Mixture([EmbeddedLaw(law, self.embed) for law in laws], weights)
+        points = self.base.nodes(4096).points
+        images = self.image(points)
+        if not np.isfinite(images).all():
+            return None
+        return _as_gaussian(self.base, points, images) or _as_face(self.base, points, images)
 
     def cloud_part(self, size: int, rng: np.random.Generator) -> Floats:
         return self.from_scores(special.ndtri(sobol(self.n_scores, size, rng)), rng)
 
     def __repr__(self) -> str:
         return f"EmbeddedLaw({self.base!r}, {getattr(self.embed, '__name__', self.embed)})"
+
+
+def _as_face(base: Law, points: Floats, images: Floats) -> Law | None:
+    """The product with constants, where the map only inserts those among the coordinates."""
+    free = np.flatnonzero(np.ptp(images, axis=0) > 0)
+    if not np.array_equal(images[:, free], points):
+        return None
+    factors: list[Law] = [FiniteLaw([1.0], [value]) for value in images[0]]
+    if free[-1] - free[0] == base.dim - 1:
+        factors[free[0] : free[-1] + 1] = [base]
+    elif (own := coordinates(base)) is not None:
+        for axis, law in zip(free, own, strict=True):
+            factors[axis] = law
+    else:
+        return None
+    return ProductLaw(*factors) if factors[1:] else base
+
+
+def _as_gaussian(base: Law, points: Floats, images: Floats) -> Law | None:
+    """The Gaussian image, where the base is Gaussian and the map affine."""
+    if not isinstance(base, Normal | GaussianLaw):
+        return None
+    root = np.array([[base.sd]]) if isinstance(base, Normal) else base.root
+    design = np.c_[np.ones(len(points)), (points - base.mean) @ np.linalg.pinv(root).T]
+    # Measured from one image, a constant coordinate comes out exactly constant.
+    fit = np.linalg.lstsq(design, images - images[0])[0]
+    size = np.abs(images).max(axis=0)
+    if (np.abs(design @ fit + images[0] - images) > 1e-13 * size).any():
+        return None
+    fit[np.abs(fit) < 1e-14 * size] = 0.0
+    return gaussian(images[0] + fit[0], fit[1:].T @ fit[1:])

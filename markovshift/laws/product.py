@@ -11,6 +11,7 @@ from markovshift.laws.base import Law, Masses, Nodes
 from markovshift.laws.convert import as_law
 from markovshift.laws.convolution import ORDERS, product_masses, split_columns
 from markovshift.laws.finite import FiniteLaw
+from markovshift.laws.gaussian import GaussianLaw
 from markovshift.neighbors.metrics import Metric
 
 _MAX_TABLE = 2**20  # atoms of a product of finite laws that are worth listing
@@ -75,6 +76,22 @@ class ProductLaw(Law):
 
     def __repr__(self) -> str:
         return f"ProductLaw({', '.join(map(repr, self.laws))})"
+
+
+def coordinates(law: Law) -> list[Law] | None:
+    """The laws of the coordinates, where they are independent and have exact masses."""
+    (law, _), *others = law.components()
+    if others:
+        return None
+    if isinstance(law, ProductLaw):
+        parts = [[f] if f.intervals() is not None else coordinates(f) for f in law.laws]
+        return None if None in parts else [factor for part in parts for factor in part or ()]
+    atoms = law.atoms()
+    single_point = atoms is not None and len(atoms.weights) == 1
+    if single_point or law.dim == 1 or (isinstance(law, GaussianLaw) and law.independent):
+        marginals = [m for axis in range(law.dim) if (m := law.marginal(axis)) is not None]
+        return marginals or None
+    return None
 
 
 def _scores_used(law: Law) -> int:

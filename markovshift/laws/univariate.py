@@ -110,7 +110,8 @@ class UnivariateLaw(Law):
         low, high = np.maximum(-h, self.support[0] - x), np.minimum(h, self.support[1] - x)
         logs[high <= low] = -np.inf
         floor = -np.inf if self.exact_tails else np.log(1e-5)
-        sound = (logs > np.maximum(larger + np.log(0.01), floor)) & (EPS * np.abs(x) < 1e-11 * h)
+        sound = logs > np.maximum(larger + np.log(0.01), floor)
+        sound &= EPS * np.abs(x) < 1e-11 * h * np.clip(-larger, 1, 1e100)
         underflowed = (smaller == -np.inf) | (smaller > -746)
         sound &= ~((larger < -660) & underflowed)
         rows = np.flatnonzero(~sound & (high > low))
@@ -199,8 +200,6 @@ class ScipyLaw(UnivariateLaw):
         return np.asarray(values, dtype=np.float64).reshape(n, 1)
 
     def intervals(self) -> Floats:
-        if hasattr(self.dist, "components"):
-            return np.vstack([ScipyLaw(part).intervals() for part in self.dist.components])
         bins = getattr(getattr(self.dist, "dist", None), "_hbins", None)
         if bins is None:
             return super().intervals()
