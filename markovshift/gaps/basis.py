@@ -23,9 +23,11 @@ from markovshift.gaps.trajectories import Runs
 MOST_FUNCTIONS = 512
 FEW_VISITS = 20
 _MOST_LEVELS = 32  # indicators for a column of labels that stands beside other columns
+_FEW_COLUMNS = 12
 _QUADRATIC_COLUMNS = 5
 _RAMPED_COLUMNS = 3
 _ROWS_WORTH_THREADS = 20_000
+_BARRIER = 5  # how much less often than is usual the level between two modes is crossed
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
 
 
@@ -128,10 +130,10 @@ def column_scores(runs: Runs) -> Scores:
 
 
 def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasis:
-    """The nested bases. Unless ``rich``, they stop at the squares."""
+    """The nested bases. Unless ``rich``, they stop at a few columns and their squares."""
     count, n = scores.values.shape
     if count > 1:
-        most = min(MOST_FUNCTIONS, max(16, n // 8))
+        most = min(MOST_FUNCTIONS, max(_FEW_COLUMNS, n // 8)) if rich else _FEW_COLUMNS
         slowest = np.argsort(-_slowness(scores.values), kind="stable")[:most]
         scores = Scores(scores.values[slowest], scores.column[slowest])
         count = len(slowest)
@@ -171,14 +173,18 @@ def _slowness(series: Floats) -> Floats:
 
 def _knots(scores: Floats, runs: Runs, ramps: int) -> Floats:
     """Knots that crowd where the chain seldom crosses, since a slow function is steep there."""
-    cells = int(np.clip(len(scores) // 16, 2, 4096))
+    cells = int(np.clip(len(scores) // 2, 2, 2**15))
     shares = np.arange(1, cells) / cells
     ordered = np.sort(scores[:: max(1, len(scores) // 2**20) | 1])
     levels = ordered[(shares * len(ordered)).astype(np.int64)]
     crossings = _count_crossings(scores, runs.joined, levels)
-    steepness = np.cumsum(shares * (1 - shares) / (crossings + 1))
-    wanted = (np.arange(ramps + 1) + 0.5) / (ramps + 1)
-    return np.unique(levels[np.searchsorted(steepness, wanted * steepness[-1])])
+    steepness = shares * (1 - shares) / (crossings + 1)
+    rise, wanted = np.cumsum(steepness), (np.arange(ramps + 1) + 0.5) / (ramps + 1)
+    knots = levels[np.searchsorted(rise, wanted * rise[-1])]
+    if steepness.max() > _BARRIER * steepness.mean():  # two modes: a step fits between them
+        barrier = levels[steepness.argmax()]
+        knots = np.append(knots, [barrier, barrier + 1e-12])
+    return np.unique(knots)
 
 
 @kernel
