@@ -13,12 +13,15 @@ from markovshift.laws.convert import as_law
 def as_pair(source: Any, target: Any) -> tuple[Law, Law]:
     """The laws of a source and a target on one space."""
     laws = as_law(source, "source"), as_law(target, "target")
-    if laws[0].dim != laws[1].dim:
-        raise ValueError(
-            f"source and target must share a space, but have {laws[0].dim} and {laws[1].dim} "
-            "coordinates"
-        )
+    check_same_dim(laws[0].dim, laws[1].dim)
     return laws
+
+
+def check_same_dim(source: int, target: int) -> None:
+    if source != target:
+        raise ValueError(
+            f"source and target must share a space, but have {source} and {target} coordinates"
+        )
 
 
 def check_sizes(n_source: int, n_target: int) -> tuple[int, int]:
@@ -27,6 +30,11 @@ def check_sizes(n_source: int, n_target: int) -> tuple[int, int]:
     if not any(sizes):
         raise ValueError("n_source + n_target must be at least 1, got 0")
     return sizes
+
+
+def is_law(start: Any) -> bool:
+    """Whether a start is a law to draw from, rather than a state."""
+    return (hasattr(start, "rvs") or hasattr(start, "sample")) and not hasattr(start, "__array__")
 
 
 def shaped(values: ArrayLike, like: ArrayLike) -> Any:

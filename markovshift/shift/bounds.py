@@ -25,6 +25,7 @@ from markovshift.errors import Notice
 from markovshift.laws.base import Law
 from markovshift.neighbors.metrics import Metric, distances
 from markovshift.shift.expectation import expectation
+from markovshift.shift.similarity import integrate_masses
 from markovshift.shift.warmth import STATIONARY, Warmth, warmth
 
 _ROUNDING = 1e-9
@@ -105,12 +106,10 @@ class RiskBound:
             )
 
     def __call__(self, h: Floats) -> Floats:
-        from markovshift.shift.similarity import integrate_masses
-
         if math.isinf(self.worst_case()):
             return np.full(h.shape, np.inf)
 
-        def term(x: Floats, masses: list[Floats]) -> Floats:
+        def term(x: Floats, masses: Floats) -> Floats:
             return self._weight(x) * inverse_count(self.chains, masses)
 
         laws = [chain.law for chain in self.chains]
@@ -161,7 +160,7 @@ class RiskBound:
         return steps[steps <= widest] if np.sum(steps <= widest) <= _MOST_STEPS else None
 
 
-def inverse_count(chains: tuple[Contribution, ...], masses: list[Floats]) -> Floats:
+def inverse_count(chains: tuple[Contribution, ...], masses: Floats) -> Floats:
     """A bound on E 1/(1 + N), from the ball's mass under each chain's invariant law."""
     counts = [(chain, chain.n * mass) for chain, mass in zip(chains, masses, strict=True)]
     mixing = [(chain, m) for chain, m in counts if chain.gap > 0]

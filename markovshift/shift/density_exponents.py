@@ -22,10 +22,10 @@ from markovshift.shift.arguments import as_pair
 from markovshift.shift.limits import Limit, limit_of
 from markovshift.shift.pairs import factors, lies_within, paired_factors, whitened
 
-_OUTWARD = 2.0 ** np.arange(0, 400, 0.25)
+_OUTWARD = 2.0 ** np.arange(-1, 400, 0.125)
 _INWARD = 2.0 ** -np.arange(3, 36, 0.25)
 _RUNGS = 5
-_UNDERFLOW = -690.0
+_FAINT, _UNDERFLOW = -690.0, -800.0
 _FLAT = 1e-4
 _MOST_TURNS = 8
 
@@ -89,7 +89,10 @@ def _with_density(law: Law) -> UnivariateLaw:
 
 
 def _fault(law: UnivariateLaw, ladder: _Ladder) -> str:
-    t, logs = _rungs(ladder, law)
+    try:
+        t, logs = _rungs(ladder, law)
+    except AccuracyError:
+        return f"has a density that drops abruptly toward {ladder.end:g}"
     if math.isinf(ladder.end):
         decay = -np.diff(logs) / np.diff(t)
         return "has tails lighter than exponential" if decay[-1] > 1.02 * decay[-2] else ""
@@ -113,9 +116,10 @@ def _slope(p: UnivariateLaw, q: UnivariateLaw, ladder: _Ladder) -> Limit:
 def _rungs(ladder: _Ladder, *laws: UnivariateLaw) -> tuple[Floats, ...]:
     """t and each log density at a few evenly spaced rungs, as far as all can be computed."""
     logs = np.array([law.logpdf(ladder.x) for law in laws])
-    # A density that underflows further on has lost its digits a little earlier.
-    floor = np.where(np.isfinite(logs[:, -1:]), -np.inf, _UNDERFLOW)
-    usable = np.flatnonzero(((logs > floor) & np.isfinite(logs)).all(axis=0))
+    # A density that SciPy computes before its logarithm loses its digits as it underflows.
+    least = np.min(logs, axis=1, keepdims=True, where=np.isfinite(logs), initial=0)
+    faint = (logs < _FAINT) & (least > _UNDERFLOW) & ~np.isfinite(logs[:, -1:])
+    usable = np.flatnonzero((np.isfinite(logs) & ~faint).all(axis=0))
     if len(usable) < 2 * _RUNGS:
         raise AccuracyError(f"the density of {laws[0]!r} cannot be followed toward {ladder.end:g}")
     rungs = usable[:: -(len(usable) // (2 * _RUNGS))][_RUNGS - 1 :: -1]

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
+from markovshift.laws.product import ProductLaw
 from markovshift.laws.sampled import SampleLaw
-from markovshift.neighbors.metrics import Metric
+from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.shift.arguments import as_pair, shaped
 from markovshift.shift.fitted_alpha import Exponent, fit_alpha
 from markovshift.shift.limits import limit_of
@@ -98,7 +99,9 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
         return _exactly(float(np.where(variances < 1, 1.0, same).sum()))
     if pairs := paired_factors(source, target):
         return _added([_from_laws(*pair, metric) for pair in pairs])
-    return _from_ladder(source, target, metric)
+    # A product's mass in a cube is exact and quick.
+    cubes = isinstance(source, ProductLaw) and metric in NORMS
+    return _from_ladder(source, target, "chebyshev" if cubes else metric)
 
 
 def _exactly(value: float) -> Exponent:
@@ -114,11 +117,12 @@ def _added(parts: list[Exponent]) -> Exponent:
 
 def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
     on_line = source.intervals() is not None and target.intervals() is not None
-    radii = _length(source, target) * (_LADDER_ON_LINE if on_line else _LADDER_IN_SPACE)
+    ladder, rtol = (_LADDER_ON_LINE, 1e-5) if on_line else (_LADDER_IN_SPACE, 0.01)
+    radii = _length(source, target) * ladder
     logs, errors, trouble = [], [], "its log-log slope does not settle"
     for h in radii.tolist():
         try:
-            value, error = rho(source, target, h, metric=metric, return_error=True)
+            value, error = rho(source, target, h, metric=metric, rtol=rtol, return_error=True)
         except AccuracyError as failure:
             trouble = str(failure)
             break

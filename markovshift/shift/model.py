@@ -13,14 +13,16 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, Ints, Seed, as_points, check_count, check_number
 from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
-from markovshift.laws.base import Estimate, Law, as_radii, common_metric
+from markovshift.laws.base import Estimate, Law, as_radii, own_metric
 from markovshift.laws.convert import as_law
 from markovshift.laws.functions import evaluate
 from markovshift.laws.mixture import Mixture
-from markovshift.shift.arguments import as_pair, check_sizes, shaped
+from markovshift.neighbors.metrics import as_metric
+from markovshift.shift.arguments import check_same_dim, check_sizes, is_law, shaped
 from markovshift.shift.bounds import RiskBound, contribution, largest_variance
 from markovshift.shift.expectation import Integrand, expectation, quick_expectation
 from markovshift.shift.responses import Noise, as_function, check_same_places
+from markovshift.shift.similarity import effective_rho, rho
 
 
 class Sample(NamedTuple):
@@ -71,12 +73,17 @@ class ShiftModel:
         noise: Any = None,
     ) -> None:
         self.source, self.target = chains = _as_chain("source", source), _as_chain("target", target)
-        self.metric = common_metric(as_pair(*chains), metric)
+        check_same_dim(self.source.dim, self.target.dim)
+        own = own_metric(chains) if metric is None else as_metric(metric)  # type: ignore[arg-type]
+        self.metric = own or "euclidean"
         check_same_places(*chains)
         self.f = as_function("f", f, chains)
         varies = callable(sigma) or hasattr(sigma, "keys")
         self.sigma = as_function("sigma", sigma, chains) if varies else _at_least_0("sigma", sigma)
         self.source_start, self.target_start = source_start, target_start
+        for chain, start in zip(chains, (source_start, target_start), strict=True):
+            if start is not None:
+                chain.sample(1, start=start, rng=0)  # so that a bad one fails here
         self.noise = None if noise is None else Noise.standardised(noise)
 
     def truth(self, X: ArrayLike) -> Floats:
@@ -149,6 +156,8 @@ class ShiftModel:
 
         ``horizon`` is a whole number of at least 1, or an array of them. The rest is as in `risk`.
         """
+        if last_state is None or is_law(last_state):
+            raise ValueError(f"last_state must be a state of the target, got {last_state!r}")
         state, error = self.target.sample(1, start=last_state, rng=0)[0], self._error(fitted)
         laws = [self.target.law_after(state, steps) for steps in _horizons(horizon)]
         found = np.array(
@@ -163,15 +172,11 @@ class ShiftModel:
 
     def rho(self, h: ArrayLike, n_source: int, n_target: int = 0, **options: Any) -> Any:
         """ρ_h(μ_n, π^Q). The options are those of `markovshift.rho`."""
-        from markovshift.shift.similarity import rho
-
         law = self.training_law(n_source, n_target)
         return rho(law, self.target, h, metric=self.metric, **options)
 
     def effective_rho(self, h: ArrayLike, n_source: int, n_target: int = 0, **options: Any) -> Any:
         """ρ_{h,n}(μ_n, π^Q), which is always finite."""
-        from markovshift.shift.similarity import effective_rho
-
         law, n = self.training_law(n_source, n_target), n_source + n_target
         return effective_rho(law, self.target, h, n, metric=self.metric, **options)
 

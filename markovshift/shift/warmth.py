@@ -13,6 +13,7 @@ from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.gaussian import GaussianLaw
 from markovshift.laws.univariate import UnivariateLaw
+from markovshift.shift.arguments import is_law
 from markovshift.shift.expectation import expectation
 from markovshift.shift.pairs import lies_within, paired_factors, whitened
 
@@ -29,8 +30,8 @@ def warmth(name: str, chain: Chain, start: Any) -> Warmth:
         return STATIONARY
     logs: Floats | None = np.full(len(_ORDERS), np.inf)
     if (finite := chain.finite) is not None:
-        logs = _finite(finite.start_probabilities(start), finite.stationary.probabilities)
-    elif np.ndim(start) == 0 and not isinstance(start, int | float | np.generic | np.ndarray):
+        logs = _finite(finite.start_probabilities(start), finite.log_stationary)
+    elif is_law(start):
         logs = _log_norms(as_law(start, name), chain.stationary)
     if logs is None:
         raise ValueError(
@@ -62,11 +63,11 @@ def _log_norms(start: Law, invariant: Law) -> Floats | None:
     return None
 
 
-def _finite(start: Floats, invariant: Floats) -> Floats:
+def _finite(start: Floats, log_invariant: Floats) -> Floats:
     held = start > 0
-    if not invariant[held].all():
+    if np.isinf(log_invariant[held]).any():
         return np.full(len(_ORDERS), np.inf)
-    log_ratio, p = np.log(start[held]) - np.log(invariant[held]), _ORDERS[:-1, None]
+    log_ratio, p = np.log(start[held]) - log_invariant[held], _ORDERS[:-1, None]
     norms = special.logsumexp((p - 1) * log_ratio, b=start[held], axis=1) / p[:, 0]
     return np.append(norms, log_ratio.max())
 
