@@ -1,5 +1,7 @@
 """The ``markovshift`` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -60,6 +62,9 @@ def _top(
 
 def main() -> None:
     """Run the command line."""
+    # Searching the imported libraries for garbage, above all at exit, is a quarter of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has Greek letters
     app(prog_name="markovshift")

@@ -137,7 +137,7 @@ class Table:
             return found
         if name.strip() in map(str, range(1, len(self.columns) + 1)):
             return self.columns[int(name) - 1]
-        remedy = "" if self.header else "; it has no header, so give a column's number"
+        remedy = "" if self.header else "; no header was found, so give a number, or --header LINE"
         raise ValueError(self.lacks(name) + (remedy or suggestion(name, self.columns)))
 
     def lacks(self, name: str) -> str:

@@ -202,6 +202,8 @@ def test_labels_stay_labels(read, labels):
 
 
 def test_labels_without_a_header(read):
+    rain = ["6+", "", "1-5", *["0", "0", "0", "1-5", "6+"] * 5]
+    assert len(read("\n".join(rain))) == len(read("\n".join(["rain", *rain]))) == len(rain)
     assert list(read("A\nC\nA\nC\n").labels("column 1")) == list("ACAC")
 
 
