@@ -16,6 +16,7 @@ from markovshift.gaps.trajectories import Runs
 
 _FALSE_ALARM = 1e-3  # of each check, over all the functions that it watches
 _LOPSIDED = 10  # times the spread of all other batches, for the two that stand out most
+_LOPSIDED_START = 3  # less for a run's first batch, the likeliest place
 
 
 class Batches:
@@ -49,9 +50,13 @@ class Batches:
             return False
         centred = self.means - np.median(self.means, axis=1, keepdims=True)
         spread = centred**2 * self.sizes
-        largest = (spread[:, 1:] + spread[:, :-1]).max(axis=1)
-        rest = np.maximum(spread.sum(axis=1) - largest, len(self.sizes))  # independent draws'
-        return bool((largest > _LOPSIDED * rest).any())
+        anywhere = (spread[:, 1:] + spread[:, :-1]).max(axis=1)
+        at_start = spread[:, self.first].max(axis=1)
+        for largest, times in ((anywhere, _LOPSIDED), (at_start, _LOPSIDED_START)):
+            rest = np.maximum(spread.sum(axis=1) - largest, len(self.sizes))  # independent draws'
+            if (largest > times * rest).any():
+                return True
+        return False
 
     def runs_differ(self, inflation: float) -> bool:
         """An analysis of variance, for what that variance inflation does not explain."""

@@ -67,7 +67,7 @@ class Correlation(NamedTuple):
         held_out = max(self.held_out, 0.0)
         # The influences leave out the noise of the ranks and of the choice of basis. It grows, and
         # blocks share their errors, as the independent visits become few.
-        shortness = min(1.0, 12 / self.visits)
+        shortness = 12 / max(12, self.visits)
         margin = errors * (1.1 + 0.4 * shortness) * self.error / (1 - held_out**2)
         lower = max(0.0, held_out - min(self.optimism / 2, self.error))
         upper = min(max(self.value, self.held_out + self.optimism / 2), _ALMOST_ONE)
@@ -130,13 +130,13 @@ class Correlogram:
         if source.lag != lag:
             low = min(low, self._slowest_decay(source, lag))
         # Memory too faint to move the value still moves the interval's safe end.
-        low = min([low, *(_gap(f.value, f.lag, lag) for f in self._longer(lag, _MEMORY_HINTED))])
+        low = min([low, *(_gap(f.value, f.lag, lag) for f in self._hints(lag, _MEMORY_HINTED))])
         value, uncorrected = (_gap(found.value, found.lag, lag) for found in (source, self.at(lag)))
         return Estimate(value, low, high, lag, source, uncorrected)
 
     def least_gap(self, lag: int) -> float:
         """The low end where memory is presumed: what any lag clear of the noise leaves open."""
-        clear = [self.at(lag), *self._longer(lag, -math.inf)]
+        clear = [self.at(lag), *self._hints(lag, -math.inf)]
         return min(_gap(self.band(found)[1], found.lag, lag) for found in clear)
 
     def _measure(self, lag: int) -> Correlation:
@@ -204,6 +204,11 @@ class Correlogram:
             and found.cautious > self.clear * found.error
             and _excess(found.cautious, found, self.at(lag)) > errors
         ]
+
+    def _hints(self, lag: int, errors: float) -> list[Correlation]:
+        """Those of them that this lag half explains. Further out, a weak sign is only noise."""
+        own = self.at(lag).value
+        return [f for f in self._longer(lag, errors) if f.value < 2 * own ** (f.lag // lag)]
 
     def _slowest_decay(self, source: Correlation, lag: int) -> float:
         """The least gap that the slope of log ŝ allows, noise having only scaled ŝ down."""

@@ -87,6 +87,8 @@ def estimate_gap(
         return _described(gap, runs, np.zeros(len(runs)), np.zeros(len(runs.names)))
     bases, series, states = _choose_bases(runs, discrete)
     correlogram, found = _measure(runs, bases, level, find_echo(series))
+    if states:
+        found = _sharpened(found, states)
     # One stretch unlike the rest shows best in the richest basis that won, at whichever lag.
     richest = max(correlogram.doublings, key=lambda source: (source.basis, source.level))
     sources = [found.source] if richest is found.source else [found.source, richest]
@@ -147,6 +149,19 @@ def _measure(
         high = min(max(found.high, in_time.high), 1 / found.lag)
         found = found._replace(low=min(found.low, in_time.low), high=high)
     return correlogram, found
+
+
+def _sharpened(found: Estimate, states: StateBasis) -> Estimate:
+    """Beyond lag 1, powers of the count matrix are less noisy than counts at the lag itself.
+
+    They presume a Markov chain, and are biased where s_k is near 0, so they must pass both tests.
+    """
+    if found.source.lag == found.lag > 1 and found.high < 1 / found.lag:
+        gap = states.markov_gap()
+        if gap and found.low < gap.value < found.high:
+            high = min(found.high, 1 / gap.lag)
+            return found._replace(value=gap.value, high=high, lag=gap.lag, uncorrected=gap.value)
+    return found
 
 
 def _correlations(correlogram: Correlogram) -> Correlations:

@@ -5,6 +5,7 @@ into its commonest neighbour in time. That keeps it on the right side of any bot
 """
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +14,10 @@ from scipy.sparse.csgraph import connected_components
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import kernel
-from markovshift.errors import Notice
+from markovshift.errors import AccuracyError, Notice
 from markovshift.gaps.basis import FEW_VISITS, MOST_FUNCTIONS
 from markovshift.gaps.blocks import Spans
+from markovshift.gaps.result import Gap
 from markovshift.gaps.trajectories import Runs
 
 
@@ -44,6 +46,16 @@ class StateBasis:
 
     def evaluate(self, weights: Floats) -> Floats:
         return weights[self.codes] + weights[-1]
+
+    def markov_gap(self) -> Gap | None:
+        """The exact gap of the count matrix, unless it lacks a row or is out of reach."""
+        from markovshift.gaps.matrix import Analysis  # few runs need it
+
+        counts = self.moves.toarray()
+        with suppress(AccuracyError):
+            if counts.any(axis=1).all():
+                return Analysis(counts / counts.sum(axis=1, keepdims=True)).gap
+        return None
 
     def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
         if len(runs.names) == 1:
