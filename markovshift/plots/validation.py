@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from markovshift.plots.style import DASHES, styled
 
-_HEADROOM = 1.0  # losses are shown up to this much above the best, relatively
+_HEADROOM = 0.5  # losses are shown up to this much above the best, relatively
 
 
 def plot_validation(fitted: Any, ax: Axes | None = None) -> Figure:

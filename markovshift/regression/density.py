@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, as_points, check_count
 from markovshift.neighbors.index import build_index
 from markovshift.neighbors.metrics import as_metric
+from markovshift.regression.sample import check_rows
 
 
 def log_size(n: int) -> float:
@@ -55,6 +56,7 @@ def knn_density(
     """
     space = as_metric(metric, precomputed=True)
     points = as_points("X", X)
+    check_rows(points, space)
     n, dim = points.shape
     if n == 0:
         raise ValueError("X must have at least one row")

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from markovshift._checks import Floats, check_finite
-from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, check_distances
+from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.folds import check_length, group_codes
-from markovshift.regression.sample import Rows
+from markovshift.regression.sample import Rows, check_rows
 
 _AS_FLOATS = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
 
@@ -19,8 +19,9 @@ def read_queries(estimator: Any, X: Any) -> Floats:
     given = list(getattr(X, "columns", ()))
     if given != names and len(given) == len(names) and set(given) == set(names):
         X = X[names]
-    points = validate_data(estimator, X, reset=False, ensure_min_samples=0, **_AS_FLOATS)
+    points = check_array(X, ensure_min_samples=0, input_name="X", **_AS_FLOATS)
     check_finite("X", points)
+    validate_data(estimator, X, reset=False, skip_check_array=True)
     return points
 
 
@@ -34,9 +35,7 @@ def read_rows(estimator: Any, X: Any, y: Any, sample_domain: Any, groups: Any) -
         )
     points = validate_data(estimator, X, **_AS_FLOATS)
     n = len(points)
-    if metric == "precomputed" and points.shape[1] != n:
-        raise ValueError(f"X must be square for metric='precomputed', got shape {points.shape}")
-    _check_points(points, metric)
+    check_rows(points, metric)
     given = check_array(y, ensure_2d=False, ensure_min_samples=0, input_name="y", **_AS_FLOATS)
     check_length("y", given, n)
     responses = given.reshape(n, -1)
@@ -58,15 +57,6 @@ def read_column(name: str, values: Any, n: int) -> Floats:
     check_length(name, column, n)
     check_finite(name, column)
     return column
-
-
-def _check_points(X: Floats, metric: Metric) -> None:
-    """An index sees only some of the rows, so its own errors would misnumber them."""
-    check_finite("X", X)
-    if isinstance(metric, FiniteMetric):
-        metric.state_numbers("X", X)
-    elif metric == "precomputed":
-        check_distances("X", X)
 
 
 def _read_domain(sample_domain: Any, n: int) -> Any:

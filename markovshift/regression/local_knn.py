@@ -116,7 +116,7 @@ class LocalKNeighborsRegressor(BallRegressor):
             self.rule_, self.k_, self.kappa_, self.beta_, _ = settings
             return _fixed(rows, settings, n)
         rule, companions, self.validation_ = tune(
-            rows, _families(settings, n), average=self.rule == "auto"
+            rows, _families(settings, n), average=self.rule == "auto" and settings.rule != "density"
         )
         self.rule_ = type(rule).__name__.lower()
         self.k_, self.kappa_, self.beta_ = (getattr(rule, a, None) for a in ("k", "kappa", "beta"))
@@ -133,6 +133,8 @@ class LocalKNeighborsRegressor(BallRegressor):
             ell = _checked("density_k", ell, lambda name, ell: check_count(name, ell, 1))
         given = {"k": k, "kappa": kappa, "beta": beta, "density_k": ell}
         rule = _rule_meant(rule, {name: v for name, v in given.items() if v is not None})
+        if k == (0, 0):
+            raise ValueError("k=(0, 0) takes no neighbour from either sample")
         if isinstance(ell, tuple) and not isinstance(kappa, tuple):
             raise ValueError(f"density_k={ell} is a pair, so kappa must be one, got {self.kappa!r}")
         return _Settings(rule, k, kappa, 1.0 if kappa and not beta else beta, ell)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import Floats, Ints, check_finite
 from markovshift.neighbors.index import Balls, build_index
-from markovshift.neighbors.metrics import Metric
+from markovshift.neighbors.metrics import FiniteMetric, Metric, check_distances
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,17 @@ class Rows:
     @property
     def precomputed(self) -> bool:
         return self.metric == "precomputed"
+
+
+def check_rows(X: Floats, metric: Metric) -> None:
+    """An index sees only some of the rows, so its own errors would misnumber them."""
+    check_finite("X", X)
+    if isinstance(metric, FiniteMetric):
+        metric.state_numbers("X", X)
+    elif metric == "precomputed":
+        check_distances("X", X)
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(f"X must be square for metric='precomputed', got shape {X.shape}")
 
 
 class Sample:

@@ -6,8 +6,10 @@ The best score is a noisy choice, so each candidate gets the weight
 
 where w are the held-out rows' weights; best·Σw² is what one fitted degree of freedom adds to a
 loss. All rows are used first. Their verdict is then the prior for the rows near the target, which
-may be few. A single rule is the median of the weights, and its companions in an average are other
-quantiles. The constants were chosen on the designs of ``benchmarks/regression_designs.py``.
+may be few, unless those clearly disagree. A single rule is the median of the weights, and its
+companions in an average are other quantiles.
+
+The constants were chosen on the designs of ``benchmarks/regression_designs.py``.
 """
 
 import math
@@ -27,7 +29,8 @@ from markovshift.regression.sample import Rows
 from markovshift.regression.validation import Validation
 
 _TEMPERATURE = 8.0
-_DOUBT = 0.1  # the prior's share that lets the target's rows overrule all the others
+_EVIDENCE_TEMPERATURE = 3.0
+_DOUBT = 0.2  # the prior chance that the target wants another rule than the source does
 _ROUNDING = 1e-24  # losses closer than this differ by rounding alone
 _FLAT = 10.0  # a noise-to-signal ratio above which a narrower ball only adds variance
 _CLEAR = 4.5  # standard errors by which a ball's mean must stand out to show that f varies
@@ -92,15 +95,24 @@ def _noise_to_signal(held: HeldOut) -> float:
 
 
 def _weigh(held: HeldOut, candidates: Candidates, family_prior: Floats) -> Floats:
-    prior = family_prior[candidates.family]
-    belief = prior = prior / prior.sum()
+    loss, best = candidates.loss.T, candidates.loss.min(axis=0)[:, None]
+    unit = np.maximum(best * np.sum(held.weights**2, axis=1, keepdims=True), _ROUNDING)
     # Where only some rows were scored, a wide spread would cost more than it insures against.
-    temperature = _TEMPERATURE * max(0.25, math.sqrt(held.share))
-    for loss, row_weights in zip(candidates.loss.T, held.weights, strict=True):
-        unit = max(temperature * loss.min() * np.sum(row_weights**2), _ROUNDING)
-        belief = ((1 - _DOUBT) * belief + _DOUBT * prior) * np.exp((loss.min() - loss) / unit)
-        belief /= belief.sum()
-    return belief
+    excess = (loss - best) / unit / max(0.25, math.sqrt(held.share))
+    prior = family_prior[candidates.family] / family_prior[candidates.family].sum()
+    belief = _updated(prior, excess[0])
+    if len(excess) == 1:
+        return belief
+    # Either the target wants what all the rows want, or it is a case apart.
+    likelihood = np.exp(-excess[1] / _EVIDENCE_TEMPERATURE)
+    apart, alike = _DOUBT * np.sum(prior * likelihood), (1 - _DOUBT) * np.sum(belief * likelihood)
+    weights = apart * _updated(prior, excess[1]) + alike * _updated(belief, excess[1])
+    return weights / (apart + alike)
+
+
+def _updated(prior: Floats, excess: Floats) -> Floats:
+    weights = prior * np.exp(-excess / _TEMPERATURE) + np.finfo(np.float64).tiny
+    return weights / weights.sum()
 
 
 def _quantile(candidates: Candidates, weights: Floats, of_family: float, within: float) -> int:
