@@ -27,8 +27,12 @@ from .regression.density import knn_density as knn_density
 from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
 from .regression.nadaraya_watson import NadarayaWatsonRegressor as NadarayaWatsonRegressor
 from .regression.splitter import BlockedKFold as BlockedKFold
+from .shift.coverage import coverage as coverage
+from .shift.density_exponents import density_ratio_exponent as density_ratio_exponent
+from .shift.density_exponents import pseudo_moment_order as pseudo_moment_order
 from .shift.empirical import empirical_rho as empirical_rho
 from .shift.exponents import alpha as alpha
+from .shift.exponents import transfer_bound as transfer_bound
 from .shift.model import ShiftModel as ShiftModel
 from .shift.rates import rates as rates
 from .shift.similarity import effective_rho as effective_rho

@@ -5,93 +5,110 @@ inside it. A running sum would be quicker, but one huge y would spoil every late
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from markovshift._checks import Floats
-from markovshift._compiled import in_blocks, inlined, kernel
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import in_blocks, inlined, kernel, thread_count
 from markovshift.neighbors.balance import excess
+from markovshift.neighbors.lanes import WIDTH, bit_count, fetch_ahead, load
 from markovshift.neighbors.metrics import forgiving
 from markovshift.neighbors.search import Search
 
 _GRAIN = 4096
-_CACHED_LOCATIONS = 4096  # beyond this, sorting the queries pays for itself in cache hits
+_FEW_LOCATIONS = 256  # with more, sorting the queries pays for itself
+
+
+class Line(NamedTuple):
+    x: Floats  # the locations, ascending
+    before: Floats  # how many rows come before each, and all of them at the end
+    partial_sums: Floats  # row n + i holds location i's sums of y; row i < n, rows 2i and 2i + 1
 
 
 class LineSearch(Search):
     """Searches over merged rows in ascending order."""
 
     def __init__(self, locations: Floats) -> None:
-        self.x = locations[:, 0].copy()
-        counts = locations[:, 1]
-        repeated = counts.max() > 1
-        self.ranked = np.repeat(self.x, counts.astype(np.int64)) if repeated else self.x
-        self.partial_sums = np.empty((2 * len(locations), locations.shape[1] - 1))
-        _add_pairs(locations, self.partial_sums)
+        n, width = locations.shape
+        self.line = Line(np.empty(n), np.empty(n + 1), np.empty((2 * n, width - 2)))
+        _fill(self.line, locations)
+        x = self.line.x
+        self.ranked = x if self.line.before[n] == n else np.repeat(x, locations[:, 1].astype(int))
 
     def ball_sums(self, queries: Floats, radii: Floats, n_jobs: int | None) -> Floats:
-        sums = np.empty((*radii.shape, self.partial_sums.shape[1]))
-        self._spread(
-            lambda x, order, start: _balls(
-                self.x, self.partial_sums, x, order, radii[start:], sums[start:]
-            ),
-            queries,
-            n_jobs,
-        )
-        return sums
+        return self._sums(queries, radii, n_jobs, lambda x, order, rows: None)
 
     def ranked_sums(
         self, queries: Floats, kappa: Floats, beta: float, n_jobs: int | None
     ) -> tuple[Floats, Floats]:
-        sums = np.empty((len(queries), 1, self.partial_sums.shape[1]))
         radii = np.empty((len(queries), 1))
 
-        def work(x: Floats, order: Floats, start: int) -> None:
-            _ranked_radii(self.ranked, x, order, kappa[start:], beta, radii[start:])
-            _balls(self.x, self.partial_sums, x, order, radii[start:], sums[start:])
+        def find_radii(x: Floats, order: Ints, rows: slice) -> None:
+            _ranked_radii(self.ranked, x, order, kappa[rows], beta, radii[rows])
 
-        self._spread(work, queries, n_jobs)
-        return sums[:, 0], radii[:, 0]
+        return self._sums(queries, radii, n_jobs, find_radii)[:, 0], radii[:, 0]
 
     def unweighted(self) -> Search:
-        return LineSearch(np.column_stack([self.x, np.ones(len(self.x))]))
+        return LineSearch(np.column_stack([self.line.x, np.ones(len(self.line.x))]))
 
-    def _spread(self, work: Callable[..., None], queries: Floats, n_jobs: int | None) -> None:
+    def _sums(
+        self, queries: Floats, radii: Floats, n_jobs: int | None, prepare: Callable[..., None]
+    ) -> Floats:
+        sums = np.empty((*radii.shape, 1 + self.line.partial_sums.shape[1]))
+
         def block(start: int, stop: int) -> None:
-            x = queries[start:stop, 0]
-            work(x, np.argsort(x) if len(self.x) > _CACHED_LOCATIONS else np.arange(len(x)), start)
+            rows = slice(start, stop)
+            x = queries[rows].ravel()
+            order = np.argsort(x) if len(self.line.x) > _FEW_LOCATIONS else np.arange(len(x))
+            prepare(x, order, rows)
+            last_ends = np.zeros((radii.shape[1], 2), dtype=np.int64)
+            _balls(self.line, x, order, radii[rows], sums[rows], last_ends)
 
-        in_blocks(block, len(queries), n_jobs, _GRAIN)
+        in_blocks(block, len(queries), n_jobs, max(_GRAIN, len(queries) // thread_count(n_jobs)))
+        return sums
 
 
 @kernel(_nrt=False)
-def _add_pairs(locations: Floats, partial_sums: Floats) -> None:
-    """Row n + i holds location i, and row i < n the sum of rows 2i and 2i + 1."""
-    n = len(locations)
-    for j in range(partial_sums.shape[1]):
-        partial_sums[0, j] = 0.0
-    for i in range(2 * n - 1, 0, -1):
-        for j in range(partial_sums.shape[1]):
-            if i >= n:
-                partial_sums[i, j] = locations[i - n, 1 + j]
-            else:
-                partial_sums[i, j] = partial_sums[2 * i, j] + partial_sums[2 * i + 1, j]
+def _fill(line: Line, locations: Floats) -> None:
+    n, sums = len(locations), line.partial_sums
+    line.before[0] = 0.0
+    for i in range(n):
+        line.x[i] = locations[i, 0]
+        line.before[i + 1] = line.before[i] + locations[i, 1]
+        for j in range(sums.shape[1]):
+            sums[n + i, j] = locations[i, 2 + j]
+    for i in range(n - 1, -1, -1):
+        for j in range(sums.shape[1]):
+            sums[i, j] = sums[2 * i, j] + sums[2 * i + 1, j] if i else 0.0
 
 
 @kernel(_nrt=False)
 def _balls(
-    x: Floats, partial_sums: Floats, queries: Floats, order: Floats, radii: Floats, sums: Floats
+    line: Line, queries: Floats, order: Ints, radii: Floats, sums: Floats, last_ends: Ints
 ) -> None:
-    for i in order:
+    n = len(line.x)
+    for position, i in enumerate(order):
+        fetch_ahead(radii, order, position)
         for r in range(radii.shape[1]):
-            start, stop = _interval(x, queries[i], forgiving(radii[i, r], abs(queries[i])))
-            for j in range(partial_sums.shape[1]):
-                sums[i, r, j] = _interval_sum(partial_sums, j, start + len(x), stop + len(x))
+            reach = forgiving(radii[i, r], abs(queries[i]))
+            start, stop = _interval(line.x, queries[i], reach, last_ends[r, 0], last_ends[r, 1])
+            last_ends[r, 0], last_ends[r, 1] = start, stop
+            sums[i, r, 0] = line.before[stop] - line.before[start]
+            for j in range(line.partial_sums.shape[1]):
+                sums[i, r, 1 + j] = _interval_sum(line.partial_sums, j, start + n, stop + n)
 
 
 @inlined
-def _interval(x: Floats, query: float, reach: float) -> tuple[int, int]:
-    """Bisect for both ends at once, on the distances themselves and without branches."""
+def _interval(x: Floats, query: float, reach: float, start: int, stop: int) -> tuple[int, int]:
+    """A ball's ends, by the distances themselves. They are often near the last query's."""
+    if len(x) >= WIDTH:
+        start = min(max(start - 2, 0), len(x) - WIDTH)
+        stop = min(max(stop - 2, 0), len(x) - WIDTH)
+        left_of = bit_count(query - load(x, (start,)) > reach)
+        not_right_of = bit_count(load(x, (stop,)) - query <= reach)
+        if _is_settled(x, start, left_of) and _is_settled(x, stop, not_right_of):
+            return start + left_of, stop + not_right_of
     start = stop = 0
     size = len(x)
     while size > 1:
@@ -100,6 +117,12 @@ def _interval(x: Floats, query: float, reach: float) -> tuple[int, int]:
         stop += half * (x[stop + half - 1] - query <= reach)
         size -= half
     return start + (query - x[start] > reach), stop + (x[stop] - query <= reach)
+
+
+@inlined
+def _is_settled(x: Floats, first: int, passed: int) -> bool:
+    """Does the end lie among these WIDTH locations, ``passed`` of which come before it?"""
+    return (passed > 0 or first == 0) and (passed < WIDTH or first + WIDTH == len(x))
 
 
 @inlined
@@ -116,7 +139,7 @@ def _interval_sum(partial_sums: Floats, column: int, start: int, stop: int) -> f
 
 @kernel(_nrt=False)
 def _ranked_radii(
-    ranked: Floats, queries: Floats, order: Floats, kappa: Floats, beta: float, radii: Floats
+    ranked: Floats, queries: Floats, order: Ints, kappa: Floats, beta: float, radii: Floats
 ) -> None:
     """Bisect on k. The k nearest rows are a window, and windows nest as k grows."""
     n = len(ranked)
@@ -129,7 +152,8 @@ def _ranked_radii(
         while too_many - k > 1:
             trial = (k + too_many) >> 1
             first = max(earliest, start + k - trial)
-            place, distance = _window(ranked, query, trial, first, min(start, n - trial))
+            last = min(start, n - trial, earliest + too_many - trial)
+            place, distance = _window(ranked, query, trial, first, last)
             if excess(float(trial), distance, kappa[i], beta) <= 0:
                 k, start, radius = trial, place, distance
             else:
