@@ -31,25 +31,28 @@ class Comparison:
     worst_rows: list[int]  # counted from 0 in the target's table, incomplete rows included
     worst_places: list[str]
     worst_points: Floats
-    exact_rho: Floats | None = None
+    law_rho: Floats | None = None
 
     def to_dict(self) -> dict[str, Any]:
         fields = self.coverage.to_dict()
         fields |= {"worst_rows": self.worst_rows, "worst_places": self.worst_places}
-        exact = {} if self.exact_rho is None else {"exact_rho": self.exact_rho}
-        return {"columns": self.columns, **fields, **exact}
+        of_laws = {} if self.law_rho is None else {"law_rho": self.law_rho}
+        return {"columns": self.columns, **fields, **of_laws}
 
     def show(self) -> None:
         found = self.coverage
         curves = {"h": found.h, "rho": found.rho, "target's own": found.own_rho}
-        if self.exact_rho is not None:
-            curves["exact rho"] = self.exact_rho
+        if self.law_rho is not None:
+            curves["laws' rho"] = self.law_rho
         curves["% uncovered"] = 100 * found.uncovered
         print_table(list(curves), zip(*curves.values(), strict=True))
         if self.worst_rows:
             say()
             self._show_worst()
-        say(f"\nsource: {found.source_gap}\ntarget: {found.target_gap}\n\n{found}")
+        say(f"\nsource: {found.source_gap}\ntarget: {found.target_gap}\n")
+        if self.law_rho is not None and np.isinf(self.law_rho).any():
+            say("The laws' rho is infinite, which no sample shows: the rest is about these paths.")
+        say(found)
 
     def _show_worst(self) -> None:
         distances = self.coverage.distance[self.coverage.worst_rows]
@@ -112,17 +115,17 @@ def of_chains(source_name: str, target_name: str, steps: float, seed: int) -> Co
             source_gap=source.pseudo_spectral_gap(),
             target_gap=target.pseudo_spectral_gap(),
         )
-        exact = _exact_rho(source, target, found.h)
+        of_laws = _law_rho(source, target, found.h)
     worst = found.worst_rows.tolist()
     places = [f"step {row}" for row in worst]
-    return Comparison(found, names, worst, places, theirs[worst], exact)
+    return Comparison(found, names, worst, places, theirs[worst], of_laws)
 
 
-def _exact_rho(source: "Chain", target: "Chain", h: Floats) -> Floats | None:
+def _law_rho(source: "Chain", target: "Chain", h: Floats) -> Floats | None:
     from markovshift.shift.similarity import rho
 
     try:
         return np.asarray(rho(source, target, h))
     except AccuracyError as error:
-        note(f"note: there is no exact rho: {error}")
+        note(f"note: the laws' rho is left out: {error}")
         return None

@@ -42,9 +42,9 @@ def test_two_chains_get_their_exact_gaps_and_rho(command):
     Path("wide.toml").write_text('kind = "ar1"\nphi = 0.5\nsd = 2\n')
     found = command("shift ar1-fast wide.toml -n 2000 --json").json
     assert found["source_gap"]["value"] == pytest.approx(0.75)
-    assert set(found["exact_rho"]) == {"Infinity"}
+    assert set(found["law_rho"]) == {"Infinity"}
     found = command("shift wide.toml ar1-fast --json").json
-    assert_allclose(found["rho"][-6:], found["exact_rho"][-6:], rtol=0.1)
+    assert_allclose(found["rho"][-6:], found["law_rho"][-6:], rtol=0.1)
 
 
 @pytest.mark.parametrize(
