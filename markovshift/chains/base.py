@@ -164,6 +164,8 @@ class Chain:
         latest = _first_time(lambda t: distance(t).high <= _MIXED)
         if soonest == latest:
             return latest
+        if (soonest, latest) == (0, math.inf):
+            self._unknown("mixing_time")
         if latest > soonest * (1 + TOLERANCE):
             self._unknown("mixing_time", f"it lies between {soonest} and {latest}")
         return (soonest + latest) // 2

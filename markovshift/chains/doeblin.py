@@ -19,6 +19,7 @@ from markovshift._checks import Floats, Seed, check_count, check_number
 from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain, Distance, check_chain, log_or_minus_infinity
 from markovshift.chains.beta import BetaChain
+from markovshift.chains.composite import Embedded
 from markovshift.chains.forwarding import ForwardingChain
 from markovshift.chains.matrices import regenerating_matrix
 from markovshift.chains.metropolis import Metropolis
@@ -111,6 +112,9 @@ def _form(epsilon: float, regeneration: Law, residual: Chain | None) -> Chain:
         return _form(rate, either, None if isinstance(inner.residual, Stay) else inner.residual)
     if (matrix := regenerating_matrix(epsilon, regeneration, residual.finite)) is not None:
         return matrix
+    if isinstance(residual, Embedded) and regeneration is residual.stationary:
+        base = DoeblinChain(epsilon, residual.chain, residual.chain)  # needs no inverse of the map
+        return residual.replace(chain=base)
     check_reachable(regeneration, residual)
     balanced = residual._knows_its_law() and same_law(regeneration, as_law(residual))
     return (_Balanced if balanced else _Shifted)(epsilon, regeneration, residual)

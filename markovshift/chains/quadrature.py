@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
 
 _DEPTH = 7.0  # in normal scores: a tail mass of 1e-12
-_SHORTER = 1.5  # by how many scores the shorter tails are cut
+_SHORTER_DEPTH = 5.5
 _CELLS = 140
 _MOST_ATOMS = 200
 _RESOLVED = 0.6  # the largest share of a step's moves that one cell of the coarsest mesh may take
@@ -89,16 +89,14 @@ def discretise(
     """
     if kernel.dim != 1 or not hasattr(kernel, "_cell_moves"):
         return None
-    marks = _landmarks(regeneration)
+    marks = _landmarks(kernel.stationary, regeneration)
     if marks is None:
         return None
-    scores = normal_scores(kernel.stationary, marks)
-    scores = scores[np.isfinite(scores) | ~np.isin(marks, kernel.stationary.support)]
-    if (np.abs(scores) > LARGEST_SCORE).any():
-        return None
-    low, high = scores.min(initial=-_DEPTH), scores.max(initial=_DEPTH)
-    scores = np.union1d(np.linspace(low, high, _CELLS + 1), scores)
-    inner = scores[(scores >= low + _SHORTER) & (scores <= high - _SHORTER)]
+    flips = getattr(kernel, "phi", 0) < 0
+    low, high = _extent(*marks, _DEPTH, flips)
+    scores = np.union1d(np.linspace(low, high, _CELLS + 1), marks[0])
+    low, high = _extent(*marks, _SHORTER_DEPTH, flips)
+    inner = scores[(scores >= low) & (scores <= high)]
     meshes = [_refined(scores, parts) for parts in (1, 2, 4)] + [inner]
     edges = [np.unique(quantiles_at_scores(kernel.stationary, mesh)) for mesh in meshes]
     moves = kernel._cell_moves(_middles(edges[0]), edges[0])
@@ -108,14 +106,31 @@ def discretise(
     return CellChains(chains, shorter)
 
 
-def _landmarks(regeneration: Law | None) -> Floats | None:
-    """Points that the mesh must reach, or ``None`` for a law that no mesh holds."""
+def _landmarks(invariant: UnivariateLaw, regeneration: Law | None) -> tuple[Floats, Floats] | None:
+    """Where the chain restarts, as scores of the kernel's law and as scores of their own.
+
+    ``None`` for a regeneration law that no mesh holds.
+    """
     if regeneration is None:
-        return np.empty(0)
-    if isinstance(regeneration, UnivariateLaw):
-        return quantiles_at_scores(regeneration, np.linspace(-_DEPTH, _DEPTH, 29))
-    atoms = regeneration.atoms()
-    return atoms.points.ravel() if atoms and len(atoms.weights) <= _MOST_ATOMS else None
+        points = own = np.empty(0)
+    elif isinstance(regeneration, UnivariateLaw):
+        own = np.linspace(-_DEPTH, _DEPTH, 29)
+        points = quantiles_at_scores(regeneration, own)
+    elif (atoms := regeneration.atoms()) and len(atoms.weights) <= _MOST_ATOMS:
+        points, own = atoms.points.ravel(), np.zeros(len(atoms.weights))
+    else:
+        return None
+    inside = ~np.isin(points, invariant.support)
+    scores = normal_scores(invariant, points[inside])
+    return (scores, own[inside]) if (np.abs(scores) < LARGEST_SCORE - 1).all() else None
+
+
+def _extent(scores: Floats, own: Floats, depth: float, flips: bool) -> tuple[float, float]:
+    """The scores that restarts and the Gaussian steps after them reach, down to this depth."""
+    likely = np.abs(own) <= depth
+    reach = np.copysign(np.sqrt(scores**2 + (depth**2 - own**2).clip(0)), scores)[likely]
+    reach = np.append(reach, -reach) if flips else reach
+    return reach.min(initial=-depth), reach.max(initial=depth)
 
 
 def _on_cells(kernel: Any, edges: Floats, epsilon: float, regeneration: Any) -> "FiniteChain":

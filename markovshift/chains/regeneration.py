@@ -153,6 +153,9 @@ def same_law(first: Law, second: Law) -> bool:
         tails = np.geomspace(1e-12, 0.5, 100)
         low, high = first.ppf(tails), first.isf(tails)
         return _close(first.cdf(low), second.cdf(low)) and _close(first.sf(high), second.sf(high))
+    if isinstance(first, FiniteLaw) and isinstance(second, FiniteLaw):
+        same_points = np.array_equal(first.points, second.points)
+        return same_points and _close(first.probabilities, second.probabilities)
     if isinstance(first, ProductLaw) or isinstance(second, ProductLaw):
         ones, others = _independent_coordinates(first), _independent_coordinates(second)
         return len(ones) == len(others) > 0 and all(map(same_law, ones, others))

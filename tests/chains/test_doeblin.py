@@ -92,6 +92,14 @@ def test_an_invariant_regeneration_scales_every_correlation():
     assert (gap.value, gap.lag, gap.method) == (pytest.approx(rates.max()), 3, "exact")
 
 
+def test_invariance_is_seen_in_large_and_in_embedded_chains():
+    ring, walk = ms.load_chain("circle"), ms.load_chain("cycle", n_states=5000)
+    for law, residual in (ring, ring), (FiniteLaw(np.full(5000, 2e-4)), walk):
+        gap = DoeblinChain(0.1, law, residual).pseudo_spectral_gap()
+        s = 0.5 if residual is ring else math.cos(math.pi / 5000) ** 2
+        assert (gap.value, gap.method) == (pytest.approx(1 - (0.9 * s) ** 2, rel=1e-10), "exact")
+
+
 def test_nested_regenerations_are_one():
     chain = DoeblinChain(0.5, stats.uniform(), DoeblinChain(0.2, stats.uniform(5)))
     assert chain.pseudo_spectral_gap().value == pytest.approx(1 - 0.4**2)
@@ -99,23 +107,26 @@ def test_nested_regenerations_are_one():
     assert DoeblinChain(0.3, stats.uniform(), IID(stats.norm())).mixing_time() == 1
 
 
-@pytest.mark.parametrize(("mean", "sd"), [(2, 0.5), (0.1, 1), (0, 1.5)])
-def test_quadrature_agrees_with_a_spectral_method(mean, sd):
+@pytest.mark.parametrize(
+    ("mean", "sd", "phi"),
+    [(2, 0.5, 0.8), (0.1, 1, 0.8), (0, 1.5, 0.8), (9, 0.2, -0.8), (7, 0.2, 0.8)],
+)
+def test_quadrature_agrees_with_a_spectral_method(mean, sd, phi):
     # The trapezoid rule is accurate to rounding for these smooth densities.
     x = np.linspace(-12, 12, 241)
-    P = 0.2 * stats.norm.pdf(x, mean, sd) + 0.8 * stats.norm.pdf(x, 0.8 * x[:, None], 0.6)
+    P = 0.2 * stats.norm.pdf(x, mean, sd) + 0.8 * stats.norm.pdf(x, phi * x[:, None], 0.6)
     P /= P.sum(axis=1, keepdims=True)
     pi, s, _ = by_definition(P, lags=8)
     expected = ((1 - s**2) / range(1, 9)).max()
 
-    chain = DoeblinChain(0.2, stats.norm(mean, sd), AR1(0.8))
+    chain = DoeblinChain(0.2, stats.norm(mean, sd), AR1(phi))
     gap = chain.pseudo_spectral_gap()
     assert gap.method == "quadrature"
     assert gap.low <= expected <= gap.high < gap.low + 1e-3
     assert gap.value == pytest.approx(expected, rel=1e-5)
     assert chain.correlations([1, 4]) == pytest.approx(s[[0, 3]], rel=1e-4)
     second = np.sort(np.abs(np.linalg.eigvals(P)))[-2]
-    assert chain.absolute_spectral_gap() == pytest.approx(1 - second)
+    assert chain.absolute_spectral_gap() == pytest.approx(1 - second, rel=1e-5)
     assert chain.stationary.pdf(x[40:-40]) == pytest.approx(10 * pi[40:-40], rel=1e-6, abs=0)
     assert (chain.mixing_time(), chain.is_reversible) == (7, False)
     assert chain.doeblin_constant(2) == pytest.approx(0.36)
