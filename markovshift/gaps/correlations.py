@@ -24,6 +24,7 @@ from markovshift.gaps.search import search_lags
 _RICHER_WINS = 3.0
 _ABOVE_NOISE = 2.5
 _SUDDEN_DROP = 2.5
+_MEMORY_GROWS = 2.0
 _MEMORY_HINTED = 2.5
 
 _FALSE_MEMORY = 1e-3  # the chance that noise passes for a correlation at a lag, in any column
@@ -189,11 +190,12 @@ class Correlogram:
 
     def _source(self, lag: int) -> Correlation:
         """The correlation that says most about s at this lag: its own, or a longer lag's."""
-        return max(
-            self._longer(lag, self.clear),
-            key=lambda found: found.band(1)[0] ** (1 / (found.lag // lag)),
-            default=self.at(lag),
-        )
+        source = own = self.at(lag)
+        for found in sorted(self._longer(lag, self.clear), key=lambda found: found.lag):
+            # A longer lag is noisier, so it must add to what the last one showed.
+            if source is own or _excess(found.value, found, source) > _MEMORY_GROWS:
+                source = found
+        return source
 
     def _longer(self, lag: int, errors: float) -> list[Correlation]:
         """The correlations, clear of the noise, that exceed what this lag's explains."""

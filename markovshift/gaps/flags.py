@@ -13,6 +13,7 @@ from markovshift.gaps.states import StateBasis
 from markovshift.gaps.trajectories import Runs
 
 RESOLVED = 50  # the least n·γ at which an estimate and its interval hold
+_RANK_BIAS = 15  # about what n·γ gains from a short run's mean and rough ranks
 _FEW_MOVES = 12  # what a two-state chain makes at that n·γ
 _REPEATED = 5  # one-way moves that show transient states, rather than too short a run
 NEVER_MOVES = (
@@ -50,8 +51,9 @@ class _Checks:
     ) -> None:
         self.runs, self.found, self.batches, self.states = runs, found, batches, states
         self.steps = int(runs.joined.sum())
+        needed = RESOLVED + (0 if states else _RANK_BIAS)
         # Memory that lasts to the longest lags that the run allows was never seen to end.
-        self.unresolved = self.steps < max(RESOLVED / (found.value + 1e-300), 60 * found.source.lag)
+        self.unresolved = self.steps * found.value < needed or self.steps < 60 * found.source.lag
         self.drifts = batches.drift(self._inflation(found.low)) or batches.excursion()
         self.value = min(found.value, batches.largest_gap()) if self.drifts else found.value
         self.entered, self.one_way_moves = _one_way(runs, states)

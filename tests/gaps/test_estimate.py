@@ -100,12 +100,28 @@ def test_too_many_states_are_merged_with_a_notice(rng):
 
 def test_two_clouds_far_apart(rng):
     x = 20 * switches(0.002, 100_000, rng) + rng.normal(size=100_000)
-    assert_finds(ms.estimate_gap(x), 1 - 0.996**2, rel=0.2)
+    gap = ms.estimate_gap(x)
+    assert_finds(gap, 1 - 0.996**2, rel=0.2)
+    assert gap.flags == set()  # the basis finds the step between them
 
 
 def test_repeated_rows_and_heavy_tails():
     chain = ms.DoeblinChain(0.1, stats.cauchy())
     assert_finds(ms.estimate_gap(chain.sample(30_000, rng=0)), 0.19)
+
+
+def test_a_few_long_stays_do_not_pass_for_a_slow_mode():
+    chain = ms.DoeblinChain(0.05, stats.norm())
+    values = [ms.estimate_gap(chain.sample(20_000, rng=seed)).value for seed in range(60)]
+    assert min(values) > 0.65 * 0.0975
+
+
+def test_labels_take_a_late_gap_from_the_count_matrix(rng):
+    direction = 2 * switches(1 / 15, 50_000, rng) - 1
+    x = np.cumsum(direction) % 15 + 15 * (direction > 0)
+    gap, counted = ms.estimate_gap(x), ms.FiniteChain.fit(x).pseudo_spectral_gap()
+    assert gap.lag == counted.lag > 1
+    assert gap.value == pytest.approx(counted.value)
 
 
 def test_the_slow_function_and_its_columns(rng):
