@@ -72,10 +72,8 @@ def _dimension(name: str, table: dict[str, Any]) -> Dimension:
         raise ValueError(f"sweep: {name} sweeps no setting")
     for key in columns:
         check_choice(f"sweep: the setting {key!r}", key.split(".")[0], Settings.model_fields)
-    candidates = (
-        [labels] if labels else [*columns.values(), list(zip(*columns.values(), strict=True))]
-    )
-    for values in candidates:
+    rows = list(zip(*(as_coordinate(values).tolist() for values in columns.values()), strict=True))
+    for values in [labels] if labels else [*columns.values(), rows]:
         coordinate = as_coordinate(values)
         if len(set(coordinate)) == len(coordinate):
             return Dimension(name, columns, coordinate)

@@ -24,7 +24,7 @@ from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, literal
 
 _THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
-_MAX_LEGEND = 14
+_MAX_LEGEND = 10
 _EXPONENTS = ("alpha", "density_ratio_exponent")
 
 
@@ -34,6 +34,7 @@ class Wording:
     def __init__(self, result: xr.Dataset, labels: Mapping[str, str]) -> None:
         self._result = result
         self._labels = labels
+        self.named_colors: list[list[tuple[str, Any]]] = []
 
     def name(self, name: str) -> str:
         return str(self._labels.get(name, self._result[name].attrs.get("long_name", name)))
@@ -65,7 +66,8 @@ class PanelPlot:
         self._positions = np.arange(x.size) if self._labelled else self._x.values.astype(float)
         self._order = np.argsort(self._positions)
         self._legend: dict[str, Line2D] = {}
-        self._styles: list[str] = []
+        self._colors: dict[str, Any] = {}
+        self._styles: dict[str, int] = {}
         self._heights: list[float] = []
 
     def draw(self) -> None:
@@ -97,48 +99,44 @@ class PanelPlot:
         place = self._hues.index(where[hue])
         many = len(self._hues) >= len(COLORS)
         color = colormaps["viridis"](0.9 * place / len(self._hues)) if many else COLORS[place]
-        self._legend.setdefault(
-            self._words.setting(hue, where[hue]), Line2D([], [], color=color, lw=3)
-        )
+        self._colors[self._words.setting(hue, where[hue])] = color
         return color
-
-    def _described(self, where: Mapping[str, Any]) -> list[str]:
-        told = (dim for dim in where if dim != self._panel.hue and self._data.sizes[dim] > 1)
-        return [self._words.setting(dim, where[dim]) for dim in told]
 
     def _measurement(self, name: str) -> None:
         panel, ax = self._panel, self._ax
-        x = self._positions[self._order]
-        for where, curve in self._curves(measured(self._data, panel, name)):
-            label = ", ".join(
-                [self._words.name(name)] * (len(panel.y) > 1) + self._described(where)
-            )
-            if label not in self._styles:
-                self._styles.append(label)
-            number = self._styles.index(label)
-            plain = "black" if self._hues else COLORS[number % len(COLORS)]
-            color = self._color(where, plain)
-            joined = not (self._labelled or panel.rate_over or len(x) == 1)
-            look: dict[str, Any] = {
-                "marker": MARKERS[number % len(MARKERS)],
-                "markersize": 4.5,
-                "markerfacecolor": "white" if number % 2 else None,
-                "linewidth": 1.3,
-                "linestyle": "-" if joined else "",
-            }
+        joined = not (self._labelled or panel.rate_over or len(self._positions) == 1)
+        curves = list(self._curves(measured(self._data, panel, name)))
+        for place, (where, curve) in enumerate(curves):
+            x = self._positions[self._order]
+            if self._labelled:  # side by side, so that no bar hides another
+                x = x + 0.4 * (place - (len(curves) - 1) / 2) / len(curves)
+            color = self._color(where, "black")
             value, low, high = (self._finite(curve[part]) for part in ("value", "low", "high"))
-            ax.plot(x, value, color=color, zorder=3, **look)
+            ax.plot(x, value, color=color, zorder=3, **self._look(name, where, joined))
             if joined:
                 ax.fill_between(x, low, high, color=color, alpha=BAND_ALPHA, linewidth=0)
             else:
                 ax.vlines(x, low, high, color=color, linewidth=1.2)
             self._heights += value.tolist()
-            if label:
-                self._legend.setdefault(
-                    label, Line2D([], [], color=GREY if panel.hue in where else plain, **look)
-                )
             if panel.slopes:
                 self._slope(x, value, where, color)
+
+    def _look(self, name: str, where: Mapping[str, Any], joined: bool) -> dict[str, Any]:
+        """A marker for all that colour does not tell."""
+        told = [dim for dim in where if dim != self._panel.hue and self._data.sizes[dim] > 1]
+        parts = [self._words.name(name)] * (len(self._panel.y) > 1)
+        label = ", ".join(parts + [self._words.setting(dim, where[dim]) for dim in told])
+        number = self._styles.setdefault(label, len(self._styles))
+        look: dict[str, Any] = {
+            "marker": MARKERS[number % len(MARKERS)],
+            "markersize": 4.5,
+            "markerfacecolor": "white" if number % 2 else None,
+            "linewidth": 1.3,
+            "linestyle": "-" if joined else "",
+        }
+        if label:
+            self._legend.setdefault(label, Line2D([], [], color="black", **look))
+        return look
 
     def _finite(self, values: xr.DataArray) -> Floats:
         if np.isinf(values).any():
@@ -221,18 +219,20 @@ class PanelPlot:
         ax.set_ylabel(literal(panel.ylabel or shown))
 
     def _key(self) -> None:
-        """Colours first, then markers, then the theory's lines."""
-        entries = sorted(self._legend.items(), key=lambda entry: entry[1].get_linewidth() != 3)
-        if len(entries) > _MAX_LEGEND:
-            entries = entries[:: len(entries) // _MAX_LEGEND + 1]
-        if entries:
-            labels, lines = zip(*entries, strict=True)
+        """The colours, unless an earlier panel has named them; then the markers and the lines."""
+        colors = list(self._colors.items())
+        if colors in self._words.named_colors:
+            colors = []
+        self._words.named_colors.append(colors)
+        colors = colors[:: len(colors) // _MAX_LEGEND + 1]  # many lie on a scale: a few will do
+        entries = {label: Line2D([], [], color=color, lw=3) for label, color in colors}
+        if entries := entries | self._legend:
             look = {"fontsize": 8, "edgecolor": "none", "labelspacing": 0.3}
-            self._ax.legend(lines, map(literal, labels), **look)
+            self._ax.legend(entries.values(), map(literal, entries), **look)
 
 
 def _scale(values: Any) -> tuple[str, dict[str, float]]:
-    """Logarithmic for a wide range, with a linear stretch up to the least value if 0 is among them."""
+    """Logarithmic for a wide range, and linear up to the least value where 0 is among them."""
     known = np.asarray(values, dtype=float)
     known = known[np.isfinite(known)]
     positive = known[known > 0]
