@@ -30,16 +30,19 @@ class Candidates(NamedTuple):
 
 def score_candidates(held: HeldOut, families: Sequence[Family], min_k: int) -> Candidates:
     ladder = held.ladder
-    # Rung 0 is the empty ball, so the ladder's own rungs count from 1.
-    errors = np.vstack([held.empty_error, ladder.error])
-    log_counts = np.vstack([np.zeros(len(held.empty_error)), np.log(ladder.count)])
+    # What each rung adds to the one below, starting from the empty ball.
+    error = np.diff(ladder.error, axis=0, prepend=held.empty_error[None])
+    log_count = np.diff(np.log(ladder.count), axis=0, prepend=0)
+    gains = np.array([*(error * w for w in held.weights), log_count * held.weights[-1]])
+    empty_loss = np.sum(held.empty_error * held.weights, axis=1)
     lowest = 1 + np.sum(ladder.count[:-1] < min_k, axis=0)
     parts = []
     for i, (family, keys) in enumerate(zip(families, held.keys, strict=True)):
         levels = _levels(keys)
         floor = 0 * lowest if family.may_be_empty else lowest
-        sums = _weighted_sums(ladder.entries(keys), levels, floor, errors, log_counts, held.weights)
-        parts.append((np.full(len(levels), i), np.exp(levels), sums[:-1].T, np.exp(sums[-1])))
+        totals = _totals(ladder.entries(keys), levels, floor, gains)
+        loss = np.maximum(empty_loss + totals[:-1].T, 0)
+        parts.append((np.full(len(levels), i), np.exp(levels), loss, np.exp(totals[-1])))
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -54,17 +57,20 @@ def _levels(keys: Floats) -> Floats:
 
 
 @kernel
-def _weighted_sums(
-    entries: Floats, levels: Floats, floor: Ints, errors: Floats, logs: Floats, weights: Floats
-) -> Floats:
-    """At each level, the errors of the rungs reached under each set of weights, then the logs."""
-    sums = np.zeros((len(weights) + 1, len(levels)))
-    for row in range(len(floor)):
-        rung = floor[row]
-        for i in range(len(levels)):
-            while rung < len(entries) and entries[rung, row] <= levels[i]:
-                rung += 1
-            for j in range(len(weights)):
-                sums[j, i] += weights[j, row] * errors[rung, row]
-            sums[-1, i] += weights[-1, row] * logs[rung, row]
-    return sums
+def _totals(entries: Floats, levels: Floats, floor: Ints, gains: Floats) -> Floats:
+    """For each level, the sum of the gains (quantity, rung, row) of every rung that it reaches."""
+    totals = np.zeros((len(gains), len(levels) + 1))
+    first = np.zeros(len(floor), dtype=np.int64)
+    for rung in range(len(entries)):
+        for row in range(len(floor)):
+            below = 0
+            for i in range(len(levels)):
+                below += levels[i] < entries[rung, row]
+            first[row] = max(first[row], below * (rung >= floor[row]))
+        for j in range(len(gains)):
+            for row in range(len(floor)):
+                totals[j, first[row]] += gains[j, rung, row]
+    for i in range(1, len(levels)):
+        for j in range(len(gains)):
+            totals[j, i] += totals[j, i - 1]
+    return totals[:, :-1]

@@ -24,7 +24,7 @@ _LANDMARKS = 3
 class HeldOut(NamedTuple):
     ladder: Ladder
     empty_error: Floats
-    """The error of predicting 0."""
+    """The error of predicting 0, where a ball may be empty."""
     spread: Floats
     """The error of predicting the mean of all rows."""
     keys: list[Floats]
@@ -51,7 +51,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
 
     def validate(fold: Fold) -> tuple[Ints, Ladder, list[Floats]]:
         sample, Q = Sample(fold_rows, fold.train), rows.X[fold.test]
-        ladder = climb(sample, Q, rows.y[fold.test], ranks, units)
+        ladder = climb(fold_rows, fold, sample, ranks, units)
         with np.errstate(divide="ignore"):
             return fold.test, ladder, [family.keys(ladder, sample, Q) for family in families]
 
@@ -69,7 +69,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     )
     return HeldOut(
         Ladder(*map(np.hstack, zip(*ladders, strict=True))),
-        units.square(rows.y[held]),
+        units.square(rows.y[held]) if families[0].may_be_empty else np.zeros(len(held)),
         units.square(rows.y[held] - units.centre),
         [np.hstack(blocks) for blocks in zip(*keys, strict=True)],
         weights / weights.sum(axis=1, keepdims=True),

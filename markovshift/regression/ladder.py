@@ -1,15 +1,23 @@
 """Nested balls around each held-out row, of about 1, √2, 2, … training rows.
 
-Every rule picks one of these rungs for each row, so one pass scores all the candidates.
+Every rule picks one of these rungs for each row, so one pass scores all the candidates. The rungs
+are searched by rank. But the outer ones need only be spaced about right, so off the line their
+radii are guessed from thinned samples and summed in one search, which is several times quicker.
 """
 
-import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift.regression.sample import Sample
+from markovshift.neighbors.metrics import NORMS
+from markovshift.regression.folds import Fold
+from markovshift.regression.sample import Rows, Sample
+
+_LAST_EXACT = 8
+_THINNING = 19
+_FINITE = (1e-305, 1e305)
 
 
 class Units(NamedTuple):
@@ -27,8 +35,9 @@ class Units(NamedTuple):
         return cls(centre, np.where(width > 0, width * shrunk.std(axis=0), 1))
 
     def square(self, differences: Floats) -> Floats:
-        scaled = differences / self.scale
-        return np.einsum("ij,ij->i", scaled, scaled) / len(self.scale)
+        """The mean square over the last axis, each response in its own standard deviations."""
+        squares = ((differences[..., j] / scale) ** 2 for j, scale in enumerate(self.scale))
+        return sum(squares, np.zeros(differences.shape[:-1])) / len(self.scale)
 
 
 class Ladder(NamedTuple):
@@ -63,23 +72,62 @@ class Ladder(NamedTuple):
 
 
 def rung_ranks(n: int, dim: int) -> Ints:
-    """1, 2, 3, 4, 6, 8, 11, … n.
+    """1, 2, 3, 4, 6, 8, 11, … beyond n.
 
-    Off the line large balls are slow, so the steps widen well above n^(4/(4+d)), the order of
-    the best k for a smooth f.
+    Above one dimension large balls are slow, so the steps widen well past n^(4/(4+d)), the order
+    of the best k for a smooth f.
     """
     fine = n if dim == 1 else max(64, 2 * n ** (4 / (4 + dim)))
     powers = [0.0]
-    while (k := 2 ** powers[-1]) < n:
+    while (k := 2 ** powers[-1]) < 1.5 * n:
         powers.append(powers[-1] + (0.5 if k < fine else 1 if k < 4 * fine else 2))
-    return np.unique([min(round(math.pow(2, power)), n) for power in powers])
+    return np.unique(np.round(np.exp2(powers)).astype(np.int64))
 
 
-def climb(sample: Sample, Q: Floats, y: Floats, ranks: Ints, units: Units) -> Ladder:
-    """Where ties overshoot a rank, the next rung takes just the next tied group."""
-    rungs, count = [], np.zeros(len(Q), dtype=np.int64)
-    for rank in ranks:
-        k = np.minimum(np.maximum(rank, count + 1), sample.size)
-        count, mean, radius = sample.nearest(Q, k)
-        rungs.append((k, count, radius, units.square(mean - y), units.square(mean - units.centre)))
-    return Ladder(*map(np.array, zip(*rungs, strict=True)))
+def climb(rows: Rows, fold: Fold, sample: Sample, ranks: Ints, units: Units) -> Ladder:
+    """The ladder around each test row of a fold, whose training rows are ``sample``."""
+    Q, y = rows.X[fold.test], rows.y[fold.test]
+    on_line = rows.metric in NORMS and sample.dim == 1
+    guessed = (ranks > _LAST_EXACT) & (not on_line)
+    parts = list(_by_rank(sample, Q, ranks[~guessed]))
+    if guessed.any():
+        samples = [sample, *_thinned(rows, fold.train)]
+        outer = sample.profile(Q, _outer_radii(samples, Q, parts[-1][-1][-1], ranks[guessed]))
+        parts.append([field.swapaxes(0, 1) for field in (outer.count, *outer)])
+    k, count, mean, radius = map(np.concatenate, zip(*parts, strict=True))
+    return Ladder(k, count, radius, units.square(mean - y), units.square(mean - units.centre))
+
+
+def _by_rank(sample: Sample, Q: Floats, ranks: Ints) -> Iterator[list[np.ndarray]]:
+    """k, count, mean and radius. Past repeated rows, a rung takes just the next tied group."""
+    repeats = sample.index.n_locations < sample.size
+    count = np.zeros(len(Q), dtype=np.int64)
+    for batch in np.array_split(ranks, len(ranks) if repeats else 1):
+        k = np.minimum(np.maximum(batch[:, None], count + 1), sample.size)
+        balls = sample.nearest(np.tile(Q, (len(batch), 1)), k.ravel())
+        count = balls.count
+        yield [k, *(field.reshape(*k.shape, *field.shape[1:]) for field in balls)]
+
+
+def _thinned(rows: Rows, chosen: np.ndarray) -> Iterator[Sample]:
+    """Every 19th of the chosen rows, every 19th of those, and so on down to a handful."""
+    kept = np.flatnonzero(chosen)
+    while len(kept := kept[::_THINNING]) > _LAST_EXACT:
+        chosen = np.zeros(len(chosen), dtype=bool)
+        chosen[kept] = True
+        yield Sample(rows, chosen)
+
+
+def _outer_radii(samples: list[Sample], Q: Floats, least: Floats, ranks: Ints) -> Floats:
+    """Radii (m, r) that hold roughly these ranks: R_k among every s-th row is about R_{sk}."""
+    k, n = _LAST_EXACT, samples[0].size
+    known = [least, *(sample.nearest(Q, k).radius for sample in samples[1:])]
+    with np.errstate(over="ignore"):
+        known.append(2 * samples[-1].nearest(Q, samples[-1].size).radius)
+    marks = [k * _THINNING**i for i in range(len(samples))] + [2 * max(n, k)]
+    place = np.interp(np.log(ranks), np.log(marks), np.arange(len(marks)))
+    shares = np.maximum(0, 1 - np.abs(place - np.arange(len(marks))[:, None]))
+    logs = np.log(np.clip(np.maximum.accumulate(known), *_FINITE))
+    # The nudge keeps a radius off the distances of a lattice, where rounding would decide.
+    radii = np.exp(np.einsum("am,ar->mr", logs, shares) + 1e-7)
+    return np.maximum.accumulate(np.maximum(radii, least[:, None]), axis=1)

@@ -56,6 +56,9 @@ class Sample:
     def within(self, Q: Floats, radius: Any) -> Balls:
         return self.index.within(self._queries(Q), radius)
 
+    def profile(self, Q: Floats, radii: Floats) -> Balls:
+        return self.index.profile(self._queries(Q), radii)
+
     def nearest(self, Q: Floats, k: Any, distinct: bool = False) -> Balls:
         return self.index.nearest(self._queries(Q), k, distinct=distinct)
 
