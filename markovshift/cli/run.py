@@ -61,6 +61,8 @@ def run(
     print_table(list(table), table.head(_MAX_ROWS).itertuples(index=False))
     if len(table) > _MAX_ROWS:
         say(f"... and {len(table) - _MAX_ROWS:,} more rows; `markovshift export` gives them all")
+    if "flagged" in table:
+        say("\nflagged: the share of gap estimates that are unreliable, as from too short a path")
     say(f"\nWrote {path} and {path.with_suffix('.png')}")
     if result.attrs["failed_cells"]:
         raise typer.Exit(FAILED_CELLS)

@@ -108,13 +108,15 @@ def _resampled(values: Floats, statistic: Callable[..., Floats]) -> Iterator[Flo
         yield statistic(values[..., rng.integers(size, size=size)], axis=-1)
 
 
-def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
-    """The mean over the repeats, as ``value``, within a 95% bootstrap interval ``low``, ``high``.
+def mean_over_repeats(values: xr.DataArray) -> xr.DataArray:
+    """NaN where any repeat failed: those that are left need not be typical."""
+    return _with_repeats(values).mean("repeat", skipna=False, keep_attrs=True)
 
-    A mean is NaN where any repeat failed: those that are left need not be typical.
-    """
+
+def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
+    """The mean over the repeats, ``value``, and its 95% bootstrap interval, ``low`` to ``high``."""
     values = _with_repeats(values).transpose(..., "repeat")
-    mean = values.mean("repeat", skipna=False)
+    mean = mean_over_repeats(values)
     if values.sizes["repeat"] == 1:
         return xr.Dataset({"value": mean, "low": mean, "high": mean})
     means = list(_resampled(values.values, np.mean))

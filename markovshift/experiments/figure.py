@@ -15,6 +15,7 @@ from markovshift.experiments.sweep import dimension_name
 _FIRST_SHOWN = ("risk", "prediction_error", "rho", "gap_source_estimate", "gap_target_estimate")
 _FIRST_ACROSS = ("horizon", "h", "n", "n_source", "n_target")
 _MAX_COLUMNS = 6
+_MAX_PANELS = 24
 
 
 def read_figure(result: xr.Dataset, changes: Mapping[str, Any]) -> tuple[FigureTable, list[Panel]]:
@@ -24,35 +25,52 @@ def read_figure(result: xr.Dataset, changes: Mapping[str, Any]) -> tuple[FigureT
         if changes:
             table = {"labels": table.get("labels", {}), **changes}
         figure = FigureTable.read(table)
-        return figure, [_settled(result, panel) for panel in figure.each_panel()]
+        panels = [_settled(result, panel) for panel in figure.each_panel()]
+        count = sum(selected(result, p).sizes[p.column] if p.column else 1 for p in panels)
+        if count > _MAX_PANELS:
+            raise ValueError(f"{count} panels are too many; select at most {_MAX_PANELS}")
+    return figure, panels
 
 
 def _settled(result: xr.Dataset, panel: Panel) -> Panel:
+    panel = _named(result, panel)
+    data = selected(result, panel)
+    across = data[panel.x].dims if panel.x else ()
+    if len(across) > 1 or "repeat" in across:
+        raise ValueError(f"x must have one dimension, and not repeat, but {panel.x} has {across}")
+    taken = [dim for dim in (*across, panel.hue, panel.column, panel.rate_over) if dim]
+    if len(set(taken)) < len(taken):
+        raise ValueError(f"x, hue, column and rate_over must be different dimensions, got {taken}")
+    if panel.rate_over:
+        for name in panel.y:
+            fit_rate(data[name].isel(repeat=0, missing_dims="ignore"), panel.rate_over)
+    spare = [str(dim) for dim in data[panel.y].dims if dim not in ("repeat", *taken)]
+    return panel.model_copy(update=_roles(data, panel, spare))
+
+
+def _named(result: xr.Dataset, panel: Panel) -> Panel:
+    """The panel with a ``y``, and with every name checked against the result."""
     numeric = [str(name) for name, values in result.items() if values.dtype.kind == "f"]
+    if not numeric:
+        raise ValueError("the result has no variable to draw")
     shown = (name for name in (*_FIRST_SHOWN, *numeric) if name in numeric)
-    y = panel.y or [next((n for n in shown if result[n].notnull().any()), numeric[0])]
+    y = panel.y or [next((name for name in shown if result[name].notnull().any()), numeric[0])]
     for name in (*y, *panel.theory, *["rate"] * panel.slopes):
         check_choice("each variable drawn", name, numeric)
     if panel.mark:
         check_choice("mark.over", panel.mark.over, numeric)
-    dims = [str(dim) for dim in result.dims]
-    named = {
-        key: check_choice(
-            key, dimension_name(name), [*map(str, result.coords), *numeric] if key == "x" else dims
-        )
-        for key in ("x", "hue", "column", "rate_over")
-        if (name := getattr(panel, key)) is not None
+    dims = [str(dim) for dim in result.dims if dim != "repeat"]
+    allowed = {
+        "x": [*map(str, result.coords), *numeric],
+        "hue": dims,
+        "column": dims,
+        "rate_over": dims,
     }
-    panel = panel.model_copy(update={"y": y, **named})
-    data = selected(result, panel)
-    if panel.rate_over:
-        fit_rate(data[y[0]].isel(repeat=0, missing_dims="ignore"), panel.rate_over)
-    spare = [str(d) for d in data[y].dims if d not in ("repeat", *named.values())]
-    if panel.x and "repeat" in data[panel.x].dims:
-        raise ValueError(f"x must not vary with the repeat, but {panel.x} does")
-    if panel.x and data[panel.x].ndim > 1:
-        raise ValueError(f"x must have one dimension, but {panel.x} has {data[panel.x].dims}")
-    return panel.model_copy(update=_roles(data, panel, spare))
+    given = {key: name for key in allowed if (name := getattr(panel, key)) is not None}
+    names = {
+        key: check_choice(key, dimension_name(name), allowed[key]) for key, name in given.items()
+    }
+    return panel.model_copy(update={"y": y, **names})
 
 
 def _roles(data: xr.Dataset, panel: Panel, spare: list[str]) -> dict[str, str | None]:
@@ -60,7 +78,7 @@ def _roles(data: xr.Dataset, panel: Panel, spare: list[str]) -> dict[str, str | 
     several = [dim for dim in spare if data.sizes[dim] > 1]
     x = panel.x or next((d for d in (*_FIRST_ACROSS, *several) if d in several), None)
     x = x or next(iter(spare), None)
-    rest = [dim for dim in several if x is None or dim not in data[x].dims]
+    rest = [dim for dim in several if dim != x]
     rest.sort(key=lambda dim: (dim == "estimator", -data.sizes[dim]))
     hue = panel.hue or (rest.pop(0) if rest else None)
     column = panel.column

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import threadpool_limits
 
 from markovshift.experiments.store import Cell
+from markovshift.tables.printable import printable
 
 _SLICE_SECONDS = 0.4  # a job reports back about this often, which bounds what a kill can lose
 
@@ -77,4 +78,4 @@ def _attempt(task: Task, repeat: int, shared: tuple[Any, ...]) -> Cell:
 
 def describe(error: BaseException) -> str:
     """An error as it is recorded."""
-    return f"{type(error).__name__}: {error}"
+    return printable(f"{type(error).__name__}: {error}")

@@ -126,6 +126,7 @@ class Panel(Table):
     select: dict[str, Any] = {}
     rate_over: str | None = None
     slopes: bool = False
+    draw: Literal["line", "band", "bars"] | None = None
     mark: Mark | None = None
     level: float | None = None
     title: str | None = None

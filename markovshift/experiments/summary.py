@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from markovshift.experiments.analysis import fit_rate
+from markovshift.experiments.analysis import fit_rate, mean_over_repeats
 from markovshift.experiments.figure import read_figure, selected
 
 
@@ -22,10 +22,11 @@ def summary_table(result: xr.Dataset) -> pd.DataFrame:
     names = [name for panel in panels for name in (*panel.y, *panel.theory)]
     columns = {}
     for name in (name for name in names if set(result[name].dims) <= widest):
-        values = result[name]
-        if "repeat" in values.dims:
-            values = values.mean("repeat", skipna=False)
-        columns |= _by_estimator(name, values)
+        columns |= _by_estimator(name, mean_over_repeats(result[name]))
+        reliable = name.replace("_estimate", "_reliable")
+        if reliable != name and reliable in result:
+            share = 1 - mean_over_repeats(result[reliable])
+            columns["flagged"] = xr.apply_ufunc("{:.0%}".format, share, vectorize=True)
     return _frame(columns)
 
 

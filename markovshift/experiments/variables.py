@@ -238,5 +238,5 @@ def default_variables(has_estimators: bool, has_radii: bool) -> list[str]:
     """What is recorded where a spec does not say."""
     names = ["risk", "bandwidth"] * has_estimators
     for chain in ("source", "target"):
-        names += [f"gap_{chain}{end}" for end in ("", "_estimate", "_low", "_high")]
+        names += [f"gap_{chain}{end}" for end in ("", "_estimate", "_low", "_high", "_reliable")]
     return names + ["rho", "effective_rho"] * (has_estimators or has_radii)

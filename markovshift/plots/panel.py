@@ -14,16 +14,20 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullFormatter
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from markovshift._checks import Floats
+from markovshift.experiments.analysis import mean_over_repeats
 from markovshift.experiments.figure import measured
 from markovshift.experiments.schema import Panel
 from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, literal
 
 _THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
+_FEW_DECADES = 50  # within this factor the powers of ten alone are too few ticks
 _MAX_LEGEND = 10
 _EXPONENTS = ("alpha", "density_ratio_exponent")
 
@@ -34,6 +38,7 @@ class Wording:
     def __init__(self, result: xr.Dataset, labels: Mapping[str, str]) -> None:
         self._result = result
         self._labels = labels
+        self.band_named = False
         self.named_colors: list[list[tuple[str, Any]]] = []
 
     def name(self, name: str) -> str:
@@ -65,10 +70,10 @@ class PanelPlot:
         self._hues = data[panel.hue].values.tolist() if panel.hue else []
         self._positions = np.arange(x.size) if self._labelled else self._x.values.astype(float)
         self._order = np.argsort(self._positions)
-        self._legend: dict[str, Line2D] = {}
-        self._colors: dict[str, Any] = {}
+        self._legend: dict[str, Any] = {}
+        self._colors: dict[str, dict[str, Any]] = {}
         self._styles: dict[str, int] = {}
-        self._heights: list[float] = []
+        self.heights: list[float] = []
 
     def draw(self) -> None:
         panel = self._panel
@@ -99,12 +104,15 @@ class PanelPlot:
         place = self._hues.index(where[hue])
         many = len(self._hues) >= len(COLORS)
         color = colormaps["viridis"](0.9 * place / len(self._hues)) if many else COLORS[place]
-        self._colors[self._words.setting(hue, where[hue])] = color
+        self._colors.setdefault(self._words.setting(hue, where[hue]), {"color": color})
         return color
 
     def _measurement(self, name: str) -> None:
         panel, ax = self._panel, self._ax
-        joined = not (self._labelled or panel.rate_over or len(self._positions) == 1)
+        apart = self._labelled or len(self._positions) == 1 or panel.x in self._data.data_vars
+        kind = panel.draw or (
+            "bars" if apart or panel.rate_over else "band" if panel.slopes else "line"
+        )
         curves = list(self._curves(measured(self._data, panel, name)))
         for place, (where, curve) in enumerate(curves):
             x = self._positions[self._order]
@@ -112,23 +120,30 @@ class PanelPlot:
                 x = x + 0.4 * (place - (len(curves) - 1) / 2) / len(curves)
             color = self._color(where, "black")
             value, low, high = (self._finite(curve[part]) for part in ("value", "low", "high"))
-            ax.plot(x, value, color=color, zorder=3, **self._look(name, where, joined))
-            if joined:
+            ax.plot(x, value, color=color, zorder=3, **self._look(name, where, kind == "line"))
+            if kind != "bars":
                 ax.fill_between(x, low, high, color=color, alpha=BAND_ALPHA, linewidth=0)
             else:
                 ax.vlines(x, low, high, color=color, linewidth=1.2)
-            self._heights += value.tolist()
+            self.heights += value.tolist()
+            if (high > low).any() and not self._words.band_named:
+                self._words.band_named = True
+                bar = Line2D([], [], color=GREY, marker="|", markersize=8, linestyle="")
+                band = Patch(color=GREY, alpha=2 * BAND_ALPHA, linewidth=0)
+                self._legend["95% interval"] = bar if kind == "bars" else band
             if panel.slopes:
                 self._slope(x, value, where, color)
 
     def _look(self, name: str, where: Mapping[str, Any], joined: bool) -> dict[str, Any]:
-        """A marker for all that colour does not tell."""
+        """A marker for all that colour does not tell, or else to repeat it for print in grey."""
         told = [dim for dim in where if dim != self._panel.hue and self._data.sizes[dim] > 1]
         parts = [self._words.name(name)] * (len(self._panel.y) > 1)
         label = ", ".join(parts + [self._words.setting(dim, where[dim]) for dim in told])
         number = self._styles.setdefault(label, len(self._styles))
+        hue = self._panel.hue
+        shape = self._hues.index(where[hue]) if hue in where and not label else number
         look: dict[str, Any] = {
-            "marker": MARKERS[number % len(MARKERS)],
+            "marker": MARKERS[shape % len(MARKERS)],
             "markersize": 4.5,
             "markerfacecolor": "white" if number % 2 else None,
             "linewidth": 1.3,
@@ -136,6 +151,8 @@ class PanelPlot:
         }
         if label:
             self._legend.setdefault(label, Line2D([], [], color="black", **look))
+        elif hue in where:
+            self._colors[self._words.setting(hue, where[hue])]["marker"] = look["marker"]
         return look
 
     def _finite(self, values: xr.DataArray) -> Floats:
@@ -154,9 +171,7 @@ class PanelPlot:
             self._theory_line(x, height * x**-rate, "slope in theory", color, _THEORY_DASHES[0])
 
     def _theory(self, name: str, dashes: Any) -> None:
-        values = self._data[name]
-        if "repeat" in values.dims:
-            values = values.mean("repeat", skipna=False)
+        values = mean_over_repeats(self._data[name])
         if self._panel.rate_over in values.dims:
             values = values.isel({self._panel.rate_over: -1})
         for where, curve in self._curves(xr.Dataset({"value": values})):
@@ -185,7 +200,7 @@ class PanelPlot:
         if self._labelled or len(x) == 1:
             look = {"linestyle": "", "marker": "_", "markersize": 16}
         self._ax.plot(x, y, color=color, **look)
-        self._heights += y.tolist()
+        self.heights += y.tolist()
         self._legend.setdefault(label, Line2D([], [], color=GREY, **look))
 
     def _marks(self) -> None:
@@ -203,20 +218,28 @@ class PanelPlot:
         panel, ax, words = self._panel, self._ax, self._words
         if self._labelled:
             ax.set_xticks(self._positions, [literal(words.value(v)) for v in self._x.values])
+            ax.tick_params(axis="x", labelsize=8)
             ax.set_xlim(-0.5, len(self._positions) - 0.5)
         else:
-            scale, options = (panel.xscale, {}) if panel.xscale else _scale(self._positions)
-            ax.set_xscale(scale, **options)
-        asked = panel.yscale or (panel.rate_over and "linear")
-        scale, options = (asked, {}) if asked else _scale(self._heights)
-        ax.set_yscale(scale, **options)
-        for axis in (ax.xaxis, ax.yaxis):
-            low, high = axis.get_view_interval()
-            if axis.get_scale() == "log" and high > _LOG_SPAN * low:
-                axis.set_minor_formatter(NullFormatter())
+            self._scale(ax.xaxis, panel.xscale, self._positions)
         shown = "fitted rate" if panel.rate_over else words.name(panel.y[0])
         ax.set_xlabel(literal(words.name(panel.x) if panel.x else ""))
         ax.set_ylabel(literal(panel.ylabel or shown))
+
+    def scale_heights(self, heights: list[float]) -> None:
+        """Set the vertical scale to suit these values: its own, and its neighbours' in a row."""
+        self._scale(self._ax.yaxis, self._panel.yscale, heights)
+
+    def _scale(self, axis: Axis, asked: str | None, values: Any) -> None:
+        asked = asked or ("linear" if self._panel.rate_over else None)
+        scale, options = (asked, {}) if asked else _suited_scale(values)
+        (self._ax.set_xscale if axis is self._ax.xaxis else self._ax.set_yscale)(scale, **options)
+        low, high = axis.get_view_interval()
+        if scale == "log" and high > _LOG_SPAN * low:
+            axis.set_minor_formatter(NullFormatter())
+            if high < _FEW_DECADES * low:
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axis.set_major_formatter("{x:g}")
 
     def _key(self) -> None:
         """The colours, unless an earlier panel has named them; then the markers and the lines."""
@@ -225,13 +248,13 @@ class PanelPlot:
             colors = []
         self._words.named_colors.append(colors)
         colors = colors[:: len(colors) // _MAX_LEGEND + 1]  # many lie on a scale: a few will do
-        entries = {label: Line2D([], [], color=color, lw=3) for label, color in colors}
+        entries = {label: Line2D([], [], markersize=4.5, **look) for label, look in colors}
         if entries := entries | self._legend:
             look = {"fontsize": 8, "edgecolor": "none", "labelspacing": 0.3}
             self._ax.legend(entries.values(), map(literal, entries), **look)
 
 
-def _scale(values: Any) -> tuple[str, dict[str, float]]:
+def _suited_scale(values: Any) -> tuple[str, dict[str, float]]:
     """Logarithmic for a wide range, and linear up to the least value where 0 is among them."""
     known = np.asarray(values, dtype=float)
     known = known[np.isfinite(known)]

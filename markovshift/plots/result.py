@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from markovshift.experiments.figure import read_figure, selected
+from markovshift.experiments.schema import Panel
 from markovshift.plots.panel import PanelPlot, Wording
 from markovshift.plots.style import literal, new_panels, styled
 
-_MAX_PANELS = 24
 _TITLE_WIDTH = 46
 
 
@@ -34,30 +34,42 @@ def plot_result(result: xr.Dataset, ax: Axes | None = None, **figure: Any) -> Fi
     """
     table, panels = read_figure(result, figure)
     words = Wording(result, table.labels)
-    parts = []
-    for number, panel in enumerate(panels):
-        data = selected(result, panel)
-        for value in data[panel.column].values if panel.column else [None]:
-            part = data.sel({panel.column: [value]}) if panel.column else data
-            title = [panel.title, panel.column and words.setting(panel.column, value)]
-            parts.append((number, panel, part, ": ".join(filter(None, title))))
-    if ax is None and len(parts) > _MAX_PANELS:
-        raise ValueError(f"figure: {len(parts)} panels are too many; select at most {_MAX_PANELS}")
-    axes = [styled(ax)] if ax is not None else _grid(len(parts), table.per_row)
-    firsts: dict[int, Axes] = {}
-    for letter, own, (number, panel, part, title) in zip(
-        string.ascii_lowercase, axes, parts, strict=False
-    ):
-        PanelPlot(own, part, panel, words).draw()
-        if firsts.setdefault(number, own) is not own:
-            own.sharey(firsts[number])
-            own.autoscale(axis="y")
-        title = (
-            f"({letter}) {title}" if len(axes) > 1 else title or result.attrs.get("description", "")
-        )
+    rows = [_row(result, panel, words) for panel in panels]
+    if ax is not None:
+        rows = [rows[0][:1]]
+    count = sum(map(len, rows))
+    axes = [styled(ax)] if ax is not None else _grid(count, table.per_row)
+    unused = iter(axes)
+    for panel, row in zip(panels, rows, strict=False):
+        _draw_row([next(unused) for _ in row], [data for data, _ in row], panel, words)
+    titles = [title for row in rows for _, title in row]
+    for letter, own, title in zip(string.ascii_lowercase, axes, titles, strict=False):
+        title = f"({letter}) {title}" if count > 1 else title or result.attrs.get("description", "")
         own.set_title(literal(textwrap.fill(title, _TITLE_WIDTH)), loc="left", fontsize=10.5)
     drawn = axes[0].figure
     return drawn if isinstance(drawn, Figure) else drawn.figure
+
+
+def _row(result: xr.Dataset, panel: Panel, words: Wording) -> list[tuple[xr.Dataset, str]]:
+    """The data and the title of each plot that a panel stands for."""
+    data = selected(result, panel)
+    if panel.column is None:
+        return [(data, panel.title or "")]
+    prefix = f"{panel.title}: " if panel.title else ""
+    return [
+        (data.sel({panel.column: [value]}), prefix + words.setting(panel.column, value))
+        for value in data[panel.column].values.tolist()
+    ]
+
+
+def _draw_row(axes: list[Axes], parts: list[xr.Dataset], panel: Panel, words: Wording) -> None:
+    """The plots of one panel share their vertical axis."""
+    plots = [PanelPlot(ax, data, panel, words) for ax, data in zip(axes, parts, strict=True)]
+    for ax in axes[1:]:
+        ax.sharey(axes[0])
+    for plot in plots:
+        plot.draw()
+    plots[0].scale_heights([height for plot in plots for height in plot.heights])
 
 
 def _grid(count: int, per_row: int) -> list[Axes]:
