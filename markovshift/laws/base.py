@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, Seed, as_points, check_count, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.scores import log_normal_density, spread_scores
-from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric
+from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
 
 MAX_EFFORT = 4
 SIGMAS = 3.0
@@ -93,8 +93,11 @@ class Law(ABC):
         """The mass of the closed balls B(x, h). See `markovshift.ball_mass`."""
         points, radii = as_points("x", x, self.dim), as_radii(h)
         rtol = check_number("rtol", rtol, 0, np.inf, "(]")
-        values, errors = self._settled(points, radii.ravel(), common_metric([self], metric), rtol)
-        if not log:
+        metric = common_metric([self], metric)
+        values, errors = self._settled(points, radii.ravel(), metric, rtol)
+        if log:
+            self._check_underflow(points, radii.ravel(), metric, values)
+        else:
             values = np.exp(values)
             errors = np.multiply(errors, values, out=errors, where=np.isfinite(errors))
         shape = (len(points),) * (np.ndim(x) > 0) + radii.shape
@@ -106,11 +109,11 @@ class Law(ABC):
         logs, errors = np.empty((2, len(x), len(h)))
         rows = np.arange(len(x))
         for effort in range(1, MAX_EFFORT + 1):
-            if rows.size:
+            if rows.size and h.size:
                 masses = self.masses(x[rows], np.tile(h, (len(rows), 1)), metric, effort)
                 logs[rows], errors[rows] = masses.log, masses.relative_error
                 rows = rows[~(errors[rows] <= rtol).all(axis=1)]
-        if rows.size:
+        if rows.size and h.size:
             row = rows[0]
             column = np.argmin(errors[row] <= rtol)
             raise AccuracyError(
@@ -119,6 +122,17 @@ class Law(ABC):
                 f"{errors[row, column]:.2g}, above rtol={rtol:g}; pass a larger rtol to accept it"
             )
         return np.minimum(logs, 0.0), errors
+
+    def _check_underflow(self, x: Floats, h: Floats, metric: Metric, logs: Floats) -> None:
+        """A ball that reaches well into the support has a logarithm, and −∞ is not it."""
+        rows, columns = np.nonzero(logs == -np.inf)
+        if rows.size and not self.simulated:
+            lost = reach(x[rows], self.distance(x[rows], metric)[1], metric) < 0.999 * h[columns]
+            if lost.any():
+                raise AccuracyError(
+                    f"the ball around row {rows[lost][0]} of x has a mass above 0, but "
+                    f"{self!r} cannot give its logarithm so far out"
+                )
 
     def nodes(self, size: int = 2048, rng: Seed = 0, *, depth: float = 1e-14) -> Nodes:
         """A randomised integration rule of about ``size`` points that reaches into the tails.

@@ -18,9 +18,11 @@ from markovshift.neighbors.metrics import Metric, reach
 ORDERS: dict[Metric, float] = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
 
 _BLOCK = 2**18  # lattice points held at once
-# The first cell starts like a root of t, so it takes a Gauss rule in √t.
-_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
-_FIRST_NODES, _FIRST_WEIGHTS = ((_ROOTS + 1) / 2) ** 2, _WEIGHTS * (_ROOTS + 1) / 2
+_HOPELESS = 99.0  # as the error of a logarithm
+# The first cell starts like a root of t, so it takes Gauss rules in √t: a fine and a rough one.
+_RULES = [np.polynomial.legendre.leggauss(size) for size in (7, 4)]
+_FIRST_NODES = np.concatenate([((roots + 1) / 2) ** 2 for roots, _ in _RULES])
+_FINE, _ROUGH = (weights * (roots + 1) / 2 for roots, weights in _RULES)
 
 
 def split_columns(factors: Sequence[Law], x: Floats) -> list[Floats]:
@@ -109,40 +111,58 @@ def _sum_over_atoms(
 
 def _convolve(
     factors: Sequence[Law], x: Floats, h: Floats, metric: Metric, cells: int, effort: int
-) -> tuple[Floats, Floats, Floats]:
-    """The fields of `Masses` for one radius per centre."""
+) -> Masses:
+    """The masses for one radius per centre, without the radii's axis."""
     power, columns = ORDERS[metric], split_columns(factors, x)
+    gaps = [law.distance(c, metric)[0] for law, c in zip(factors, columns, strict=True)]
     with np.errstate(all="ignore"):
         # The lattice spans only what the distances to the supports leave, in units of h^p.
-        starts = [
-            np.fmin(law.distance(c, metric)[0] / h, 1.0) ** power
-            for law, c in zip(factors, columns, strict=True)
-        ]
-    width = np.maximum(1 - np.sum(starts, axis=0), 0.0) / (cells - 1.5)
+        starts = np.fmin(gaps / h, 1.0) ** power
+    span = cells - 1.5  # which ends in the middle of a cell, on both lattices
+    width = np.maximum(1 - starts.sum(axis=0), 0.0) / span
     grid = np.r_[_FIRST_NODES, np.arange(2, 2 * cells + 1) / 2]
-    parts, averages, midpoints, box = [], [], [], np.zeros(len(h))
-    for law, column, start in zip(factors, columns, starts, strict=True):
-        radii = h[:, None] * (start[:, None] + width[:, None] * grid) ** (1 / power)
-        part = law.masses(column, radii, metric, effort)
-        top = part.log[:, -1:]
-        box += part.log[:, np.searchsorted(grid, (cells - 1.5) / len(factors)) - 1]
-        cdf = np.exp(np.minimum(part.log - np.where(top > -np.inf, top, 0.0), 0.0))
-        first, edges, middles = cdf[:, :4] @ _FIRST_WEIGHTS, cdf[:, 4::2], cdf[:, 5::2]
-        averages.append(np.c_[first, (edges[:, :-1] + 4 * middles + edges[:, 1:]) / 6])
-        midpoints.append(np.c_[first, middles])
-        unseen = np.broadcast_to(part.unseen, radii.shape)[:, -1]
-        parts.append(Masses(top[:, 0], part.errors[:, :, len(grid) // 2], unseen))
-    fine, rough = _log_lattice_cdf(averages, cells - 1), _log_lattice_cdf(midpoints, cells - 1)
-    thirds = [average.reshape(len(h), -1, 3).mean(axis=2) for average in averages]
-    with np.errstate(invalid="ignore"):
-        change = np.clip(np.nan_to_num(fine - _log_lattice_cdf(thirds, cells // 3 - 1)), -99, 99)
-        error = np.abs(change) / 4 + np.minimum(np.abs(np.nan_to_num(fine - rough)), 99)
-    log = np.sum([part.log for part in parts], axis=0) + fine + np.clip(change / 8, -0.1, 0.1)
+    parts = [
+        law.masses(
+            c, h[:, None] * (start[:, None] + width[:, None] * grid) ** (1 / power), metric, effort
+        )
+        for law, c, start in zip(factors, columns, starts, strict=True)
+    ]
+    log, errors = _log_cdf_of_sum([part.log for part in parts], cells)
     # Where the sum underflows, the largest box inside the ball bounds it from below.
-    lost = (fine == -np.inf) & (width > 0)
-    log[lost], error[lost] = box[lost], np.where(box[lost] > -np.inf, 99.0, 0.0)
-    errors = np.concatenate([error[None] / SIGMAS, *(part.errors for part in parts)])
-    return log, errors, _unseen(parts) + np.zeros(len(h))
+    side = len(_FIRST_NODES) + max(0, int(2 * span / len(factors)) - 2)
+    box = np.sum([part.log[:, side] for part in parts], axis=0)
+    lost = (log == -np.inf) & (box > -np.inf)
+    log[lost], errors[:, lost] = box[lost], _HOPELESS
+    widest = [
+        Masses(
+            part.log[:, -1],
+            part.errors[:, :, side],
+            (part.unseen + np.zeros(part.log.shape))[:, -1],
+        )
+        for part in parts
+    ]
+    errors = np.concatenate([errors, *(part.errors for part in widest)])
+    return Masses(log, errors, _unseen(widest) + np.zeros(len(h)))
+
+
+def _log_cdf_of_sum(log_cdfs: Sequence[Floats], cells: int) -> tuple[Floats, Floats]:
+    """The log probability that the terms stay within the span, and two measures of its error."""
+    scale, averages, rough = np.zeros(len(log_cdfs[0])), [], []
+    for log_cdf in log_cdfs:
+        top = log_cdf[:, -1:]
+        scale += top[:, 0]
+        cdf = np.exp(np.minimum(log_cdf - np.where(top > -np.inf, top, 0.0), 0.0))
+        first, check, rest = np.split(cdf, [len(_FINE), len(_FIRST_NODES)], axis=1)
+        edges, middles = rest[:, ::2], rest[:, 1::2]
+        averages.append(np.c_[first @ _FINE, (edges[:, :-1] + 4 * middles + edges[:, 1:]) / 6])
+        rough.append(np.c_[check @ _ROUGH, middles])
+    thirds = [average.reshape(len(scale), -1, 3).mean(axis=2) for average in averages]
+    fine = _log_lattice_cdf(averages, cells - 1)
+    with np.errstate(invalid="ignore"):
+        changes = fine - [_log_lattice_cdf(thirds, cells // 3), _log_lattice_cdf(rough, cells - 1)]
+    changes = np.nan_to_num(changes).clip(-_HOPELESS, _HOPELESS)
+    richardson = np.clip(changes[0] / 8, -0.1, 0.1)
+    return scale + fine + richardson, changes * [[0.25], [1.0]] / SIGMAS
 
 
 def _log_lattice_cdf(cdfs: Sequence[Floats], size: int) -> Floats:

@@ -13,7 +13,7 @@ from markovshift.laws.base import Law, Masses, Nodes, as_probabilities
 from markovshift.laws.quadrature import log_of
 from markovshift.neighbors.metrics import Metric, as_metric, distances, reach
 
-_BLOCK = 2**20  # distances held at once
+_BLOCK = 2**20  # distances that are quicker to list than to index
 
 
 class FiniteLaw(Law):
@@ -76,25 +76,12 @@ class FiniteLaw(Law):
         return self._atoms.points[choose(self._atoms.weights, scores[:, 0])]
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        weights = self._atoms.weights
-        if h.size * len(weights) <= _BLOCK:
-            return Masses.exact(log_of(self._sum_directly(x, h, metric)))
-        count, mean = ball_profile(self.index(metric), x, h)
-        mass = np.where(count > 0, count * mean[..., 0], 0.0)
-        # The engine's means are accurate relative to a typical probability, not to a tiny one.
-        faint = (mass < 1e-4 * count * np.median(weights)).any(axis=1)
-        mass[faint] = self._sum_directly(x[faint], h[faint], metric)
-        return Masses.exact(log_of(mass))
-
-    def _sum_directly(self, x: Floats, h: Floats, metric: Metric) -> Floats:
         points, weights = self._atoms
-        radii, mass = reach(x, h, metric), np.empty(h.shape)
-        step = max(1, _BLOCK // (len(points) * h.shape[1]))
-        for start in range(0, len(x), step):
-            rows = slice(start, start + step)
-            inside = distances(x[rows], points, metric)[:, None, :] <= radii[rows, :, None]
-            mass[rows] = inside @ weights
-        return mass
+        if h.size * len(weights) <= _BLOCK:
+            inside = distances(x, points, metric)[:, None, :] <= reach(x, h, metric)[:, :, None]
+            return Masses.exact(log_of(inside @ weights))
+        count, mean = ball_profile(self.index(metric), x, h)
+        return Masses.exact(log_of(np.where(count > 0, count * mean[..., 0], 0.0)))
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         points = self._atoms.points
@@ -116,6 +103,25 @@ class FiniteLaw(Law):
         places = self.states or (self.points[:, 0] if self.dim == 1 else self.points).tolist()
         pairs = (f"{place!r}: {p:.4g}" for place, p in zip(places, self.probabilities, strict=True))
         return f"{type(self).__name__}({', '.join(pairs)})"
+
+
+def check_same_places(source: Law, target: Law) -> None:
+    """Two laws that list the same named states in different orders do not share a space."""
+    ours, theirs = _places(source), _places(target)
+    if all(list(table) == list(range(len(table))) for table in (ours, theirs)):
+        return
+    for state, point in ours.items():
+        if theirs.get(state, point) != point:
+            raise ValueError(
+                f"the state {state!r} lies at {point} in the source but at "
+                f"{theirs[state]} in the target; list the states in one order, or give points"
+            )
+
+
+def _places(law: Law) -> dict[Hashable, list[float]]:
+    if isinstance(law, FiniteLaw) and law.states is not None:
+        return dict(zip(law.states, law.points.tolist(), strict=True))
+    return {}
 
 
 def choose(weights: Floats, scores: Floats) -> Any:

@@ -23,6 +23,7 @@ from markovshift.laws.univariate import UnivariateLaw
 from markovshift.neighbors.metrics import Metric
 
 _REPLICATES = 8
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 
 
 class Normal(UnivariateLaw):
@@ -60,6 +61,17 @@ class Normal(UnivariateLaw):
 
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
         return self.mean + self.sd * scores
+
+    def log_mass_over(self, other: "Normal", x: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """log(P(B(x, h)) / other's density at x), and its rounding error.
+
+        Far out both logarithms are near −x²/2. Here that term cancels in the algebra instead.
+        """
+        own, theirs = self._scores(x), other._scores(x)
+        apart = theirs * (other.sd - self.sd) / self.sd + (other.mean - self.mean) / self.sd
+        densities = -apart * (own + theirs) / 2 + math.log(other.sd)
+        gain = _log_mass_over_density(np.abs(own), h / self.sd)
+        return densities + gain, 4 * EPS * (1 + np.abs(densities) + np.abs(gain))
 
     def __repr__(self) -> str:
         return f"Normal(mean={self.mean:g}, sd={self.sd:g})"
@@ -143,14 +155,12 @@ class GaussianLaw(Law):
         for i, row in enumerate(self._triangle):
             centre, radius = (x[:, i, None] - scores @ row) / row[i], left / row[i]
             inside = standard.log_mass(centre.ravel(), radius.ravel()).reshape(shape)
-            log += inside
-            if i < self.dim - 1:
-                # Drawn from the far end inwards, where the tail probabilities are accurate.
-                beyond = special.log_ndtr(-np.abs(centre) - radius)
-                tail = np.logaddexp(beyond, inside + log_of(uniforms[:, i]))
-                drawn = -np.copysign(1.0, centre) * special.ndtri_exp(np.minimum(tail, -EPS))
-                scores[..., i] = np.clip(drawn, centre - radius, centre + radius)
-                left = remaining_radius(left, np.abs(scores[..., i] - centre) * row[i], metric)
+            if i == self.dim - 1:
+                log += inside
+                break
+            scores[..., i], weight = _draw_between(centre, radius, inside, uniforms[:, i])
+            log += weight
+            left = remaining_radius(left, np.abs(scores[..., i] - centre) * row[i], metric)
         return special.logsumexp(log, axis=1) - math.log(len(uniforms))
 
     def __repr__(self) -> str:
@@ -171,6 +181,36 @@ def gaussian(mean: ArrayLike, cov: ArrayLike) -> Law:
         return GaussianLaw(mean, cov)
     variance = check_number("cov", np.asarray(cov).item(), 0)
     return Normal(np.asarray(mean).item(), math.sqrt(variance))
+
+
+def _draw_between(
+    centre: Floats, radius: Floats, inside: Floats, u: Floats
+) -> tuple[Floats, Floats]:
+    """Normal scores within ``radius`` of ``centre``, whose log mass is ``inside``; log weights.
+
+    Half are spread evenly, since in a tail the later coordinates may favour the unlikely end.
+    """
+    # Both halves run from the far end inwards, where the tail probabilities are accurate.
+    side, far, share = np.copysign(1.0, centre), np.abs(centre) + radius, np.abs(2 * u - 1)
+    tail = np.logaddexp(special.log_ndtr(-far), inside + log_of(share))
+    normal = (-special.ndtri_exp(np.minimum(tail, -EPS))).clip(far - 2 * radius, far)
+    drawn = np.where(u < 0.5, normal, far - 2 * radius * share)
+    even = -Normal().logpdf(drawn) - log_of(2 * radius)
+    return side * drawn, math.log(2) - np.logaddexp(-inside, even)
+
+
+def _log_mass_over_density(z: Floats, h: Floats) -> Floats:
+    """log ∫ exp(−z·s − s²/2) ds over [−h, h], for z ≥ 0: by Gauss's rule, or by Mills' ratio."""
+    small = h * (z + h) < 1
+    far = ~small & (z > h)
+    wide, logs = ~small & ~far, np.empty(len(z))
+    s = h[small, None] * _ROOTS
+    logs[small] = log_of(h[small] * (np.exp(-z[small, None] * s - s**2 / 2) @ _WEIGHTS))
+    logs[wide] = Normal().log_mass(z[wide], h[wide]) - Normal().logpdf(z[wide])
+    z, h = z[far], h[far]
+    inner, outer = special.erfcx(np.array([z - h, z + h]) / math.sqrt(2)) * math.sqrt(math.pi / 2)
+    logs[far] = h * (z - h / 2) + np.log(inner - np.exp(-2 * z * h) * outer)
+    return logs
 
 
 def _log_spherical_mass(dim: int, offset: Floats, radius: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from markovshift._checks import Floats
 from markovshift.laws.base import Law, Masses, Nodes
@@ -63,16 +64,27 @@ class LatticeLaw(Law):
         return gap, gap
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        radii = reach(x, h, metric)
+        radii = np.minimum(reach(x, h, metric), h + 0.25)
         first = np.maximum(self.median + np.ceil(x - radii - self.median), self.support[0]).ravel()
         last = np.minimum(self.median + np.floor(x + radii - self.median), self.support[1]).ravel()
         logs = self._sum_ends(first, last)
         wide = np.flatnonzero(last - first >= 2 * _MAX_TERMS)
         if wide.size:
             # Where the tails underflow, the terms fall so fast that the ends are the whole sum.
-            tails = self.adapter.log_tails(first[wide] - 1, last[wide])
-            logs[wide] = np.fmax(logs[wide], log_difference(*tails))
+            logs[wide] = np.fmax(logs[wide], self._sum_range(first[wide], last[wide]))
         return Masses.exact(logs.reshape(h.shape))
+
+    def _sum_range(self, first: Floats, last: Floats) -> Floats:
+        """A geometric series where the terms are one: SciPy may add up a whole far tail."""
+        count = last - first + 1
+        start, middle, end = self.logpmf(np.array([first, first + count // 3, last]))
+        with np.errstate(all="ignore"):
+            rate = (end - start) / (count - 1)
+            series = special.exprel(-np.abs(rate) * count) / special.exprel(-np.abs(rate))
+            logs = np.maximum(start, end) + np.log(count * series)
+            bent = ~(np.abs(start + rate * (count // 3) - middle) < 1e-9)
+        logs[bent] = log_difference(*self.adapter.log_tails(first[bent] - 1, last[bent]))
+        return logs
 
     def _sum_ends(self, first: Floats, last: Floats) -> Floats:
         """Sum the probabilities from ``first`` to ``last``, without the middle of a long range."""

@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev
 from markovshift._checks import Floats, Ints
 
 EPS = float(np.finfo(np.float64).eps)
+LOG_TINY = -744.5  # of the least positive float
 
 LogIntegrand: TypeAlias = Callable[[Floats, Ints], tuple[Floats, Floats]]
 """Maps points and the panel of each to log f, and to the rounding error of that logarithm."""

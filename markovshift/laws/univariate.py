@@ -174,10 +174,21 @@ class ScipyLaw(UnivariateLaw):
         return self.evaluate("sf", x)
 
     def logcdf(self, x: ArrayLike) -> Floats:
-        return self.evaluate("logcdf", x)
+        return self._log_tail("cdf", x)
 
     def logsf(self, x: ArrayLike) -> Floats:
-        return self.evaluate("logsf", x)
+        return self._log_tail("sf", x)
+
+    def _log_tail(self, method: str, x: ArrayLike) -> Floats:
+        """SciPy's own logarithms are slow, so they serve only where the plain one loses digits."""
+        x = np.asarray(x, dtype=np.float64)
+        tail = self.evaluate(method, x)
+        logs = np.array(log_of(tail.clip(0, 1)))
+        extreme = (
+            ~((tail > 1e-280) & (tail < 0.9999)) & (x > self.support[0]) & (x < self.support[1])
+        )
+        logs[extreme] = self.evaluate(f"log{method}", x[extreme])
+        return logs
 
     def ppf(self, p: ArrayLike) -> Floats:
         return self.evaluate("ppf", p)

@@ -8,7 +8,8 @@ import numpy as np
 
 from markovshift._checks import Floats
 from markovshift.laws.base import SIGMAS, Law, Masses
-from markovshift.laws.quadrature import EPS, log_of
+from markovshift.laws.gaussian import Normal
+from markovshift.laws.quadrature import EPS, LOG_TINY, log_of
 from markovshift.neighbors.metrics import Metric, reach
 
 _NUDGE = 1e-4  # of a log mass, for a difference quotient
@@ -64,8 +65,26 @@ class Integrand:
             log_g = self.at(x, h, np.array([mass.log[:, 0] for mass in self.masses(x, h, 0)]))
             with np.errstate(invalid="ignore"):
                 values[held] += log_g
-            rounding[held] = 4 * EPS * (1 + np.abs(log_g) + np.abs(log_weights[held]))
+            rounding[held] = _rounding(log_weights[held]) + _rounding(-log_g, log_of(h))
         return values, rounding
+
+    def over_normal(self, target: Normal, x: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """`weighted` for ρ by a normal density, which a normal source cancels exactly."""
+        density, parts = target.logpdf(x), []
+        for law, weight in self.laws[0].components():
+            if isinstance(law, Normal):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    log, rounding = law.log_mass_over(target, x, h)
+            else:
+                log = law.masses(x[:, None], h[:, None], self.metric, 0).log[:, 0]
+                log, rounding = log - density, _rounding(log, log_of(h)) + _rounding(density)
+            parts.append((log + np.log(weight), rounding))
+        logs, roundings = np.moveaxis(parts, 1, 0)
+        with np.errstate(invalid="ignore"):
+            total = np.logaddexp.reduce(logs)
+        if self.power > 1 or (total == -np.inf).any():
+            return self.weighted(x[:, None], h, density)
+        return -total, np.where(logs > total - 30, roundings, 0.0).max(axis=0)
 
     def summed(self, x: Floats, h: float, log_weights: Floats, effort: int) -> tuple[Floats, float]:
         """log(weight · g) from any masses, and the relative error that they leave in the sum."""
@@ -93,6 +112,13 @@ class Integrand:
                 change = np.exp(log_weights + self.at(x, radii, moved) - total) - shares
                 error += np.abs(change).sum()
         return terms, float(error)
+
+
+def _rounding(logs: Floats, log_width: Floats | float = 0.0) -> Floats:
+    """The error of log densities or masses, which may be the logs of subnormal numbers."""
+    with np.errstate(all="ignore"):
+        room = np.minimum(logs, logs - log_width) - LOG_TINY
+        return 4 * EPS * (1 + np.abs(logs)) + np.where(room > -2, np.exp(-room), 0.0)
 
 
 def add_integrals(parts: Sequence[LogIntegral]) -> LogIntegral:

@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from markovshift._checks import Floats, Ints
+from markovshift.laws.gaussian import Normal
 from markovshift.laws.lattice import LatticeLaw
-from markovshift.laws.quadrature import EPS, log_difference, log_integrals, log_sums
+from markovshift.laws.quadrature import EPS, LOG_TINY, log_difference, log_integrals, log_sums
 from markovshift.laws.univariate import UnivariateLaw, distance_to_intervals, merge_intervals
 from markovshift.shift.integrand import DIVERGENT, UNDECIDED, Integrand, LogIntegral, add_integrals
 from markovshift.shift.octaves import BLOCK, OCTAVES, Approach, extrapolate
@@ -32,7 +33,7 @@ class _Plan:
     cuts: Floats = field(default_factory=lambda: np.empty(0))
     ends: list[Floats] = field(default_factory=list)
     """The edges of octaves that are summed by extrapolation, in the order of approach."""
-    holes: list[tuple[float, float]] = field(default_factory=list)
+    holes: list[Floats] = field(default_factory=list)
     """What those sums cover."""
     verdict: LogIntegral | None = None
 
@@ -112,6 +113,9 @@ class LineIntegral:
         return target.logpmf(x) if isinstance(target, LatticeLaw) else target.logpdf(x)
 
     def _log_f(self, x: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """The log of the density times the integrand, and its rounding error."""
+        if self.integrand.reciprocal and isinstance(self.target, Normal):
+            return self.integrand.over_normal(self.target, x, h)
         return self.integrand.weighted(x[:, None], h, self._log_density(x))
 
     def _covered(self, h: float) -> bool:
@@ -129,30 +133,58 @@ class LineIntegral:
         return bool((holder >= 0).all() and (high <= near[holder, 1]).all())
 
     def _plan_tail(self, plans: list[_Plan], side: int) -> None:
-        """Probe a tail; then cut it where it is negligible, or extrapolate it."""
+        """Cut a tail where it is negligible, or extrapolate it."""
         centre, step = self._ladder
         discrete = isinstance(self.target, LatticeLaw)
+        limit = 17 if discrete else 40
         distances = step * 2.0 ** (OCTAVES[:50] if discrete else OCTAVES)
-        x = centre + side * distances
-        weights = self._log_density(x) + np.log(distances)
-        if not self.integrand.reciprocal:
-            weights[weights < _DEPTH] = -np.inf
-        radii = np.repeat([plan.h for plan in plans], len(x))
-        probes = self.integrand.weighted(
-            np.tile(x, len(plans))[:, None], radii, np.tile(weights, len(plans))
-        )
-        for plan, *probe in zip(plans, *(p.reshape(-1, len(x)) for p in probes), strict=True):
-            approach = Approach(*probe)
-            cut, power = approach.negligible_from(), approach.power_law_from(17 if discrete else 40)
-            if self.integrand.reciprocal or cut is None or approach.converges() is False:
-                plan.settle(approach.converges())
-            if power is not None and (cut is None or cut > (17 if discrete else 40)):
+        approaches = self._probe(np.array([plan.h for plan in plans]), side, distances)
+        for plan, approach in zip(plans, approaches, strict=True):
+            cut, power = approach.negligible_from(), approach.power_law_from(limit)
+            converges = approach.converges()
+            if converges is False and self._may_turn(approach, plan.h, side, distances):
+                converges = None
+            if self.integrand.reciprocal or cut is None or converges is False:
+                plan.settle(converges)
+            if power is not None and (cut is None or cut > limit):
                 cut = power - BLOCK
                 plan.ends.append(centre + side * step * 2.0 ** np.arange(cut, power + 1))
             if cut is None or (discrete and cut > _SUMMED_OCTAVES):
                 plan.settle(None)
             else:
                 setattr(plan, "low" if side < 0 else "high", centre + side * step * 2.0**cut)
+
+    def _probe(self, radii: Floats, side: int, distances: Floats) -> list[Approach]:
+        """The tail's octaves, for each radius."""
+        x = self._ladder[0] + side * distances
+        density, lengths = self._log_density(x), np.log(distances)
+        floor = _DEPTH - lengths if self.integrand.reads_x else -np.inf
+        size = int(np.argmin(np.r_[density > floor, False]))
+        if self.integrand.reads_x:
+            # Deep in the tail a user's function may overflow, so it keeps its last value there.
+            x = x[np.minimum(np.arange(len(x)), max(0, size - 1))]
+        points, h = np.tile(x, len(radii)), np.repeat(radii, len(x))
+        if self.integrand.reciprocal and isinstance(self.target, Normal):
+            probes = self._log_f(points, h)
+        else:
+            # A density that has underflowed is still known to be below the least float.
+            known = np.where(density > -np.inf, density, LOG_TINY)
+            probes = self.integrand.weighted(points[:, None], h, np.tile(known, len(radii)))
+        logs, rounding = (probe.reshape(-1, len(x)) for probe in probes)
+        beyond = logs[:, size] + lengths[size] if size < len(x) else np.full(len(radii), np.nan)
+        logs = np.where(np.arange(len(x)) < size, logs + lengths, np.nan)
+        return list(map(Approach, logs, rounding, beyond))
+
+    def _may_turn(self, approach: Approach, h: float, side: int, distances: Floats) -> bool:
+        """Whether a slow rise may yet be ended by the ball, beyond what rounding lets us see.
+
+        In a tail that steepens for ever, a ball comes to hold far more than 2h times the density.
+        """
+        if isinstance(self.target, LatticeLaw) or not self.integrand.reciprocal:
+            return False
+        last = distances[max(0, approach.resolved - 4) : approach.resolved]
+        hazards = -np.diff(self._log_density(self._ladder[0] + side * last)) / np.diff(last)
+        return approach.slope < 100 and hazards[-1] > 1.01 * hazards[0] and h * hazards[-1] < 10
 
     @cached_property
     def _poles(self) -> list[tuple[float, int]]:
@@ -198,15 +230,17 @@ class LineIntegral:
             size = abs(point) + plan.h * touching
             gaps = np.abs(marks - point)
             room = gaps[gaps > 4 * _slack(size, 0)].min(initial=step)
-            start = 2.0 ** np.floor(np.log2(min(room / 8, max(2.0**-12 * size, 2.0**-60 * room))))
+            deep = max(2.0**-12 * size, 2.0**-60 * room)
+            start = 2.0 ** np.floor(np.log2(min(room / 2, deep)))
             distances = start * 0.5 ** np.arange(BLOCK + 1)
             edges = point + side * distances
             if touching:
-                logs = self._log_f(edges, np.full(len(edges), plan.h))[0] + np.log(distances)
-                plan.settle(Approach(logs, EPS * size / distances).converges())
+                near = distances / 4
+                logs = self._log_f(point + side * near, np.full(len(near), plan.h))[0]
+                plan.settle(Approach(logs + np.log(near), EPS * size / near).converges())
             plan.ends.append(edges)
-            plan.holes.append(tuple(sorted((point - side * 4 * _slack(size, 0), edges[0]))))
-            outwards = start * 4.0 ** np.arange(np.log2(room / start) // 2)
+            plan.holes.append(np.sort([point - side * 4 * _slack(size, 0), edges[0]]))
+            outwards = start * 4.0 ** np.arange(np.log2(room / start) // 2 + 1)
             plan.cuts = np.r_[plan.cuts, point + side * outwards]
 
     def _panels(self, plan: _Plan) -> Floats:
@@ -221,7 +255,7 @@ class LineIntegral:
         radii = np.array([plan.h for plan in plans])
         bodies = [self._panels(plan) for plan in plans]
         owners = np.repeat(np.arange(len(plans)), [len(body) for body in bodies])
-        panels = self._quadrature(np.vstack(bodies), radii[owners], rtol / 30, owners)
+        panels = self._quadrature(np.vstack(bodies), radii[owners], min(rtol, 1e-8) / 30, owners)
         values, errors = (log_sums(logs, owners, len(plans)) for logs in panels)
         with np.errstate(invalid="ignore"):
             parts = [

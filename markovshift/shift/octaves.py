@@ -16,7 +16,7 @@ from markovshift.shift.integrand import UNDECIDED, LogIntegral
 
 OCTAVES = np.r_[0:64, 64:481:16].astype(np.float64)
 """Where a tail is probed."""
-BLOCK = 9
+BLOCK = 11
 """The octaves from which the rest is extrapolated."""
 
 _FLAT = 1e-6  # a slope this small counts as 0, which is the logarithmic divergence
@@ -29,6 +29,8 @@ class Approach:
 
     logs: Floats
     rounding: Floats
+    beyond: float = np.nan
+    """An upper bound on the first of the logarithms that could not be computed."""
 
     @cached_property
     def size(self) -> int:
@@ -45,21 +47,33 @@ class Approach:
         end = clear[-1] + 1 if clear.size else 0
         return slopes[:end], noise[:end]
 
+    @property
+    def resolved(self) -> int:
+        """How many probes tell something."""
+        return min(len(self._slopes[0]) + 1, self.size)
+
+    @property
+    def slope(self) -> float:
+        return float(self._slopes[0][-1])
+
     def converges(self) -> bool | None:
         """None where the slope is still on its way to changing sign."""
         slopes, noise = self._slopes
         if len(slopes) < 3:
             return None
-        slope, (before, trend) = slopes[-1], np.diff(slopes[-3:])
-        if abs(slope) < _FLAT:
+        if abs(self.slope) < _FLAT:
             return False
-        if abs(trend) <= 8 * noise[-2:].sum():
-            return bool(slope < 0)
-        cut_short = self.size < min(20, len(self.logs))
-        if (trend > 0) == (slope > 0):
-            return None if cut_short and slope > 0 and trend < before else bool(slope < 0)
+        trends = np.diff(slopes)
+        # The last change of slope that rounding does not explain shows where it is heading.
+        seen = np.flatnonzero(np.abs(trends[1:]) > 8 * (noise[2:] + noise[1:-1]))
+        if not seen.size:
+            return self.slope < 0
+        slope, trend, before = slopes[seen[-1] + 2], trends[seen[-1] + 1], trends[seen[-1]]
+        cut_short = self.size < min(20, len(self.logs)) and seen[-1] == len(trends) - 2
+        if (trend > 0) == (self.slope > 0):
+            return None if cut_short and 0 < trend < before else self.slope < 0
         ratio = trend / before if before else np.inf
-        if cut_short or not 0 < ratio < 1:
+        if cut_short or ratio >= 1:
             return None
         drift = trend * ratio / (1 - ratio)
         if ratio < 0.75 or abs(drift) < abs(slope) / 4:
@@ -68,21 +82,21 @@ class Approach:
 
     def negligible_from(self) -> int | None:
         """The octave beyond which nothing is left, if the probes get that far."""
-        end = len(self._slopes[0]) + 1
-        vanishes = self.size < len(self.logs) and self.logs[self.size] == -np.inf
-        if end >= self.size and vanishes:
-            end = self.size + 1
-        logs = self.logs[:end]
-        if not logs.max() > -np.inf:
-            return 0 if vanishes else None
+        logs = self.logs[: self.resolved]
+        if self.resolved == self.size and not np.isnan(self.beyond):
+            logs = np.r_[logs, self.beyond]
+        if not logs.size:
+            return 0 if (self.logs == -np.inf).all() else None
         last = np.flatnonzero(logs >= logs.max() - _NEGLIGIBLE)[-1]
-        return int(OCTAVES[last + 1]) if last + 1 < end else None
+        if last + 1 < len(logs) or (self.logs[last + 1 :][:1] == -np.inf).any():
+            return int(OCTAVES[last + 1])
+        return None
 
     def power_law_from(self, limit: int) -> int | None:
         """An octave up to ``limit``, with little rounding, where the slope is the final one."""
         slopes, noise = self._slopes
         quiet = np.flatnonzero(noise[:limit] < 1e-10)
-        if quiet.size > BLOCK and abs(slopes[quiet[-1]] - slopes[-1]) < 1e-3 * abs(slopes[-1]):
+        if quiet.size > BLOCK and abs(slopes[quiet[-1]] - slopes[-1]) < 0.02 * abs(slopes[-1]):
             return int(quiet[-1]) + 1
         return None
 
@@ -97,15 +111,16 @@ def extrapolate(logs: Floats) -> LogIntegral:
         return LogIntegral(float(np.logaddexp.reduce(logs)), 0.0) if fades else UNDECIDED
     terms = np.exp(logs - logs.max())
     previous, column = np.zeros(len(terms) + 1), np.cumsum(terms)
-    best, error = (
-        column[-1],
-        terms[-1] / (1 - terms[-1] / terms[-2]) if logs[-1] < logs[-2] else np.inf,
-    )
+    best, error = column[-1], np.inf
+    if logs[-1] < logs[-2]:
+        error = terms[-1] / -np.expm1(logs[-1] - logs[-2])
     with np.errstate(all="ignore"):
         while len(column) >= 5:
             for _ in range(2):
                 previous, column = column, previous[1:-1] + 1 / np.diff(column)
-            change = np.abs(np.diff(column[-3:])).sum()
-            if change < error and column[-1] >= terms.sum():
-                best, error = column[-1], change
+            # Later octaves are nearer to the power law, but carry more rounding.
+            steps = np.abs(np.diff(column))
+            for estimate, change in zip(column[2:], steps[1:] + steps[:-1], strict=True):
+                if change < error and estimate >= terms.sum():
+                    best, error = estimate, change
     return LogIntegral(float(logs.max() + np.log(best)), float(error / best))

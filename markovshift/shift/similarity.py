@@ -7,6 +7,7 @@ settled first, from supports and tails, because any of those rules would return 
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from markovshift._checks import Floats, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Estimate, Law, as_radii, common_metric
 from markovshift.laws.convert import as_law
+from markovshift.laws.finite import check_same_places
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.product import coordinates
 from markovshift.laws.quadrature import EPS, log_of
@@ -26,6 +28,7 @@ from markovshift.shift.line_integral import LineIntegral
 from markovshift.shift.space_integral import SpaceIntegral, sum_over_atoms
 
 _RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
+_RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
 
 
 def rho(
@@ -125,6 +128,8 @@ def _check_laws(sources: Sequence[Any], target: Any, metric: Any) -> tuple[list[
             raise ValueError(
                 f"source and target must have one dimension, got {law.dim} and {target.dim}"
             )
+        for (ours, _), (theirs, _) in product(law.components(), target.components()):
+            check_same_places(ours, theirs)
     return laws, target, common_metric([*laws, target], metric)
 
 
@@ -142,7 +147,7 @@ def _report(
     radii = as_radii(h)
     if rtol is None:
         exact = all(law.intervals() is not None for law in [*integrand.laws, target])
-        rtol = _RTOL_LINE if exact else _RTOL_SPACE
+        rtol = (_RTOL_ROUGH if integrand.reads_x else _RTOL_LINE) if exact else _RTOL_SPACE
     rtol = check_number("rtol", rtol, 0, 1)
     distinct, places = np.unique(radii.ravel(), return_inverse=True)
     results = _integrate(integrand, target, distinct, rtol)
@@ -191,19 +196,20 @@ def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) ->
 def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
     """The integrals over a law that is not a mixture."""
     if (atoms := target.atoms()) is not None:
-        return [sum_over_atoms(integrand, atoms, h, rtol) for h in radii]
+        return sum_over_atoms(integrand, atoms, radii, rtol)
     exact = all(law.intervals() is not None for law in integrand.laws)
     if exact and isinstance(target, UnivariateLaw | LatticeLaw):
         return LineIntegral(integrand, target)(radii, rtol)
+    integral = SpaceIntegral(integrand, target)
     if not integrand.reciprocal:
-        return [SpaceIntegral(integrand, target, h)(rtol) for h in radii]
+        return [integral(h, rtol) for h in radii]
     source = integrand.laws[0]
     sources, targets = coordinates(source), coordinates(target)
     if integrand.metric == "chebyshev" and sources and targets:
         return _by_coordinate(sources, targets, radii, rtol)
     finite = Finiteness(source, target, integrand.metric)
     failed = {False: DIVERGENT, None: UNDECIDED}
-    return [failed.get(finite(h)) or SpaceIntegral(integrand, target, h)(rtol) for h in radii]
+    return [failed.get(finite(h)) or integral(h, rtol) for h in radii]
 
 
 def _by_coordinate(

@@ -6,6 +6,8 @@ normal scores, under a Student law that is first moved and stretched until it co
 integrand. Independent scramblings of one Sobol' rule measure the error.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import logsumexp
 
@@ -15,12 +17,24 @@ from markovshift.laws.scores import log_normal_density, spread_scores
 from markovshift.shift.integrand import UNDECIDED, Integrand, LogIntegral
 
 _REPLICATES = 8
-_MAX_SIZE = 2**15  # of one replicate
+_SIMULATED_SIZES = 2**10, 2**18  # of one replicate, at first and at most
 _MAX_MOVES = 60
 
 
-def sum_over_atoms(integrand: Integrand, atoms: Nodes, h: float, rtol: float) -> LogIntegral:
-    """The integral over a finite law, exact where the masses are."""
+def sum_over_atoms(
+    integrand: Integrand, atoms: Nodes, radii: Floats, rtol: float
+) -> list[LogIntegral]:
+    """The integrals over a finite law, exact where the masses are."""
+    if not radii.size or any(law.atoms() is None for law in integrand.laws):
+        return [_refined_sum(integrand, atoms, h, rtol) for h in radii]
+    # Finite laws give all radii in one pass, which on a graph finds each path once.
+    x, h = atoms.points, np.tile(radii, (len(atoms.points), 1))
+    logs = np.array([law.masses(x, h, integrand.metric, 0).log for law in integrand.laws])
+    values = [integrand.at(x, h[:, i], logs[..., i]) for i in range(len(radii))]
+    return [LogIntegral(float(logsumexp(np.log(atoms.weights) + v)), 0.0) for v in values]
+
+
+def _refined_sum(integrand: Integrand, atoms: Nodes, h: float, rtol: float) -> LogIntegral:
     for effort in range(1, MAX_EFFORT + 1):
         terms, error = integrand.summed(atoms.points, h, np.log(atoms.weights), effort)
         if error <= rtol / 2:
@@ -30,38 +44,54 @@ def sum_over_atoms(integrand: Integrand, atoms: Nodes, h: float, rtol: float) ->
     return UNDECIDED if np.isnan(terms).any() else LogIntegral(float(logsumexp(terms)), error)
 
 
+class _Rule(NamedTuple):
+    """Scores, their points and their log importance weights."""
+
+    scores: Floats
+    points: Floats
+    weights: Floats
+
+
 class SpaceIntegral:
-    """The integral of ``integrand`` at radius ``h`` over ``target``, known to be finite."""
+    """The integral of ``integrand`` over ``target``, at radii where it is known to be finite."""
 
-    def __init__(self, integrand: Integrand, target: Law, h: float) -> None:
-        self.integrand, self.target, self.h = integrand, target, h
-        self.rng = np.random.default_rng(0)
-        self.centre, self.stretch = np.zeros(target.n_scores), np.eye(target.n_scores)
-        self.moved = False
+    def __init__(self, integrand: Integrand, target: Law) -> None:
+        self.integrand, self.target = integrand, target
+        self._unmoved: dict[tuple[int, int], _Rule] = {}
 
-    def __call__(self, rtol: float) -> LogIntegral:
-        size, effort = 2 ** min(4 + self.target.n_scores, 8), 0
-        if self.target.simulated:
-            size = 2**10
-        if self.target.n_scores and not self._adapt(4 * size):
+    def __call__(self, h: float, rtol: float) -> LogIntegral:
+        dim = self.target.n_scores
+        self.h, self.centre, self.stretch, self.moved = h, np.zeros(dim), np.eye(dim), False
+        size, largest = _SIMULATED_SIZES if self.target.simulated else (2 ** min(4 + dim, 8), 2**15)
+        if dim and not self._adapt(4 * size):
             return UNDECIDED
+        effort = 0
         while True:
             log, sampling, masses = self._estimate(size, effort)
-            grow = sampling > 0.5 * rtol and size < _MAX_SIZE
-            refine = masses > 0.4 * rtol and effort < MAX_EFFORT
-            if refine:
+            if sampling + masses <= 0.9 * rtol:
+                break
+            if effort < MAX_EFFORT and masses > min(sampling, 0.6 * rtol):
                 effort += 1
-            elif grow and masses < rtol:
-                size = min(_MAX_SIZE, size * (2 if sampling < rtol else 4))
+            elif size < largest and masses < rtol + sampling:
+                size = min(largest, size * (2 if sampling < 1.2 * rtol else 4))
+                if dim and sampling > 5 * rtol:
+                    self._adapt(size)
             else:
-                return LogIntegral(log, sampling + masses)
+                break
+        return LogIntegral(log, sampling + masses)
 
-    def _place(self, size: int) -> tuple[Floats, Floats, Floats]:
-        """Scores, their points and their log importance weights."""
-        spread, log_density = spread_scores(self.target.n_scores, size, self.rng)
+    def _place(self, size: int, seed: int) -> _Rule:
+        """One scrambling. Radii share those of the unmoved rule, as draws may be slow."""
+        if not self.moved and (size, seed) in self._unmoved:
+            return self._unmoved[size, seed]
+        rng = np.random.default_rng([size, seed])
+        spread, log_density = spread_scores(self.target.n_scores, size, rng)
         scores = self.centre + spread @ self.stretch.T
         weights = log_normal_density(scores) - log_density + np.linalg.slogdet(self.stretch)[1]
-        return scores, self.target.from_scores(scores, self.rng), weights
+        rule = _Rule(scores, self.target.from_scores(scores, rng), weights)
+        if not self.moved:
+            self._unmoved[size, seed] = rule
+        return rule
 
     def _terms(self, x: Floats, weights: Floats, effort: int) -> tuple[Floats, float]:
         kept = (np.abs(x) < 1e150).all(axis=1)
@@ -73,8 +103,8 @@ class SpaceIntegral:
 
     def _adapt(self, size: int) -> bool:
         """Move the rule to the integrand's mean and covariance, in cautious steps."""
-        for _ in range(_MAX_MOVES):
-            scores, x, weights = self._place(size)
+        for move in range(_MAX_MOVES):
+            scores, x, weights = self._place(size, _REPLICATES + move)
             terms = self._terms(x, weights, 0)[0]
             terms[~(terms < np.inf)] = -np.inf
             if terms.max() == -np.inf or _efficiency(terms) > 0.7:
@@ -86,16 +116,20 @@ class SpaceIntegral:
             mean = np.average(scores, axis=0, weights=shares)
             cov = np.atleast_2d(np.cov(scores.T, aweights=shares, ddof=0))
             # A share of the old shape keeps a noisy covariance from collapsing.
-            stretch = np.linalg.cholesky(0.8 * cov + 0.1 * self.stretch @ self.stretch.T)
+            variances, axes = np.linalg.eigh(0.8 * cov + 0.1 * self.stretch @ self.stretch.T)
+            stretch = (axes * np.sqrt(variances.clip(1e-6))) @ axes.T
             growth = np.linalg.norm(np.linalg.solve(self.stretch, stretch), 2)
+            shift = np.abs(np.linalg.solve(self.stretch, mean - self.centre)).max()
             self.centre, self.stretch, self.moved = mean, stretch, True
-            if power == 1 and growth < 1.25:
+            if power == 1 and growth < 1.1 and shift < 0.3:
                 return True
+            if np.abs(mean).max() > 1e6:  # rounding would swamp the integrand
+                break
         return False
 
     def _estimate(self, size: int, effort: int) -> tuple[float, float, float]:
         """The log integral, and its relative errors from the rule and from the masses."""
-        placed = zip(*(self._place(size) for _ in range(_REPLICATES)), strict=True)
+        placed = zip(*(self._place(size, seed) for seed in range(_REPLICATES)), strict=True)
         scores, x, weights = (np.concatenate(part) for part in placed)
         terms, error = self._terms(x, weights, effort)
         if not terms.max() < np.inf:
@@ -115,7 +149,7 @@ class SpaceIntegral:
         """The scores just short of where quantiles overflow: what lies beyond them is lost."""
         far = np.flatnonzero((np.abs(scores) > 6).any(axis=1))
         if far.size:
-            beyond = self.target.from_scores(1.25 * scores[far], self.rng)
+            beyond = self.target.from_scores(1.25 * scores[far], np.random.default_rng(0))
             far = far[~(np.abs(beyond) < 1e150).all(axis=1)]
         return far  # type: ignore[return-value]
 
