@@ -76,7 +76,7 @@ def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5
 
 
 def shift_register(bits: int = 5) -> FiniteChain:
-    """The last ``bits`` tosses of a coin, as a binary number. Its gap is 1/bits, at lag ``bits``."""
+    """The last ``bits`` tosses of a coin, as a number. Its gap is 1/bits, at lag ``bits``."""
     bits = check_count("bits", bits, 1)
     if bits > 24:
         raise ValueError(f"bits must be at most 24, got {bits}")

@@ -207,19 +207,19 @@ class FiniteChain(Chain):
 
     def reversed(self) -> "FiniteChain":
         """The chain run backward in time, P*_ij = π_j P_ji / π_i."""
-        return self._with(self._reversal())
+        return self.replace(P=self._reversal())
 
     def lazy(self, holding: float = 0.5) -> "FiniteChain":
         """The chain that stays put with probability ``holding`` and otherwise moves as this one."""
-        return self._with(
-            _held(self.transition_matrix, check_number("holding", holding, 0, 1, "[)"))
+        return self.replace(
+            P=_held(self.transition_matrix, check_number("holding", holding, 0, 1, "[)"))
         )
 
     def reversibilized(self, kind: str = "additive") -> "FiniteChain":
         """A reversible chain with the same invariant law: (P + P*)/2, or PP* if multiplicative."""
         additive = check_choice("kind", kind, ("additive", "multiplicative")) == "additive"
         P, reversal = self.transition_matrix, self._reversal()
-        return self._with((P + reversal) / 2 if additive else P @ reversal)
+        return self.replace(P=(P + reversal) / 2 if additive else P @ reversal)
 
     def sample_states(self, n: int, *, start: Any = None, rng: Seed = None) -> NDArray[Any]:
         """The labels of the path that ``sample`` gives with the same arguments, shape (n,)."""
@@ -312,8 +312,8 @@ class FiniteChain(Chain):
     def _is_dense(self) -> bool:
         return isinstance(self.transition_matrix, np.ndarray)
 
-    def _with(self, P: Matrix) -> "FiniteChain":
-        return FiniteChain(P, states=self.states, points=self.points, metric=self.metric)
+    def _arguments(self) -> dict[str, Any]:
+        return {"P": self.transition_matrix, **super()._arguments()}
 
     @cached_property
     def _analysis(self) -> Analysis:
@@ -334,8 +334,8 @@ class FiniteChain(Chain):
 
     def __getstate__(self) -> dict[str, Any]:
         """The caches may be a hundred times the size of the chain, so they stay behind."""
-        caches = ("_analysis", "_table", "_places", "finite", "classes")
-        return {name: value for name, value in vars(self).items() if name not in caches}
+        settings = "transition_matrix", "states", "points", "metric"
+        return {name: vars(self)[name] for name in settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

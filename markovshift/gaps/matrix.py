@@ -5,7 +5,9 @@ of the one closed class; the absolute gap and the mixing time also count the tra
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial, reduce
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,6 +28,8 @@ from markovshift.gaps.matrix_structure import (
 )
 from markovshift.gaps.result import Gap
 from markovshift.gaps.search import Peak, search_lags
+
+T = TypeVar("T")
 
 _SHORT_LAGS = (1, 2, 4, 8, 16, 32)
 _WIDEST_INTERVAL = 1e-2  # relative; a Gap shows its error
@@ -78,43 +82,33 @@ class Analysis:
 
     def log_correlation(self, lag: int) -> float:
         """log s_k, for k ≥ 1."""
-        if not self.mixes:
-            return 0.0
-        chain = self.closed_classes[0]
-        if lag > 1 and _needs_projection(chain):
-            decay, error, _ = project(chain, partial(Model.slowest_function, lag=lag))
-            found = Correlation(math.log1p(-decay) / 2 if decay < 1 else -math.inf, error)
-        else:
-            found = chain.correlation(lag)
-        # A lag at which nothing has decayed yet can only be known to within rounding.
-        _require(f"1 − s_k² at lag {lag}", Bounded(found.decay, found.error), _WIDEST_FLOAT, 1e-12)
-        return found.log
+        return self._on_closed_class(partial(_log_correlation, lag=lag)) if self.mixes else 0.0
 
     @cached_property
     def gap(self) -> Gap:
         """The pseudo spectral gap, without any advice."""
-        if not self.mixes:
-            return Gap(0.0, 0.0, 0.0, 1, "exact")
-        chain = self.closed_classes[0]
-        peak, error = _projected_peak(chain) if _needs_projection(chain) else _peak(chain)
-        value, lag, high = peak
-        _require("the pseudo spectral gap", Bounded(value, error), _WIDEST_INTERVAL)
-        low = value if error <= RTOL * value else value - error
-        high = value if high <= value * (1 + RTOL) else high
-        return Gap(value, low, high, lag, "exact")
+        return self._on_closed_class(_gap) if self.mixes else Gap(0.0, 0.0, 0.0, 1, "exact")
 
     @cached_property
     def absolute_gap(self) -> float:
         if not self.mixes:
             return 0.0
-        gaps = [closed_gap(self.closed_classes[0])]
+        others = []
         if self.transient.any():
             states = np.flatnonzero(self.transient)
-            gaps.append(transient_gap(csr_array(self.P), states, self.classes.labels))
-        value = min(gap.value for gap in gaps)
-        error = max(gap.error for gap in gaps if gap.value - gap.error <= value)
-        _require("the absolute spectral gap", Bounded(value, error), _WIDEST_FLOAT)
-        return min(float(value), 1.0)
+            others.append(transient_gap(csr_array(self.P), states, self.classes.labels))
+        return self._on_closed_class(lambda chain: _least([closed_gap(chain), *others]))
+
+    def _on_closed_class(self, compute: Callable[[Irreducible], T]) -> T:
+        """Where the sparse methods fall short and the dense matrix fits, use that."""
+        chain = self.closed_classes[0]
+        try:
+            return compute(chain)
+        except AccuracyError:
+            if not chain.is_large or chain.size > MAX_DENSE_STATES:
+                raise
+        self.closed_classes[0] = Irreducible(chain.P, densely=True)
+        return compute(self.closed_classes[0])
 
     @cached_property
     def mixing_time(self) -> float:
@@ -173,8 +167,36 @@ class Analysis:
     def _too_large(self, purpose: str) -> None:
         raise NotImplementedError(
             f"{purpose} needs a dense matrix, and is computed for up to "
-            f"{MAX_DENSE_STATES:,} states; this chain has {self.size:,}. The gaps have no such limit"
+            f"{MAX_DENSE_STATES:,} states; this chain has {self.size:,}"
         )
+
+
+def _log_correlation(chain: Irreducible, lag: int) -> float:
+    if lag > 1 and _needs_projection(chain):
+        decay, error, _ = project(chain, partial(Model.slowest_function, lag=lag))
+        found = Correlation(math.log1p(-decay) / 2 if decay < 1 else -math.inf, error)
+    else:
+        found = chain.correlation(lag)
+    # A lag at which nothing has decayed yet can only be known to within rounding.
+    _require(f"1 − s_k² at lag {lag}", Bounded(found.decay, found.error), _WIDEST_INTERVAL, 1e-12)
+    return found.log
+
+
+def _gap(chain: Irreducible) -> Gap:
+    (value, lag, high), error = _projected_peak(chain) if _needs_projection(chain) else _peak(chain)
+    _require("the pseudo spectral gap", Bounded(value, error), _WIDEST_INTERVAL)
+    low, high = (
+        value if abs(end - value) <= RTOL * value else end
+        for end in (value - error, max(high, value + error))
+    )
+    return Gap(value, low, high, lag, "exact")
+
+
+def _least(gaps: list[Bounded]) -> float:
+    value = min(gap.value for gap in gaps)
+    error = max(gap.error for gap in gaps if gap.value - gap.error <= value)
+    _require("the absolute spectral gap", Bounded(value, error), _WIDEST_FLOAT)
+    return min(float(value), 1.0)
 
 
 def _needs_projection(chain: Irreducible) -> bool:
@@ -193,7 +215,7 @@ def _peak(chain: Irreducible) -> tuple[Peak, float]:
     if not chain.is_large and all(decay(lag) < 0.5 for lag in _SHORT_LAGS):
         gap, error = closed_gap(chain)
         ceiling = gap + error if error <= _WIDEST_FLOAT * gap else 1.0
-    budget = 400 if chain.size <= 200 else 80 if chain.size <= 1000 else 50
+    budget = 400 if chain.size <= 200 else 80 if chain.size <= 1000 else 30
     peak = search_lags(decay, absolute_gap=ceiling, rtol=RTOL, budget=budget)
     return peak, chain.correlation(peak.lag).error / peak.lag
 
@@ -221,6 +243,6 @@ def _require(what: str, found: Bounded, rtol: float, atol: float = 0.0) -> None:
     value, error = found
     if not error <= rtol * value + atol:
         raise AccuracyError(
-            f"{what} of this chain is out of reach in floating point: it came out as "
-            f"{value:.3g}, with an error of about {error:.1g}"
+            f"{what} of this chain is out of reach: it lies somewhere around "
+            f"{max(value - error, 0):.5g} to {min(value + error, 1):.5g}"
         )

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array, diags_array
 from markovshift._checks import Floats, Ints
 from markovshift.errors import AccuracyError
 from markovshift.gaps.matrix_elimination import eliminate, elimination_order
-from markovshift.gaps.matrix_structure import Matrix
+from markovshift.gaps.matrix_powers import MAX_DENSE_STATES
+from markovshift.gaps.matrix_structure import Matrix, as_dense
 
 _LOG_LEAST_FLOW = np.log(1e-290)  # a smaller one may have lost terms to underflow
 _SETTLED, _ACCEPTED = 1e-13, 1e-8
@@ -20,7 +21,7 @@ def log_invariant(P: Matrix) -> Floats:
     """Unnormalised log π."""
     order = elimination_order(P)
     if order is None:
-        return _by_iteration(P)
+        return _by_iteration(P) if P.shape[0] > MAX_DENSE_STATES else log_invariant(as_dense(P))
     factors = eliminate(P, order)
     logs = factors.log_masses()
     with np.errstate(divide="ignore", invalid="ignore"):

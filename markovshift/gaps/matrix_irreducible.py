@@ -35,7 +35,8 @@ RTOL = 1e-10
 """The relative error below which a result counts as exact."""
 
 _SMALL_STATES = 120  # up to here a full eigendecomposition beats Lanczos
-_LARGE_STATES = 2_000  # above this a sparse chain is never made dense
+_SPARSE_STATES = 250  # up to here sparse matrices cost more than they save
+_LARGE_STATES = 2_000  # above this a sparse chain is made dense only as a last resort
 _SMALL_DECAY = 1e-4
 _LANCZOS_WORK = 8e9
 
@@ -55,9 +56,9 @@ class Correlation(NamedTuple):
 class Irreducible:
     """The invariant law and the correlations of an irreducible transition matrix."""
 
-    def __init__(self, P: Matrix) -> None:
+    def __init__(self, P: Matrix, *, densely: bool = False) -> None:
         self.size = P.shape[0]
-        if self.size <= _SMALL_STATES:
+        if densely or self.size <= _SPARSE_STATES:
             P = as_dense(P)
         elif isinstance(P, np.ndarray) and not P[0].all() and (P != 0).mean() < 0.02:
             P = csr_array(P)
@@ -154,11 +155,12 @@ class Irreducible:
         return Correlation(math.log1p(-decay) / 2, error)
 
     def _dense_by_lanczos(self, lag: int) -> Correlation | None:
-        if lag == 1:
-            ritz = self._lanczos([self.balanced], self.size // 4)
+        sparse = not isinstance(self.P, np.ndarray)
+        if lag == 1 or (sparse and lag * (3 * self.P.size + 20_000) < self.size**2):
+            ritz = self._lanczos([self.balanced] * lag, self.size // 2)
         elif self.root.min() > 1e-140:
             factors = self.powers.factors(lag)
-            ritz = self._lanczos(factors, self.size // (4 + len(factors)), self.root)
+            ritz = self._lanczos(factors, self.size // (2 + len(factors)), self.root)
         else:
             return None
         return _from_square(ritz) if _is_exact(ritz) else None
@@ -190,7 +192,7 @@ class Irreducible:
         if (order := elimination_order(alternating)) is None:
             return None
         gap, error = laplacian_gap(alternating, np.tile(self.log_masses, 2), order)
-        return Correlation(math.log1p(-gap), 2 * error)
+        return Correlation(math.log1p(-gap) if gap < 1 else -math.inf, 2 * error)
 
     def _lanczos(
         self, factors: list[Matrix], steps: int, scale: Floats | None = None, patient: bool = False

@@ -32,12 +32,12 @@ def largest_eigenvalue(
     """
     previous, current = np.zeros(size), random_direction(size)
     diagonal, beside = np.empty(steps), np.zeros(steps + 1)
-    error, next_check = math.inf, 1
+    error, next_check = math.inf, 2
     for step in range(1, steps + 1):
         following = daxpy(previous, apply(current), a=-beside[step - 1])
-        diagonal[step - 1] = following @ current
+        diagonal[step - 1] = following.dot(current)
         following = daxpy(current, following, a=-diagonal[step - 1])
-        beside[step] = math.sqrt(following @ following)
+        beside[step] = math.sqrt(following.dot(following))
         exhausted = beside[step] <= 1e-13 * abs(diagonal[0])
         if step in (next_check, steps) or exhausted:
             # The last pair of the tridiagonal matrix. dstemr overwrites its second argument.
@@ -48,7 +48,7 @@ def largest_eigenvalue(
             ritz = Ritz(float(values[0]), float(error))
             if exhausted or settled(ritz):
                 break
-            next_check = step + 2 + step // 6
+            next_check = step + 3 + step // 8
         previous, current = current, following / beside[step]
     return ritz
 
@@ -64,4 +64,4 @@ def random_direction(size: int) -> Floats:
 
 def deflate(x: Floats, root: Floats) -> Floats:
     """x without its part along the unit vector ``root``."""
-    return x - (root @ x) * root
+    return daxpy(root, x.copy(), a=-root.dot(x))

@@ -3,7 +3,7 @@
 A^k cannot be applied step by step when k is a million. But only the slow functions outlive such a
 lag, and they span a space of small dimension. The balanced matrix A is projected on a basis of that
 space, and the basis is enlarged, from the functions that decide the answer, until the answer stops
-changing. The last change is the error that is reported.
+changing. The error that is reported is a multiple of the last change: an estimate, not a proof.
 """
 
 import math
@@ -24,6 +24,7 @@ from markovshift.gaps.matrix_structure import restrict
 
 _MOST_VECTORS = 260
 _RTOL = 1e-7
+_SAFETY = 30  # at short lags the answer creeps, and was seen up to 11 last changes from the truth
 _PROBE_STEPS = 256
 _SHIFT = 1 + 1e-11  # just outside the spectrum, so that the shifted matrices are regular
 
@@ -95,7 +96,7 @@ def project(chain: Irreducible, measure: Callable[[Model], tuple[float, Floats]]
         if len(values) > 2 and np.ptp(values[-3:]) <= _RTOL * value:
             break
     _check_for_hidden_rotation(chain, model)
-    return Projected(value, float(np.ptp(values[-3:])), model)
+    return Projected(value, _SAFETY * float(np.ptp(values[-3:])), model)
 
 
 def _filters(chain: Irreducible) -> tuple[list[Operator], int]:
@@ -162,9 +163,9 @@ def _krylov(apply: Operator, seed: Floats, depth: int, basis: _Basis) -> Floats:
 def _check_for_hidden_rotation(chain: Irreducible, model: Model) -> None:
     """Refuse a chain whose slow functions circle quickly and cannot be told apart at lag 1."""
     x = survivors(chain)
-    if np.linalg.norm(x - chain.balanced @ x) > 0.3 * np.linalg.norm(x):
-        if chain.correlation(1).decay < 0.01 * model.slowest_mode()[0]:
-            raise AccuracyError(
-                f"the gap of this {chain.size:,}-state chain is out of reach: it is slow, nearly "
-                "periodic and far from reversible. Its lazy version is within reach"
-            )
+    circles = np.linalg.norm(x - chain.balanced @ x) > 0.3 * np.linalg.norm(x)
+    if circles and chain.correlation(1).decay < 0.01 * model.slowest_mode()[0]:
+        raise AccuracyError(
+            f"the gap of this {chain.size:,}-state chain is out of reach: it is slow, nearly "
+            "periodic and far from reversible. Its lazy version is within reach"
+        )

@@ -172,10 +172,11 @@ def _bracket(
     Noda's iteration shifts to the least and inverts. The matrix is rescaled so that x stays at 1,
     which leaves a leak of at least 0 and so no subtraction in the elimination.
     """
-    from scipy.ndimage import maximum
 
     def width() -> float:
-        return float(np.min(maximum(leak, classes, np.arange(classes.max() + 1))))
+        largest = np.full(classes.max() + 1, -np.inf)
+        np.maximum.at(largest, classes, leak)
+        return float(largest.min())
 
     low = 0.0
     for step in range(3000 if order is None else 20):

@@ -1,10 +1,11 @@
 """The one search over lags, behind every pseudo spectral gap.
 
-The gap is the maximum over k ≥ 1 of g(k)/k, with g(k) = 1 − s_k². Two facts bound the lags that
+The gap is the maximum over k ≥ 1 of g(k)/k, with g(k) = 1 − s_k². Three facts bound the lags that
 have not been tried:
 
 - g never falls, so a lag between a and b gives at most g(b)/(a + 1);
-- s_k ≥ λ*^k, so a lag above a gives at most (1 − λ*^(2(a + 1)))/(a + 1).
+- s_k ≥ λ*^k, so a lag above a gives at most (1 − λ*^(2(a + 1)))/(a + 1);
+- s_b ≤ s_k·s_(b−k), so g(k) falls short of g(b) by at least what b − k steps are known to take off.
 
 The search doubles the lag until no longer one can win, climbs to the top of the best peak, and
 then splits whichever range of lags has the highest bound. A very slow chain has a peak so flat
@@ -47,7 +48,8 @@ def search_lags(
     max_lag
         The longest lag that counts.
     absolute_gap
-        1 − λ*, or any number above it. It spares a slow chain most evaluations.
+        1 − λ*, or any number above it. It spares a slow chain most evaluations. Without it only
+        the first fact is used, so ``decay`` may be an estimate that belongs to no chain.
     rtol
         The relative accuracy of ``decay``. Closer values are ties, and the smaller lag wins.
     budget
@@ -107,15 +109,24 @@ class _Search:
     def may_win_from(self, lag: int) -> bool:
         return self.ceiling(lag) > self.rate(self.best) * (1 + self.rtol)
 
+    def range_bound(self, a: int, b: int) -> float:
+        """The most that a lag between a and b can give, from the decay at b."""
+        if self.absolute_gap >= 1 or self.decays[b] > 0.99:
+            return self.decays[b] / (a + 1)
+        # j steps hold at least (j − m + 1)/m stretches of m steps, and the doubling tried each m.
+        stretches = (2**level for level in range((b - a).bit_length()))
+        taken = min((b - a - m) / m * math.log1p(-min(self.decays[m], 0.99)) for m in stretches)
+        return -math.expm1(math.log1p(-self.decays[b]) - taken) / (a + 1)
+
     def add_range(self, a: int, b: int) -> None:
         if b - a > 1:
-            bound = min(self.decays[b] / (a + 1), self.ceiling(a + 1))
+            bound = min(self.range_bound(a, b), self.ceiling(a + 1))
             heapq.heappush(self.ranges, (-bound, a, b))
 
     def is_open(self, a: int, b: int) -> bool:
         """Whether no lag between a and b was tried, and one of them may win or tie."""
         untried = self.lags[bisect_left(self.lags, a) + 1] == b and b - a > 1
-        may_tie = self.decays[b] / (a + 1) >= self.rate(self.best) * (1 - self.rtol)
+        may_tie = self.range_bound(a, b) >= self.rate(self.best) * (1 - self.rtol)
         return untried and may_tie and self.decays[b] > 0 and self.may_win_from(a + 1)
 
     def split(self, a: int, b: int) -> None:

@@ -16,8 +16,8 @@ import numpy as np
 from markovshift._checks import Floats, check_count, check_number
 from markovshift.chains.finite import FiniteChain
 from markovshift.gaps.matrix_structure import as_dense
-from markovshift.laws.base import common_metric
-from markovshift.neighbors.metrics import Metric, distances, reach
+from markovshift.laws.base import own_metric
+from markovshift.neighbors.metrics import Metric, as_metric, distances, reach
 
 Function = Callable[[Floats], Floats]
 
@@ -87,13 +87,12 @@ def exact_risk(
     sizes = check_count("n_source", n_source), check_count("n_target", n_target)
     if source.dim != target.dim:
         raise ValueError(f"source has {source.dim} coordinate(s) but target has {target.dim}")
-    metric = common_metric([source, target], metric) if metric is None else metric
+    chains: Any = source, target
+    metric = as_metric((own_metric(chains) or "euclidean") if metric is None else metric)
     centres, masses = target.stationary.atoms()
     rates, weights = _quadrature(max(sum(sizes), 1))
-    chains = zip((source, target), (source_start, target_start), sizes, strict=True)
-    samples = [
-        _sample(*chain, f, variance, len(centres) * len(rates)) for chain in chains if chain[2]
-    ]
+    parts = zip(chains, (source_start, target_start), sizes, strict=True)
+    samples = [_sample(*part, f, variance, len(centres) * len(rates)) for part in parts if part[2]]
     errors = []
     for centre, truth in zip(centres[:, None], f(centres), strict=True):
         ones = np.ones((len(rates), 1, 1))
