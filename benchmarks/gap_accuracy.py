@@ -13,7 +13,7 @@ from benchmarks.gap_chains import cases
 from benchmarks.harness import geometric_mean, publish, table
 from markovshift.gaps.search import search_lags
 
-FIRST_SEED = 1_000_000  # the constants were tuned on seeds below 1,000
+FIRST_SEED = 2_000_000  # the constants were tuned on seeds below 1,000
 REPEATS = 100
 CELLS = 100
 

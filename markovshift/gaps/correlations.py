@@ -78,7 +78,11 @@ class Correlation(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A gap with its interval, the correlation that it rests on, and the gap but for memory."""
+    """A gap with its interval.
+
+    It rests on ``source``, and would be ``uncorrected`` but for hidden memory. ``reach`` is the
+    longest lag whose whole band lies above what the gap's own lag explains.
+    """
 
     value: float
     low: float
@@ -86,6 +90,7 @@ class Estimate(NamedTuple):
     lag: int
     source: Correlation
     uncorrected: float
+    reach: int
 
 
 def standard_error(influence: Floats) -> float:
@@ -122,7 +127,7 @@ class Correlogram:
     def band(self, found: Correlation) -> tuple[float, float]:
         """The interval for s at a lag. It reaches 0 unless noise is ruled out."""
         low, high = found.band(self.errors)
-        return low if found.cautious > self.clear * found.error else 0.0, high
+        return low if self._is_clear(found) else 0.0, high
 
     def estimate(self) -> Estimate:
         lag = search_lags(self._decay, max_lag=self._last_drop(), rtol=1e-3, budget=24).lag
@@ -133,12 +138,18 @@ class Correlogram:
         # Memory too faint to move the value still moves the interval's safe end.
         low = min([low, *(_gap(f.value, f.lag, lag) for f in self._hints(lag, _MEMORY_HINTED))])
         value, uncorrected = (_gap(found.value, found.lag, lag) for found in (source, self.at(lag)))
-        return Estimate(value, low, high, lag, source, uncorrected)
+        own = self.at(lag).value
+        lasting = [f.lag for f in self.long_lags if self.band(f)[0] > own ** (f.lag // lag)]
+        reach = max(lasting, default=1)
+        return Estimate(value, low, high, lag, source, uncorrected, reach)
 
     def least_gap(self, lag: int) -> float:
         """The low end where memory is presumed: what any lag clear of the noise leaves open."""
         clear = [self.at(lag), *self._hints(lag, -math.inf)]
         return min(_gap(self.band(found)[1], found.lag, lag) for found in clear)
+
+    def _is_clear(self, found: Correlation) -> bool:
+        return found.cautious > self.clear * found.error
 
     def _measure(self, lag: int) -> Correlation:
         best, rival, first = None, None, self.measured.get(1)
@@ -203,7 +214,7 @@ class Correlogram:
             found
             for found in self.long_lags
             if found.lag >= 2 * lag
-            and found.cautious > self.clear * found.error
+            and self._is_clear(found)
             and _excess(found.cautious, found, self.at(lag)) > errors
         ]
 

@@ -53,7 +53,8 @@ class _Checks:
         self.steps = int(runs.joined.sum())
         needed = RESOLVED + (0 if states else _RANK_BIAS)
         # Memory that lasts to the longest lags that the run allows was never seen to end.
-        self.unresolved = self.steps * found.value < needed or self.steps < 60 * found.source.lag
+        lasts = self.steps < max(60 * found.source.lag, 42 * found.reach)
+        self.unresolved = lasts or self.steps * found.value < needed
         self.drifts = batches.drift(self._inflation(found.low)) or batches.excursion()
         self.value = min(found.value, batches.largest_gap()) if self.drifts else found.value
         self.entered, self.one_way_moves = _one_way(runs, states)

@@ -151,6 +151,13 @@ def test_healthy_runs_are_seldom_flagged(make, rng):
     assert sum(bool(ms.estimate_gap(make(rng)).flags) for _ in range(41)) <= 2
 
 
+def test_one_year_of_air_density_holds_one_season(data):
+    wind = pd.read_csv(data / "wind.csv")
+    gap = ms.estimate_gap(wind[["V", "air.density"]])
+    assert_flagged(gap, "too-short")
+    assert next(iter(gap.columns)) == "air.density"
+
+
 def test_four_healthy_stan_runs(data):
     paths = sorted(data.glob("logistic_output_*.csv"))
     gap = ms.estimate_gap([pd.read_csv(path, comment="#")[["beta.1", "beta.2"]] for path in paths])
