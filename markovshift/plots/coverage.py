@@ -33,8 +33,8 @@ def _draw_similarity(ax: Axes, report: "Coverage") -> None:
     shown = report.h > 0
     curves = {"source for the target": report.rho, "target for itself": report.own_rho}
     for i, (label, rho) in enumerate(curves.items()):
-        style = {"color": COLORS[i], "marker": MARKERS[i], "linestyle": DASHES[i]}
-        ax.plot(report.h[shown], rho[shown], markersize=4, label=label, **style)
+        style = MARKERS[i] + DASHES[i]
+        ax.plot(report.h[shown], rho[shown], style, color=COLORS[i], markersize=4, label=label)
     ceiling = "ceiling: every ball empty"
     ax.axhline(report.n_source, color=GREY, linestyle=":", linewidth=1, label=ceiling)
     if report.alpha and report.alpha.h_range[0] > 0:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import check_count
+from markovshift.chains.base import Chain
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 
@@ -35,6 +36,16 @@ def check_sizes(n_source: int, n_target: int) -> tuple[int, int]:
 def is_law(start: Any) -> bool:
     """Whether a start is a law to draw from, rather than a state."""
     return (hasattr(start, "rvs") or hasattr(start, "sample")) and not hasattr(start, "__array__")
+
+
+def checked_start(chain: Chain, start: Any) -> Any:
+    """A start that means the same to a chain and to its finite form, to which an int is a label."""
+    if start is None:
+        return None
+    point = chain.sample(1, start=start, rng=0)[0]
+    if chain.finite is chain or is_law(start) or np.size(start) != chain.dim:
+        return start
+    return point if np.asarray(start).dtype.kind in "iu" else start
 
 
 def shaped(values: ArrayLike, like: ArrayLike) -> Any:

@@ -22,7 +22,7 @@ import numpy as np
 from markovshift._checks import Floats, check_number
 from markovshift.chains.base import Chain
 from markovshift.errors import Notice
-from markovshift.laws.base import Law
+from markovshift.laws.base import MAX_EFFORT, Law
 from markovshift.neighbors.metrics import Metric, distances
 from markovshift.shift.expectation import expectation
 from markovshift.shift.similarity import integrate_masses
@@ -30,6 +30,7 @@ from markovshift.shift.warmth import STATIONARY, Warmth, warmth
 
 _ROUNDING = 1e-9
 _PAIRED_POINTS = 1024  # of each law, among which L is checked
+_SEARCH_NODES = 1024
 _MOST_STEPS = 256  # distances of a finite space that are all tried as h
 
 
@@ -113,7 +114,12 @@ class RiskBound:
             return self._weight(x) * inverse_count(self.chains, masses)
 
         laws = [chain.law for chain in self.chains]
-        return self.bias(h) + integrate_masses(laws, self.target, h, term, metric=self.metric)
+        on_line = all(law.intervals() is not None for law in (*laws, self.target))
+        rtol = 1e-5 if on_line else None
+        value, error = integrate_masses(
+            laws, self.target, h, term, metric=self.metric, rtol=rtol, return_error=True
+        )
+        return self.bias(h) + value + error
 
     def bias(self, h: Floats) -> Floats:
         return self.L**2 * h ** (2 * self.beta)
@@ -139,16 +145,27 @@ class RiskBound:
         if (steps := self._steps(widest)) is not None:
             return float(steps[self(steps).argmin()])
         n = sum(chain.n for chain in self.chains)
-        # At the first of these the squared bias is a hundredth of the least second term.
-        grid = widest * np.r_[0, np.geomspace(0.01 / (1 + n), 1, 33) ** (1 / (2 * self.beta))]
-        best = self(grid).argmin()
-        if best == 0 and self(grid[:1])[0] >= worst * (1 - 1e-3):
+        # At the second of these the squared bias is a hundredth of the least second term.
+        grid = widest * np.r_[0, np.geomspace(0.01 / (1 + n), 1, 25) ** (1 / (2 * self.beta))]
+        values = self._on_fixed_nodes(grid)
+        if (best := values.argmin()) == 0 and values[0] >= 0.99 * worst:
             message = f"{n:,} rows are too few for the bound to say anything, so it is least at h=0"
             warnings.warn(message, Notice, stacklevel=3)
         for _ in range(3 if best else 0):
             grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 9)
-            best = self(grid).argmin()
+            best = self._on_fixed_nodes(grid).argmin()
         return float(grid[best])
+
+    def _on_fixed_nodes(self, h: Floats) -> Floats:
+        """The bound, cheaply, for the search: its error varies smoothly with h, and so cancels."""
+        x, weights = self.target.nodes(_SEARCH_NODES)
+        radii, laws = np.tile(h, (len(x), 1)), [chain.law for chain in self.chains]
+        masses = {
+            law: law.masses(x, radii, self.metric, MAX_EFFORT - 1 if law.simulated else 1).log
+            for law in set(laws)
+        }
+        counts = inverse_count(self.chains, np.exp([masses[law] for law in laws]))
+        return self.bias(h) + (weights * self._weight(x)) @ counts
 
     def _steps(self, widest: float) -> Floats | None:
         """On a small finite space the second term changes at the distances between states only."""

@@ -223,7 +223,9 @@ class _Tally:
 
 def _stretch_marks(n: int, errors: bool) -> Floats:
     """A column per stretch, 0 on its rows and 1 elsewhere: a ball's sum is its count without it."""
-    stretches = min(STRETCHES, n) * errors
+    if not errors:
+        return np.empty((n, 0))
+    stretches = min(STRETCHES, n)
     return (np.arange(n)[:, None] * stretches // n != np.arange(stretches)) * 1.0
 
 

@@ -14,16 +14,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from markovshift._checks import Floats, Seed, check_number
+from markovshift._checks import Floats, Ints, Seed, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import SIGMAS, Estimate, Law
 from markovshift.laws.quadrature import log_of
+from markovshift.laws.univariate import UnivariateLaw
 
 Integrand: TypeAlias = Callable[[Floats], Floats]
 """Maps (m, d) points to (m,) values of at least 0."""
 
 _REPLICATES = 8
-_SIZES = (2**11, 2**14, 2**16, 2**18)
+_SIZES = (2**11, 2**14, 2**16, 2**18, 2**20)
 _DEPTHS = (1e-14, 1e-60)
 _BATCH = 2**14  # points per call: a kernel method's memory grows with it
 _FARTHEST = 1e37  # scikit-learn's trees take float32
@@ -37,7 +38,7 @@ class _Values(NamedTuple):
 
     values: Floats
     weights: Floats
-    replicate: Floats
+    replicate: Ints
     lost: float
     """The mass of the nodes that lie too far out to be evaluated."""
 
@@ -57,9 +58,11 @@ def expectation(law: Law, g: Integrand, name: str, rtol: float, rng: Seed) -> Es
             depth = _DEPTHS[1]
             value, error, beyond = _mean(_evaluate(law, g, size, depth, rng), depth)
         error += beyond
-        aim = rtol / 10 if on_line and size < _SIZES[-2] else rtol
+        aim = rtol / 10 if on_line and size < _SIZES[2] else rtol
         if error == 0 or error <= aim * value:
             return Estimate(value, error)
+        if size == _SIZES[-2] and not error <= 3 * aim * value:
+            break  # four times the nodes would not close the gap
     if math.isinf(error):
         raise AccuracyError(
             f"{name} is at least {value:.3g}, and its tail is too heavy to tell if it is finite"
@@ -89,7 +92,11 @@ def _evaluate(
     weights = np.concatenate([rule.weights for rule in rules]) / replicates
     replicate = np.repeat(np.arange(replicates), [len(rule.weights) for rule in rules])
     values = np.full(len(points), np.inf)
-    near = np.abs(points).max(axis=1) <= _FARTHEST
+    if isinstance(law, UnivariateLaw):
+        # A node may round onto an edge of the support, where g need not be defined.
+        points = points.clip(*np.nextafter(law.support, law.support[::-1]))
+    sizes = np.abs(points).max(axis=1)
+    near = sizes / 1e6 <= max(_FARTHEST / 1e6, sizes[weights.argmax()])
     values[near] = _in_batches(g, points[near])
     lost = np.isinf(values)
     values[lost] = values[~lost].max() if not lost.all() else np.inf

@@ -23,7 +23,7 @@ from markovshift.shift.limits import limit_of
 from markovshift.shift.pairs import paired_factors, whitened
 from markovshift.shift.similarity import rho
 
-_LADDER_ON_LINE = 10.0 ** -np.arange(1, 10, 1.5)
+_LADDER_ON_LINE = 10.0 ** -np.arange(1, 10)
 _LADDER_IN_SPACE = 4.0 ** -np.arange(1, 7)
 _DRAWS = (200_000, 20_000)  # of a source and of a target that are known by their draws alone
 _AT_ZERO = (0.0, 0.0)
@@ -154,7 +154,7 @@ def _from_samples(source: Law, target: Law, metric: Metric) -> Exponent:
         law.points if isinstance(law, SampleLaw) else law.sample(n, rng)
         for law, n in zip((source, target), _DRAWS, strict=True)
     ]
-    if np.array_equal(*samples):
+    if np.array_equal(samples[0], samples[1]):
         # Or each row would find itself and its neighbours in time.
         samples = np.array_split(samples[0], 2)
     if (found := fit_alpha(samples[0], samples[1], metric)) is None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from markovshift._checks import Floats
@@ -124,7 +125,7 @@ def _slope(found: Profile, radii: Floats, n: int) -> Exponent:
     return Exponent(value, low, max(value, float(high)), ends, "samples")
 
 
-def spread_rows(X: Floats, most: int) -> Floats:
+def spread_rows(X: NDArray[Any], most: int) -> NDArray[Any]:
     """At most ``most`` rows, from all over the sample and in step with no cycle in it."""
     if len(X) <= most:
         return X

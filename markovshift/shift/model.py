@@ -18,7 +18,7 @@ from markovshift.laws.convert import as_law
 from markovshift.laws.functions import evaluate
 from markovshift.laws.mixture import Mixture
 from markovshift.neighbors.metrics import as_metric
-from markovshift.shift.arguments import check_same_dim, check_sizes, is_law, shaped
+from markovshift.shift.arguments import check_same_dim, check_sizes, checked_start, is_law, shaped
 from markovshift.shift.bounds import RiskBound, contribution, largest_variance
 from markovshift.shift.expectation import Integrand, expectation, quick_expectation
 from markovshift.shift.responses import Noise, as_function, check_same_places
@@ -80,10 +80,8 @@ class ShiftModel:
         self.f = as_function("f", f, chains)
         varies = callable(sigma) or hasattr(sigma, "keys")
         self.sigma = as_function("sigma", sigma, chains) if varies else _at_least_0("sigma", sigma)
-        self.source_start, self.target_start = source_start, target_start
-        for chain, start in zip(chains, (source_start, target_start), strict=True):
-            if start is not None:
-                chain.sample(1, start=start, rng=0)  # so that a bad one fails here
+        self.source_start = checked_start(self.source, source_start)
+        self.target_start = checked_start(self.target, target_start)
         self.noise = None if noise is None else Noise.standardised(noise)
 
     def truth(self, X: ArrayLike) -> Floats:

@@ -116,7 +116,8 @@ class Rates:
                 caveats.append(f"ρ is infinite for {role} rows alone, so they promise no rate")
             if isinstance(chain, Chain) and chain.pseudo_spectral_gap().high == 0:
                 caveats.append(f"the {role} chain has no gap, which the bound needs")
-        return Rate(*nadaraya_watson_rate(exponents, self.beta).tolist(), tuple(caveats))
+        source, target = nadaraya_watson_rate(exponents, self.beta).tolist()
+        return Rate(source, target, tuple(caveats))
 
     @cached_property
     def constant_knn(self) -> Rate:

@@ -9,6 +9,7 @@ import numpy as np
 
 from markovshift._checks import Floats
 from markovshift.chains.base import Chain
+from markovshift.chains.doeblin import IID
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.neighbors.index import build_index
@@ -43,6 +44,9 @@ class StateTable:
             raise ValueError(f"{self.name} has no state at {X[found.count.argmin()].tolist()}")
         return self.values[np.rint(found.mean[:, 0]).astype(np.int64)]
 
+    def __repr__(self) -> str:
+        return f"<values at {len(self.values):,} states>"
+
 
 def as_function(name: str, f: Any, chains: Iterable[Chain]) -> Callable[[Floats], Any]:
     """A function of (n, d) points, from such a function or from a mapping of the states."""
@@ -57,7 +61,11 @@ def places(chain: Chain) -> Places:
     """Where each state of a finite chain lies; nothing for any other chain."""
     if chain.finite is None:
         return {}
-    return dict(zip(chain.finite.states, map(tuple, chain.finite.points.tolist()), strict=True))
+    points = list(map(tuple, chain.finite.points.tolist()))
+    if isinstance(chain, IID) and getattr(chain.stationary, "states", None) is None:
+        # The states of a discrete distribution are its values, not their positions in a table.
+        return {point if chain.dim > 1 else point[0]: point for point in points}
+    return dict(zip(chain.finite.states, points, strict=True))
 
 
 def check_same_places(source: Chain, target: Chain) -> None:

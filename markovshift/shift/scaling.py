@@ -1,6 +1,7 @@
 """The unit in which each column is measured, so that no column's own unit decides a distance."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from markovshift._checks import Floats
 
@@ -32,5 +33,5 @@ def _spread(source: Floats, target: Floats) -> float:
     return float(np.std((source - source[0]) / width) * width)
 
 
-def _differ(values: Floats, value: float) -> Floats:
+def _differ(values: Floats, value: float) -> NDArray[np.bool_]:
     return np.abs(values - value) > 4 * np.spacing(abs(value))

@@ -1,6 +1,7 @@
 """How warm a start is: W = ‖dμ/dπ‖ in L^p(π), μ being the start's law and π the invariant one."""
 
 import math
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -94,6 +95,10 @@ def _univariate(start: UnivariateLaw, invariant: UnivariateLaw) -> Floats:
         # A node may round onto an edge of the support.
         return np.where(np.isnan(ratio) | np.isin(x[:, 0], start.support), -np.inf, ratio)
 
+    def power(order: float, x: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(order * log_ratio(x))
+
     near, far = (
         log_ratio(start.nodes(size, depth=depth).points).max()
         for size, depth in [(2**12, 1e-7), (2**17, 1e-100)]
@@ -103,10 +108,7 @@ def _univariate(start: UnivariateLaw, invariant: UnivariateLaw) -> Floats:
         return logs
     for i, p in enumerate(_ORDERS[:-1]):
         try:
-            with np.errstate(over="ignore"):
-                mean, error = expectation(
-                    start, lambda x, p=p: np.exp((p - 1) * log_ratio(x)), "W", 0.01, 0
-                )
+            mean, error = expectation(start, partial(power, p - 1), "W", 0.01, 0)
         except AccuracyError:
             break
         logs[i] = math.log(mean + error) / p

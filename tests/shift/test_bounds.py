@@ -87,7 +87,7 @@ def test_a_gap_that_is_only_bounded_enters_by_its_low_end():
 def test_a_periodic_chain_adds_nothing_but_takes_nothing_away():
     flip, coin = ms.FiniteChain([[0, 1], [1, 0]]), ms.FiniteChain([[0.5, 0.5], [0.5, 0.5]])
     model = ms.ShiftModel(flip, coin, {0: 1, 1: 1}, 0.5)
-    assert model.risk_bound(0.5, 1000, L=0, F=1) == 1
+    assert model.risk_bound(0.5, 1000, L=0, F=1) == pytest.approx(1, rel=1e-12)
     assert model.risk_bound(0.5, 1000, 200, L=0, F=1) == model.risk_bound(0.5, 0, 200, L=0, F=1)
 
 

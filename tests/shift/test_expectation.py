@@ -27,6 +27,8 @@ def square(X):
         (stats.norm(), lambda X: 1.0 * (X[:, 0] > 5.5), stats.norm.sf(5.5)),
         (stats.cauchy(), lambda X: np.sin(X[:, 0]) ** 2, (1 - math.exp(-2)) / 2),
         (stats.pareto(0.1), lambda X: 1.0 * (X[:, 0] > 1e10), 0.1),
+        (stats.norm(0, 1e40), square, 1e80),
+        (stats.beta(1, 0.5), lambda X: -np.log1p(-X[:, 0]), 2),
         (stats.poisson(3), square, 12),
         (stats.zipf(5), square, special.zeta(3) / special.zeta(5)),
         (ProductLaw(stats.pareto(2.5), stats.norm()), square, 5),

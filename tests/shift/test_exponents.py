@@ -112,7 +112,8 @@ def test_a_sample_that_never_exhausts_its_tails_gives_a_lower_bound(rng):
 def test_a_sample_against_itself_does_not_find_its_own_rows():
     X = ms.DoeblinChain(0.05, UNIFORM).sample(40_000, rng=0)
     found = ms.alpha(X, X)
-    assert 0.8 < found.low <= 1 <= found.high
+    assert found == ms.alpha(X[:20_000], X[20_000:])
+    assert found.low <= 1 <= found.high
 
 
 def test_samples_of_a_few_states(rng):

@@ -197,3 +197,11 @@ def test_states_listed_in_two_orders_are_refused():
     chains = ms.FiniteChain(A, states="abc"), ms.FiniteChain(B, states="cba")
     with pytest.raises(ValueError, match="the state 'a' lies at"):
         ms.ShiftModel(*chains, first, 1)
+
+
+def test_the_states_of_a_discrete_distribution_are_its_values():
+    law = stats.binom(2, 0.5, loc=1)
+    model = ms.ShiftModel(law, law, {0: 9, 1: 1, 2: 2, 3: 4}, 0, source_start=1)
+    assert list(model.truth([1, 2, 3])) == [1, 2, 4]
+    assert model.sample(1).X[0] == 1
+    assert model.exact_risk(0, 1) == pytest.approx(0.5 * 2**2 + 0.25 * 4**2)
