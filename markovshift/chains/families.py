@@ -16,7 +16,7 @@ def birth_death(n_states: int = 20, up: float = 0.3, down: float = 0.5) -> Finit
 
     It is reversible, with π_i ∝ (up/down)^i.
     """
-    here = np.arange(check_count("n_states", n_states, 2))
+    here = np.arange(_size("n_states", n_states, 2))
     up = check_number("up", up, 0, 1, "[]")
     down = check_number("down", down, 0, 1, "[]")
     if up + down > 1 + 1e-15:
@@ -32,7 +32,7 @@ def ehrenfest(balls: int = 20, lazy: float = 0.5) -> FiniteChain:
 
     π is binomial, and for ``lazy`` ≥ 1/2 the absolute gap is 2(1 − lazy)/balls.
     """
-    here = np.arange(check_count("balls", balls, 1) + 1)
+    here = np.arange(_size("balls", balls, 1) + 1)
     lazy = check_number("lazy", lazy, 0, 1, "[)")
     leaving = (1 - lazy) * here / balls
     return _moving(
@@ -45,7 +45,7 @@ def cycle(n_states: int = 20, forward: float = 0.5, lazy: float = 0.5) -> Finite
 
     It is reversible for ``forward`` = 1/2, and takes about n_states² steps to mix in any case.
     """
-    here = np.arange(check_count("n_states", n_states, 2))
+    here = np.arange(_size("n_states", n_states, 2))
     forward = check_number("forward", forward, 0, 1, "[]")
     lazy = check_number("lazy", lazy, 0, 1, "[)")
     ahead, behind = np.roll(here, -1), np.roll(here, 1)
@@ -60,7 +60,7 @@ def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5
     Its points are (site, ±1). Unless it stays, with probability ``lazy``, it turns round with
     probability ``turn``, 1/n_sites by default, and else moves on. It mixes in about n_sites steps.
     """
-    sites = np.arange(check_count("n_sites", n_sites, 2))
+    sites = np.arange(_size("n_sites", n_sites, 2))
     turn = 1 / len(sites) if turn is None else check_number("turn", turn, 0, 1)
     lazy = check_number("lazy", lazy, 0, 1, "[)")
     here = np.arange(2 * len(sites))
@@ -77,9 +77,7 @@ def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5
 
 def shift_register(bits: int = 5) -> FiniteChain:
     """The last ``bits`` tosses of a coin, as a number. Its gap is 1/bits, at lag ``bits``."""
-    bits = check_count("bits", bits, 1)
-    if bits > 24:
-        raise ValueError(f"bits must be at most 24, got {bits}")
+    bits = _size("bits", bits, 1, 24)
     shifted = 2 * np.arange(2**bits) % 2**bits
     return _moving((shifted, 0.5), (shifted + 1, 0.5))
 
@@ -88,10 +86,17 @@ def barbell(clique: int = 10, path: int = 0, lazy: float = 0.0) -> FiniteChain:
     """A walk on two complete graphs of ``clique`` nodes that are joined through ``path`` more."""
     import networkx as nx
 
-    G = nx.barbell_graph(check_count("clique", clique, 2), check_count("path", path))
+    G = nx.barbell_graph(_size("clique", clique, 2, 1000), _size("path", path, 0, 10**6))
     ordered = nx.empty_graph(len(G))
     ordered.add_edges_from(G.edges)
     return FiniteChain.from_graph(ordered, lazy=lazy)
+
+
+def _size(name: str, value: Any, least: int, most: int = 10**7) -> int:
+    size = check_count(name, value, least)
+    if size > most:
+        raise ValueError(f"{name} must be at most {most:,}, got {size:,}")
+    return size
 
 
 def _moving(*moves: tuple[Ints, ArrayLike], **placement: Any) -> FiniteChain:

@@ -44,7 +44,7 @@ def read_points(points: ArrayLike | None, labels: Sequence[Hashable]) -> Floats:
         raise ValueError(f"points must have one row per state, {len(labels)}, got {len(placed)}")
     _, firsts, group = np.unique(placed, axis=0, return_index=True, return_inverse=True)
     if len(firsts) < len(placed):
-        twin = np.argmax(firsts[group] != np.arange(len(placed)))
+        twin = int(np.argmax(firsts[group] != np.arange(len(placed))))
         raise ValueError(
             f"points must be distinct, but the states {labels[firsts[group[twin]]]!r} and "
             f"{labels[twin]!r} are both at {placed[twin].tolist()}; Embedded can map them together"
@@ -152,7 +152,7 @@ def _check_entries(matrix: Matrix, labels: Sequence[Hashable]) -> None:
 def _checked_sums(matrix: Matrix, labels: Sequence[Hashable]) -> Floats:
     sums = matrix.sum(axis=1)
     off = np.abs(sums - 1) - _ROUNDING
-    row = np.argmax(off)
+    row = int(np.argmax(off))
     finding = f"row {labels[row]!r} of P sums to {sums[row]:.6g}"
     columns_off = np.abs(matrix.sum(axis=0) - 1).max() if off[row] > _NOTICED else np.inf
     transposed = "Its columns sum to 1: if a column is the state left, pass the transpose"

@@ -53,6 +53,7 @@ class Places:
         from markovshift.laws.base import as_probabilities
 
         size, dim = self.points.shape
+        is_array = isinstance(start, Number | np.ndarray | list | tuple)
         numbers: Any
         weights: Any = [1.0]
         if self._is_label(start):
@@ -60,7 +61,7 @@ class Places:
         elif isinstance(start, Mapping) or hasattr(start, "iloc"):
             numbers = [self._number(label) for label in start.keys()]  # noqa: SIM118
             weights = as_probabilities("start", [weight for _, weight in start.items()])
-        elif not isinstance(start, Number | np.ndarray | list | tuple):
+        elif not is_array:
             numbers, weights = self._atoms(start)
         elif np.size(start) == dim:
             numbers = self.numbers("start", as_points("start", np.reshape(start, (1, dim))))
@@ -71,7 +72,7 @@ class Places:
                 f"start must be a state, a point of {dim} coordinate(s), a law or "
                 f"{size} probabilities, got {start!r}"
             )
-        return np.bincount(numbers, weights, size)
+        return np.bincount(numbers, weights, size).astype(np.float64)
 
     def _is_label(self, start: Any) -> bool:
         """A number is a label only if the labels are numbers of its kind; else it is a point."""

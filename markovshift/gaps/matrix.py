@@ -10,13 +10,14 @@ from functools import cached_property, partial, reduce
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from markovshift._checks import Floats
 from markovshift.errors import AccuracyError
 from markovshift.gaps.matrix_irreducible import RTOL, Correlation, Irreducible
 from markovshift.gaps.matrix_powers import MAX_DENSE_STATES, Powers, mixing_time, worst_distance
-from markovshift.gaps.matrix_projection import Model, project, survivors
+from markovshift.gaps.matrix_projection import Model, is_slow, project
 from markovshift.gaps.matrix_radius import Bounded, closed_gap, transient_gap
 from markovshift.gaps.matrix_structure import (
     EPS,
@@ -48,7 +49,7 @@ class Analysis:
         return communicating_classes(self.P)
 
     @cached_property
-    def transient(self) -> Floats:
+    def transient(self) -> NDArray[np.bool_]:
         """Whether each state is transient."""
         return ~self.classes.closed[self.classes.labels]
 
@@ -143,12 +144,12 @@ class Analysis:
             power = self.P if m == 1 else self._powers("the Doeblin constant").power(m)
             return min(1.0, float(power.min(axis=0).sum()))
         reached = np.eye(1, self.size)[0]
-        for _ in range(min(m, int(_MOST_WORK / self.P.nnz / 10))):
+        for _ in range(min(m, int(_MOST_WORK / self.P.size / 10))):
             reached = (reached @ self.P > 0) * 1.0
-        if m * self.P.nnz * max(10, reached.sum()) > _MOST_WORK:
+        if m * self.P.size * max(10, reached.sum()) > _MOST_WORK:
             self._too_large(f"the Doeblin constant of {m} steps")
         total = 0.0
-        for state in np.flatnonzero(reached):  # any other column holds a 0
+        for state in np.flatnonzero(reached).tolist():  # any other column holds a 0
             column = np.eye(1, self.size, state)[0]
             for _ in range(m):
                 column = self.P @ column
@@ -178,7 +179,7 @@ def _log_correlation(chain: Irreducible, lag: int) -> float:
     else:
         found = chain.correlation(lag)
     # A lag at which nothing has decayed yet can only be known to within rounding.
-    _require(f"1 − s_k² at lag {lag}", Bounded(found.decay, found.error), _WIDEST_INTERVAL, 1e-12)
+    _require(f"1 − s_k² at lag {lag}", Bounded(found.decay, found.error), 1e-3, 1e-12)
     return found.log
 
 
@@ -200,7 +201,7 @@ def _least(gaps: list[Bounded]) -> float:
 
 
 def _needs_projection(chain: Irreducible) -> bool:
-    return chain.is_large and not chain.is_normal and np.linalg.norm(survivors(chain)) > 0.1
+    return chain.is_large and not chain.is_normal and is_slow(chain)
 
 
 def _peak(chain: Irreducible) -> tuple[Peak, float]:

@@ -167,7 +167,7 @@ class Irreducible:
 
     def _sparse(self, lag: int) -> Correlation:
         factors = [self.balanced] * lag
-        most = max(4, int(_LANCZOS_WORK / (2 * lag * self.P.nnz + 8 * self.size)))
+        most = max(4, int(_LANCZOS_WORK / (2 * lag * self.P.size + 8 * self.size)))
         if lag == 1:
             ritz = self._lanczos(factors, min(most, 100))
             if _is_exact(ritz):

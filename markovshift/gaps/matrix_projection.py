@@ -23,6 +23,7 @@ from markovshift.gaps.matrix_laplacian import shifted_factors
 from markovshift.gaps.matrix_structure import restrict
 
 _MOST_VECTORS = 260
+_DEPTH = 3  # how often a round applies each filter
 _RTOL = 1e-7
 _SAFETY = 30  # at short lags the answer creeps, and was seen up to 11 last changes from the truth
 _PROBE_STEPS = 256
@@ -63,7 +64,12 @@ class Projected(NamedTuple):
     model: Model
 
 
-def survivors(chain: Irreducible) -> Floats:
+def is_slow(chain: Irreducible) -> bool:
+    """Whether the lags that matter may be too long to take step by step."""
+    return bool(np.linalg.norm(_survivors(chain)) > 0.1)
+
+
+def _survivors(chain: Irreducible) -> Floats:
     """What is left of white noise after a few hundred steps. A mode starts at a size near 1."""
     x = random_direction(chain.size) * math.sqrt(chain.size)
     return repeated(chain.balanced, chain.root, _PROBE_STEPS)(x)
@@ -82,13 +88,13 @@ def repeated(A: csr_array, root: Floats, steps: int) -> Operator:
 
 def project(chain: Irreducible, measure: Callable[[Model], tuple[float, Floats]]) -> Projected:
     """Enlarge the model until ``measure``, which also names its deciding function, settles."""
-    filters, depth = _filters(chain)
+    filters = _filters(chain)
     basis = _Basis(chain)
     seed = random_direction(chain.size)
     values: list[float] = []
-    while len(values) < 12 and basis.size + len(filters) * (depth + 1) <= _MOST_VECTORS:
+    while len(values) < 12 and basis.size + len(filters) * (_DEPTH + 1) <= _MOST_VECTORS:
         for apply in filters:
-            basis.extend(_krylov(apply, seed, depth, basis))
+            basis.extend(_krylov(apply, seed, _DEPTH, chain.root))
         model = Model(basis.generator())
         value, function = measure(model)
         values.append(value)
@@ -99,16 +105,16 @@ def project(chain: Irreducible, measure: Callable[[Model], tuple[float, Floats]]
     return Projected(value, _SAFETY * float(np.ptp(values[-3:])), model)
 
 
-def _filters(chain: Irreducible) -> tuple[list[Operator], int]:
-    """Operators that favour slow functions, and how often to apply each in a round."""
+def _filters(chain: Irreducible) -> list[Operator]:
+    """Operators that favour slow functions."""
     A, root = chain.balanced, chain.root
     filters = [repeated(M, root, steps) for steps in (1, 8, 64) for M in (A, A.T)]
     order = elimination_order(A)
     if order is None:
-        return [*filters, repeated(A, root, 256), repeated(A.T, root, 256)], 3
+        return [*filters, repeated(A, root, 256), repeated(A.T, root, 256)]
     back = np.argsort(order)
     solve = shifted_factors(restrict(A, order), _SHIFT).solve
-    filters += [lambda x: solve(x[order])[back], lambda x: solve(x[order], "T")[back]] * 2
+    filters += [lambda x: solve(x[order])[back], lambda x: solve(x[order], "T")[back]]
     # The inverse finds the eigenvalues near 1. One near the rest of the unit circle also loses
     # little in one step, so it is among the slow functions of AᵀA.
     doubled = block_array([[None, A], [A.T, None]], format="csr")
@@ -116,7 +122,7 @@ def _filters(chain: Irreducible) -> tuple[list[Operator], int]:
         second = np.argsort(pairs)[chain.size :]
         solve_both = shifted_factors(restrict(doubled, pairs), _SHIFT).solve
         filters.insert(0, lambda x: solve_both(np.r_[0 * x, x][pairs])[second])
-    return filters, 3
+    return filters
 
 
 class _Basis:
@@ -148,10 +154,10 @@ class _Basis:
         self._generator[added, : self.size] = (self.vectors @ (columns - A.T @ columns)).T
 
 
-def _krylov(apply: Operator, seed: Floats, depth: int, basis: _Basis) -> Floats:
+def _krylov(apply: Operator, seed: Floats, depth: int, root: Floats) -> Floats:
     rows = [seed / np.linalg.norm(seed)]
     for _ in range(depth):
-        x = deflate(apply(rows[-1]), basis.chain.root)
+        x = deflate(apply(rows[-1]), root)
         for row in rows * 2:
             x = deflate(x, row)
         if not np.linalg.norm(x) > 1e-200:
@@ -162,7 +168,7 @@ def _krylov(apply: Operator, seed: Floats, depth: int, basis: _Basis) -> Floats:
 
 def _check_for_hidden_rotation(chain: Irreducible, model: Model) -> None:
     """Refuse a chain whose slow functions circle quickly and cannot be told apart at lag 1."""
-    x = survivors(chain)
+    x = _survivors(chain)
     circles = np.linalg.norm(x - chain.balanced @ x) > 0.3 * np.linalg.norm(x)
     if circles and chain.correlation(1).decay < 0.01 * model.slowest_mode()[0]:
         raise AccuracyError(

@@ -17,7 +17,7 @@ from markovshift.gaps.matrix_elimination import eliminate, elimination_order
 from markovshift.gaps.matrix_irreducible import RTOL, Irreducible
 from markovshift.gaps.matrix_lanczos import Operator, largest_eigenvalue, random_direction
 from markovshift.gaps.matrix_laplacian import shifted_factors
-from markovshift.gaps.matrix_projection import Model, project, repeated, survivors
+from markovshift.gaps.matrix_projection import Model, is_slow, project, repeated
 from markovshift.gaps.matrix_structure import EPS, as_dense, rescale, restrict, rows_of, with_data
 
 _NOISE = 2e-15
@@ -43,7 +43,7 @@ def closed_gap(chain: Irreducible) -> Bounded:
         return (
             gap if gap.error <= 1e3 * RTOL * gap.value else min(gap, _rebalanced(chain), key=_error)
         )
-    if np.linalg.norm(survivors(chain)) > 0.1:
+    if is_slow(chain):
         value, error, _ = project(chain, Model.slowest_mode)
         return Bounded(value, error + 4 * EPS)
     A, root = chain.balanced, chain.root
@@ -135,7 +135,7 @@ def _arnoldi_radius(apply: Operator, size: int, restarts: int = 15) -> float:
     from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
     start = apply(random_direction(size))
-    scale = np.linalg.norm(apply(start)) / max(np.linalg.norm(start), 1e-300)
+    scale = np.linalg.norm(apply(start)) / (np.linalg.norm(start) + 1e-300)
     if scale == 0:
         return 0.0
     operator = LinearOperator((size, size), lambda x: apply(x) / scale, dtype=np.float64)
@@ -152,7 +152,7 @@ def transient_gap(P: csr_array, states: Ints, labels: Ints) -> Bounded:
     """1 − the largest Perron root among the classes of these transient states."""
     rows = rows_of(P)
     inside = labels[rows] == labels[P.indices]
-    leak = np.bincount(rows, P.data * ~inside)[states]
+    leak = with_data(P, P.data * ~inside).sum(axis=1)[states]
     moves = with_data(P, P.data * (inside & (rows != P.indices))).copy()
     moves.eliminate_zeros()
     moves = restrict(moves, states)
@@ -173,7 +173,7 @@ def _bracket(
     which leaves a leak of at least 0 and so no subtraction in the elimination.
     """
 
-    def width() -> float:
+    def least_largest() -> float:
         largest = np.full(classes.max() + 1, -np.inf)
         np.maximum.at(largest, classes, leak)
         return float(largest.min())
@@ -182,7 +182,7 @@ def _bracket(
     for step in range(3000 if order is None else 20):
         least = leak.min()
         low, leak = low + least, leak - least
-        if (order is not None or step % 100 == 0) and width() <= RTOL * low / 100:
+        if (order is not None or step % 100 == 0) and least_largest() <= RTOL * low / 100:
             break
         if order is None:  # a lazy step in place of the inverse
             x = 1 - leak / 2
@@ -192,7 +192,7 @@ def _bracket(
             x = eliminate(moves, order, leak + margin).solve(np.ones(len(leak)))
             low, leak = low - margin, 1 / x
         moves = rescale(moves, -np.log(x))
-    return low + leak.min(), low + width()
+    return low + leak.min(), low + least_largest()
 
 
 def _bisect(moves: csr_array, leak: Floats, low: float, high: float) -> tuple[float, float]:

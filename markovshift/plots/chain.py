@@ -45,11 +45,11 @@ def plot_chain(chain: FiniteChain, ax: Axes | None = None) -> Figure:
     P = as_dense(chain.transition_matrix)
     places = _layout(P)
     radius = min(0.2, 0.26 * pdist(places).min(initial=1))
-    numbered = np.count_nonzero(P) <= _MOST_NUMBERED_MOVES
+    numbered = int(np.count_nonzero(P)) <= _MOST_NUMBERED_MOVES
     taken = list(places)
     for i, j in np.argwhere(P):
         bend = _BEND if P[j, i] else _BEND / 4
-        curve = _loop(places, P, i, radius) if i == j else _arc(*places[[i, j]], radius, bend)
+        curve = _loop(places, P, i, radius) if i == j else _arc(places[i], places[j], radius, bend)
         _draw_move(ax, curve, P[i, j], numbered)
         if numbered:
             taken.append(_write_probability(ax, curve, P[i, j], [0.5] if i == j else _SPOTS, taken))
@@ -138,4 +138,4 @@ def _draw_states(ax: Axes, chain: FiniteChain, places: Floats, radius: float) ->
         ax.add_patch(
             Circle(place, radius, fc=(COLORS[0], shade), ec=COLORS[0], ls=outline, zorder=2)
         )
-        ax.text(*place, literal(name), ha="center", va="center", fontsize=size)
+        ax.text(place[0], place[1], literal(name), ha="center", va="center", fontsize=size)

@@ -298,6 +298,14 @@ def test_bad_graphs(G, options, message):
         FiniteChain.from_graph(G, **options)
 
 
+def lifted_gap(n):
+    """Each Fourier mode of the lazy lifted cycle has two eigenvalues."""
+    turn, angles = 1 / n, 2 * np.pi * np.arange(n) / n
+    split = np.sqrt(turn**2 - ((1 - turn) * np.sin(angles)) ** 2 + 0j)
+    moduli = np.abs(1 + (1 - turn) * np.cos(angles) + [split, -split]) / 2
+    return 1 - np.sort(moduli, axis=None)[-2]
+
+
 def test_the_families_have_their_known_laws_and_gaps():
     urns = ehrenfest(30)
     np.testing.assert_allclose(urns.stationary.probabilities, stats.binom(30, 0.5).pmf(range(31)))
@@ -308,13 +316,15 @@ def test_the_families_have_their_known_laws_and_gaps():
     )
     plain, lifted = cycle(80), lifted_cycle(80)
     assert (plain.is_reversible, lifted.is_reversible) == (True, False)
-    assert plain.mixing_time() / cycle(40).mixing_time() == pytest.approx(4, rel=0.05)
-    assert lifted.mixing_time() / lifted_cycle(40).mixing_time() == pytest.approx(2, rel=0.05)
+    assert lifted.absolute_spectral_gap() == pytest.approx(lifted_gap(80))
+    assert lifted.mixing_time() < plain.mixing_time()
     bell = barbell(5, 2)
     assert bell.states == tuple(range(12))
     assert bell.metric.rows([0])[0, -1] == 5
     with pytest.raises(ValueError, match=r"up \+ down"):
         birth_death(5, 0.6, 0.6)
+    with pytest.raises(ValueError, match="n_states must be at most 10,000,000"):
+        cycle(10**12)
 
 
 def test_reprs_are_short():
