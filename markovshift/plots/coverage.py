@@ -58,5 +58,6 @@ def _draw_uncovered(ax: Axes, report: "Coverage") -> None:
         ax.legend(frameon=False, fontsize="small", loc="upper right")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_yticks(np.linspace(0, 1, 6))
-    title = "The target is covered" if report.covered else "The target is not wholly covered"
+    part = "The target" if report.uncovered_share > 0.5 else "Part of the target"
+    title = "The target is covered" if report.covered else f"{part} is not covered"
     ax.set(ylim=(-0.03, 1.15), ylabel="target rows with an empty ball", title=title)

@@ -35,11 +35,12 @@ from markovshift.shift.scaling import is_constant, source_spread
 TOLERATED = 0.05
 """The share of uncovered target rows, above the source's own, that still counts as covered."""
 
+_NEGLIGIBLE = 0.002  # an excess that the verdict does not remark on
 _RADII = 16
 _WORST = 10
 _FOLDS = 8
 _PROBES = 512
-_CURVE_ROWS = 50_000  # of the target, from which the curves of ρ are drawn
+_CURVE_ROWS = 20_000  # of the target, from which the curves of ρ are drawn
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,11 +102,12 @@ class Coverage:
             f"{_percent(self.uncovered_share)} of the target's rows have no source row {within}, "
             f"against {_percent(self.own_share)} of the source's own"
         )
-        if self.covered and self.uncovered_share <= self.own_share + 0.01:
-            return f"The source covers the target: {facts}."
-        cause = f"; they lie apart mostly in {self.culprit}" if self.culprit else ""
+        farthest = f"the farthest is {self.distance.max():.2g} away"
+        if self.covered and self.uncovered_share <= self.own_share + _NEGLIGIBLE:
+            return f"The source covers the target: {facts}; {farthest}."
         if self.covered:
-            return f"The source covers the target but for a few rows: {facts}{cause}."
+            return f"The source covers the target but for a few rows: {facts}; {farthest}."
+        cause = f"; they lie apart mostly in {self.culprit}" if self.culprit else ""
         part = "the target" if self.uncovered_share > 0.5 else "part of the target"
         return f"The source does not cover {part}: {facts}{cause}."
 

@@ -19,7 +19,7 @@ from markovshift.neighbors.index import build_index
 from markovshift.neighbors.metrics import Metric
 from markovshift.shift.empirical import STRETCHES, Profile, cross_profile, jackknife_error
 
-_SATURATED = (0.15, 0.3)  # the second serves where the first leaves no window
+_SATURATED = (0.15, 0.3, 0.65)  # each serves where the one before leaves no window
 _LEAST_RHO = 6.0
 _FILLING = 0.85
 _SPAN = (1.5, 6.0)  # the least and the largest ratio of the window's ends
@@ -118,7 +118,7 @@ def _slope(found: Profile, radii: Floats, n: int) -> Exponent:
     # Once h is resolved, sparse balls fill up as fast as ρ falls. If they do not, ρ is carried by
     # tails that a larger sample would follow further, and the slope is a lower bound only.
     filling = np.log(found.saturation) @ fits[:, 0]
-    if filling < _FILLING * slopes[0] or found.saturation.max() > np.mean(_SATURATED):
+    if filling < _FILLING * slopes[0] or found.saturation.max() > 1.5 * _SATURATED[0]:
         high = math.inf
     ends = float(radii[0]), float(radii[-1])
     value, low = max(0.0, float(slopes[0] + trust * bend)), max(0.0, float(low))

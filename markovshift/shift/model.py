@@ -21,7 +21,7 @@ from markovshift.neighbors.metrics import as_metric
 from markovshift.shift.arguments import check_same_dim, check_sizes, checked_start, is_law, shaped
 from markovshift.shift.bounds import RiskBound, contribution, largest_variance
 from markovshift.shift.expectation import Integrand, expectation, quick_expectation
-from markovshift.shift.responses import Noise, as_function, check_same_places
+from markovshift.shift.responses import Noise, as_function, check_same_states
 from markovshift.shift.similarity import effective_rho, rho
 
 
@@ -76,7 +76,7 @@ class ShiftModel:
         check_same_dim(self.source.dim, self.target.dim)
         own = own_metric(chains) if metric is None else as_metric(metric)  # type: ignore[arg-type]
         self.metric = own or "euclidean"
-        check_same_places(*chains)
+        check_same_states(*chains)
         self.f = as_function("f", f, chains)
         varies = callable(sigma) or hasattr(sigma, "keys")
         self.sigma = as_function("sigma", sigma, chains) if varies else _at_least_0("sigma", sigma)

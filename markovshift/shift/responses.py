@@ -12,6 +12,7 @@ from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
+from markovshift.laws.finite import FiniteLaw, check_same_places
 from markovshift.neighbors.index import build_index
 from markovshift.shift.expectation import expectation
 
@@ -68,17 +69,15 @@ def places(chain: Chain) -> Places:
     return dict(zip(chain.finite.states, points, strict=True))
 
 
-def check_same_places(source: Chain, target: Chain) -> None:
-    """Two chains that list the same named states in different orders do not share a space."""
-    ours, theirs = places(source), places(target)
-    if all(list(table) == list(range(len(table))) for table in (ours, theirs)):
-        return
-    for state, point in ours.items():
-        if theirs.get(state, point) != point:
-            raise ValueError(
-                f"the state {state!r} lies at {list(point)} in the source but at "
-                f"{list(theirs[state])} in the target; list the states in one order, or give points"
-            )
+def check_same_states(source: Chain, target: Chain) -> None:
+    """`check_same_places` for chains, which need not have one invariant law."""
+    tables = places(source), places(target)
+    if all(tables):
+        ours, theirs = (
+            FiniteLaw(np.full(len(table), 1 / len(table)), list(table.values()), states=table)
+            for table in tables
+        )
+        check_same_places(ours, theirs)
 
 
 @dataclass(frozen=True)

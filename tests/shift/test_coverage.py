@@ -60,6 +60,13 @@ def test_a_chain_covers_another_run_of_itself_but_not_a_distant_one(dim, phi):
     assert report.worst_rows.max() < 400
 
 
+def test_a_few_distant_rows_are_remarked_on(rng):
+    report = coverage(rng.random(3000), np.r_[rng.random(990), np.full(10, 8.0)], scale=False)
+    assert report.verdict.startswith("The source covers the target but for a few rows: 1.0%")
+    assert report.verdict.endswith("the farthest is 7 away.")
+    assert report.alpha is None
+
+
 def test_a_hole_inside_the_source_is_found(rng):
     X = rng.uniform(-1, 1, (4000, 2))
     assert not coverage(X[np.hypot(*X.T) > 0.5], rng.uniform(-0.3, 0.3, (300, 2))).covered
