@@ -28,6 +28,7 @@ _QUADRATIC_COLUMNS = 5
 _RAMPED_COLUMNS = 3
 _ROWS_WORTH_THREADS = 20_000
 _BARRIER = 5  # how much less often than is usual the level between two modes is crossed
+_MOVES_FOR_RAMPS = 200
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
 
 
@@ -140,7 +141,8 @@ def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasi
     few = range(min(count, _QUADRATIC_COLUMNS))
     factors = [(i, i) for i in few] + [(i, j) for i in few for j in range(i) if rich]
     numeric = [i for i in range(count) if rich and runs.labels[scores.column[i]] is None]
-    ramped = numeric[:_RAMPED_COLUMNS]
+    # With few moves, ramps would single out the longest stays and take them for modes.
+    ramped = numeric[:_RAMPED_COLUMNS] if np.count_nonzero(runs.moved) >= _MOVES_FOR_RAMPS else []
     knots = {i: _knots(scores.values[i], runs, _RAMPS[len(ramped)]) for i in ramped}
     ramps = [(i, *ends) for i in ramped for ends in pairwise(knots[i])]
     table = np.array(ramps).reshape(-1, 3)

@@ -27,6 +27,7 @@ _SUDDEN_DROP = 2.5
 _MEMORY_GROWS = 2.0
 _MEMORY_HINTED = 2.5
 
+_SMALL_BASIS = 6  # functions, so few that their fit has little optimism
 _FALSE_MEMORY = 1e-3  # the chance that noise passes for a correlation at a lag, in any column
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
 
@@ -44,6 +45,8 @@ class Correlation(NamedTuple):
     basis: int
     level: int
     weights: Floats
+    rival: float = 0.0
+    """The best fit of a small basis, which may have lost only for want of data."""
 
     @property
     def optimism(self) -> float:
@@ -71,7 +74,7 @@ class Correlation(NamedTuple):
         shortness = 12 / max(12, self.visits)
         margin = errors * (1.1 + 0.4 * shortness) * self.error / (1 - held_out**2)
         lower = max(0.0, held_out - min(self.optimism / 2, self.error))
-        upper = min(max(self.value, self.held_out + self.optimism / 2), _ALMOST_ONE)
+        upper = min(max(self.value, self.held_out + self.optimism / 2, self.rival), _ALMOST_ONE)
         return max(0.0, math.tanh(math.atanh(lower) - margin)), math.tanh(
             math.atanh(upper) + margin + 0.1 * shortness
         )
@@ -152,27 +155,27 @@ class Correlogram:
         return found.cautious > self.clear * found.error
 
     def _measure(self, lag: int) -> Correlation:
-        best, rival, first = None, None, self.measured.get(1)
-        pairs = max(1, self.blocks.count_pairs(lag))
+        leader: tuple[Pair, Pair] | None = None  # on all rows, and on the folds
+        best, first = None, self.measured.get(1)
+        pairs, small = max(1, self.blocks.count_pairs(lag)), 0.0
         for number, (basis, moments) in enumerate(zip(self.bases, self.moments, strict=True)):
             score = partial(canonical_pairs, moments.at(lag), moments.squares, basis.constant)
             for level, fit in enumerate(score(basis.sizes, held_out=False)):
+                if 0 < basis.sizes[level] <= _SMALL_BASIS:
+                    small = max(small, fit.correlation)
                 # A basis that won at lag 1 has proved itself; dropping it would fake a fall in ŝ.
                 proved = first is not None and (first.basis, first.level) == (number, level)
                 errors = 0.0 if proved else _RICHER_WINS
                 noise = 2 * math.sqrt(abs(basis.sizes[level])) * standard_error(fit.influence)
-                if (
-                    rival
-                    and not proved
-                    and not (fit.correlation > noise and _wins(fit, rival[0], errors))
-                ):
+                may_win = not leader or (fit.correlation > noise and _wins(fit, leader[0], errors))
+                if not (may_win or proved):
                     continue  # hopeless even on the rows that it was fitted to
                 (folds,) = score(basis.sizes[level : level + 1], held_out=True)
-                if not rival or _wins(folds, rival[1], errors):
-                    rival = fit, folds
+                if not leader or _wins(folds, leader[1], errors):
+                    leader = fit, folds
                     best = _correlation(lag, pairs, fit, folds, number, level)
         assert best is not None
-        return best
+        return best._replace(rival=small)
 
     def _double(self, lag: int) -> list[Correlation]:
         """The lag, doubled until two in a row are noise or the data run out."""

@@ -113,7 +113,8 @@ def _choose_bases(
         return [states], normal_scores(runs.codes.astype(np.float64))[None], states
     scores = column_scores(runs)
     bases: list[Basis | None] = [smooth_basis(scores, runs), raw_basis(scores, runs)]
-    if count is not None and len(runs) >= 10 * count:
+    # A sticky chain also has few values, but never comes back to one.
+    if count is not None and np.count_nonzero(runs.moved) >= 3 * count and len(runs) >= 10 * count:
         bases.append(state_basis(runs))
     return [basis for basis in bases if basis], scores.values, None
 

@@ -116,6 +116,13 @@ def test_a_few_long_stays_do_not_pass_for_a_slow_mode():
     assert min(values) > 0.65 * 0.0975
 
 
+@pytest.mark.parametrize("chain", [ms.DoeblinChain(0.03, stats.uniform()), ms.BetaChain(0)])
+def test_the_interval_covers_on_short_runs_that_no_normal_score_fits(chain):
+    truth = chain.pseudo_spectral_gap().value
+    gaps = [ms.estimate_gap(chain.sample(3000, rng=seed)) for seed in range(100)]
+    assert np.mean([gap.reliable and gap.low <= truth <= gap.high for gap in gaps]) >= 0.85
+
+
 def test_labels_take_a_late_gap_from_the_count_matrix(rng):
     direction = 2 * switches(1 / 15, 50_000, rng) - 1
     x = np.cumsum(direction) % 15 + 15 * (direction > 0)
