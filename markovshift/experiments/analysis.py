@@ -137,7 +137,8 @@ def tidy(result: xr.Dataset) -> pd.DataFrame:
         columns = {"value": values}
         if f"{name}_failure" in result:
             columns["failure"] = result[f"{name}_failure"]
-        frame = xr.Dataset(columns).expand_dims(variable=[name]).to_dataframe().reset_index()
+        data = xr.Dataset(columns).expand_dims(variable=[name])
+        frame = data.to_dataframe(["variable", *values.dims]).reset_index()
         whole = frame.select_dtypes("integer").columns
         frames.append(frame.astype(dict.fromkeys(whole, "Int64")))
     table = pd.concat(frames, ignore_index=True)

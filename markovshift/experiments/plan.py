@@ -64,7 +64,7 @@ class Plan:
 
     def _axes(self) -> dict[str, list[Any]]:
         measure = self.spec.document.measure
-        axes = {
+        axes: dict[str, list[Any]] = {
             "estimator": list(self.first.estimators),
             "h": measure.h,
             "horizon": measure.horizon,

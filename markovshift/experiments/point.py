@@ -87,7 +87,7 @@ class Point:
         pair = self.rates.k(*self._some_rows(), kappa=scale)
         return float(sum(pair) if side is None else pair[side])
 
-    def holder_constants(self) -> dict[str, float]:
+    def holder_constants(self) -> dict[str, Any]:
         """L, β and F for the bounds: as given, or those of a named function."""
         regression = self.settings.regression
         known = isinstance(self.function, NamedFunction)

@@ -1,5 +1,6 @@
 """Result files. Opening one reads numbers and text, and never imports what its spec names."""
 
+import io
 import os
 import time
 from pathlib import Path
@@ -10,14 +11,14 @@ from filelock import FileLock
 from markovshift.tables.atomic import replacing
 
 FORMAT_VERSION = 1
-_ENGINE = "h5netcdf"
+_NO_LOCK = False  # beside a dask client, xarray would by default ask the cluster for one
 
 
 def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
     """Read a result into memory, and check that its format is one that this version knows."""
     with Path(path).open("rb") as file:
         try:
-            result = xr.load_dataset(file, engine=_ENGINE)
+            result = xr.load_dataset(file, engine="h5netcdf", lock=_NO_LOCK)
         except (OSError, ValueError, KeyError, RuntimeError):
             result = xr.Dataset()
     version = result.attrs.get("format_version")
@@ -44,13 +45,19 @@ def folder_lock(folder: Path) -> FileLock:
 def save_result(result: xr.Dataset, folder: Path) -> Path | None:
     """Write NAME.nc. Return where an earlier result of other settings went, if there was one."""
     path = result_path(folder, result.attrs["name"])
-    # HDF5 does not survive a failed write, so it writes to memory and Python to the disk.
-    content = result.to_netcdf(engine=_ENGINE)
     with folder_lock(folder), replacing(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(_encoded(result))
         if path.exists() and _digest(path) != result.attrs["settings_digest"]:
             return _move_aside(path)
     return None
+
+
+def _encoded(result: xr.Dataset) -> bytes:
+    """HDF5 does not survive a failed write, so it writes to memory and Python to the disk."""
+    content = io.BytesIO()
+    with xr.backends.H5NetCDFStore.open(content, mode="w", lock=_NO_LOCK) as store:
+        result.dump_to_store(store)
+    return content.getvalue()
 
 
 def _digest(path: Path) -> str | None:

@@ -119,7 +119,7 @@ class Trial:
 
     def _assess(self, candidate: Any) -> Choice:
         design = self._design
-        nodes = {"size": design.nodes, "rng": self._rng(_NODES, *design.sizes)}
+        nodes: dict[str, Any] = {"size": design.nodes, "rng": self._rng(_NODES, *design.sizes)}
         fixed = isinstance(candidate, BallRegressor) and not candidate.needs_tuning()
         if design.average_noise and fixed:
             X, _, domain = self._rows

@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import closing, contextmanager
 from types import ModuleType
@@ -87,7 +87,7 @@ class _Cluster:
 
 def complete(
     jobs: Iterable[Job], processes: int, client: Any, modules: Iterable[ModuleType]
-) -> Iterator[list[Cell]]:
+) -> Generator[list[Cell], None, None]:
     """Yield cells as they finish. The user's own ``modules`` travel to workers as code."""
     again: deque[Job] = deque()
     waiting = iter(jobs)

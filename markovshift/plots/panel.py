@@ -29,6 +29,7 @@ _THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
 _FEW_DECADES = 50  # within this factor the powers of ten alone are too few ticks
 _MAX_LEGEND = 10
+_INTERVAL = "95% interval"
 _EXPONENTS = ("alpha", "density_ratio_exponent")
 
 
@@ -38,8 +39,12 @@ class Wording:
     def __init__(self, result: xr.Dataset, labels: Mapping[str, str]) -> None:
         self._result = result
         self._labels = labels
-        self.band_named = False
-        self.named_colors: list[list[tuple[str, Any]]] = []
+        self._said: list[Any] = []
+
+    def repeats(self, key: Any) -> bool:
+        """Whether a part of a legend has been asked about before, in this figure."""
+        self._said.append(key)
+        return key in self._said[:-1]
 
     def name(self, name: str) -> str:
         return str(self._labels.get(name, self._result[name].attrs.get("long_name", name)))
@@ -68,7 +73,7 @@ class PanelPlot:
         self._along = self._x.dims[0]
         self._labelled = x.dtype.kind not in "iuf"
         self._hues = data[panel.hue].values.tolist() if panel.hue else []
-        self._positions = np.arange(x.size) if self._labelled else self._x.values.astype(float)
+        self._positions: Floats = np.array(range(x.size) if self._labelled else self._x, float)
         self._order = np.argsort(self._positions)
         self._legend: dict[str, Any] = {}
         self._colors: dict[str, dict[str, Any]] = {}
@@ -98,7 +103,7 @@ class PanelPlot:
                 yield where, curve
 
     def _color(self, where: Mapping[str, Any], otherwise: Any) -> Any:
-        hue = self._panel.hue
+        hue = self._panel.hue or ""
         if hue not in where:
             return otherwise
         place = self._hues.index(where[hue])
@@ -126,11 +131,10 @@ class PanelPlot:
             else:
                 ax.vlines(x, low, high, color=color, linewidth=1.2)
             self.heights += value.tolist()
-            if (high > low).any() and not self._words.band_named:
-                self._words.band_named = True
+            if (high > low).any() and not self._words.repeats(_INTERVAL):
                 bar = Line2D([], [], color=GREY, marker="|", markersize=8, linestyle="")
                 band = Patch(color=GREY, alpha=2 * BAND_ALPHA, linewidth=0)
-                self._legend["95% interval"] = bar if kind == "bars" else band
+                self._legend[_INTERVAL] = bar if kind == "bars" else band
             if panel.slopes:
                 self._slope(x, value, where, color)
 
@@ -140,7 +144,7 @@ class PanelPlot:
         parts = [self._words.name(name)] * (len(self._panel.y) > 1)
         label = ", ".join(parts + [self._words.setting(dim, where[dim]) for dim in told])
         number = self._styles.setdefault(label, len(self._styles))
-        hue = self._panel.hue
+        hue = self._panel.hue or ""
         shape = self._hues.index(where[hue]) if hue in where and not label else number
         look: dict[str, Any] = {
             "marker": MARKERS[shape % len(MARKERS)],
@@ -242,16 +246,25 @@ class PanelPlot:
                 axis.set_major_formatter("{x:g}")
 
     def _key(self) -> None:
-        """The colours, unless an earlier panel has named them; then the markers and the lines."""
+        """The colours, then the markers and lines; but not what an earlier panel has named."""
         colors = list(self._colors.items())
-        if colors in self._words.named_colors:
-            colors = []
-        self._words.named_colors.append(colors)
         colors = colors[:: len(colors) // _MAX_LEGEND + 1]  # many lie on a scale: a few will do
         entries = {label: Line2D([], [], markersize=4.5, **look) for label, look in colors}
-        if entries := entries | self._legend:
-            look = {"fontsize": 8, "edgecolor": "none", "labelspacing": 0.3}
-            self._ax.legend(entries.values(), map(literal, entries), **look)
+        if self._words.repeats(colors):
+            entries = {}
+        for label, handle in self._legend.items():
+            marker = handle.get_marker() if isinstance(handle, Line2D) else None
+            if not self._words.repeats((label, marker, handle.get_linestyle())):
+                entries[label] = handle
+        if entries:
+            wide = len(entries) > 5 and max(map(len, entries)) < 16
+            look: Any = {
+                "fontsize": 8,
+                "edgecolor": "none",
+                "labelspacing": 0.3,
+                "columnspacing": 1,
+            }
+            self._ax.legend(entries.values(), map(literal, entries), ncols=1 + wide, **look)
 
 
 def _suited_scale(values: Any) -> tuple[str, dict[str, float]]:

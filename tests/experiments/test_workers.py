@@ -64,8 +64,8 @@ def start(path):
 
     yield command
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def stored(folder):
@@ -170,6 +170,7 @@ def test_two_runs_into_one_folder(spec, path, start):
 def test_a_cluster_with_a_worker_killed_midway(path, start, monkeypatch):
     distributed = pytest.importorskip("distributed")
     expected = ms.run(path, n_jobs=1)
+    out = path.parent / "from-python"
     monkeypatch.setenv("PAUSE", "0.1")
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -181,7 +182,8 @@ def test_a_cluster_with_a_worker_killed_midway(path, start, monkeypatch):
                 if 0 < done < total and doomed:
                     os.kill(doomed.pop(), signal.SIGKILL)
 
-            result = ms.run(path, client=client, progress=kill_a_worker_once)
+            result = ms.run(path, out=out, client=client, progress=kill_a_worker_once)
+            xr.testing.assert_identical(ms.run(path, out=out, client=client), result)
         assert not doomed
         xr.testing.assert_identical(result, expected)
         assert start("--scheduler", cluster.scheduler_address).wait() == 0

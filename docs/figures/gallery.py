@@ -1,0 +1,169 @@
+"""Run the built-in experiments, and rewrite their figures and the tables of docs/gallery.md.
+
+python docs/figures/gallery.py [NAME ...]
+"""
+
+import math
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+import markovshift as ms
+from markovshift.experiments.analysis import mean_over_repeats as mean
+from markovshift.experiments.builtin import builtin_experiments
+
+FIGURES = Path(__file__).resolve().parent
+PAGE = FIGURES.parent / "gallery.md"
+HEADINGS = {
+    "estimators_nw_bandwidth": "h",
+    "n_source": "n",
+    "place": "target",
+    "source_marginal_a": "a",
+    "source_phi": "φ",
+    "target_epsilon": "ε",
+}
+
+
+def error(values):
+    return values.std("repeat", ddof=1, skipna=False) / np.sqrt(values.sizes["repeat"])
+
+
+def plus_minus(value, standard_error):
+    """Text such as 0.512 ± 0.004: three digits at most, and the error rounded up."""
+    places = -math.floor(max(math.log10(standard_error), math.log10(value) - 2))
+    return f"{value:.{places}f} ± {math.ceil(standard_error * 10**places) / 10**places:.{places}f}"
+
+
+def measured(result, variable="risk"):
+    values = result[variable]
+    return xr.apply_ufunc(plus_minus, mean(values), error(values), vectorize=True)
+
+
+def rates(result, over="n_source"):
+    fit = ms.fit_rate(result, over)
+    return xr.apply_ufunc(plus_minus, fit.rate, fit.standard_error, vectorize=True)
+
+
+def quickstart(result):
+    result = result.sel(n_source=[1000, 10_000, 100_000])
+    nw = result.sel(estimator="nw")
+    return {
+        "Nadaraya–Watson": measured(nw),
+        "its bound": nw.risk_bound,
+        "local k-NN": measured(result.sel(estimator="local")),
+        "gap": result.gap_source,
+        "estimated": measured(result, "gap_source_estimate"),
+        "runs flagged": 1 - mean(result.gap_source_reliable),
+    }
+
+
+def alpha_family(result):
+    result = result.sel(estimator="nw")
+    return {"α": result.alpha, "rate": rates(result), "theory": result.rate}
+
+
+def exact_risks(sizes):
+    def columns(result):
+        result = result.sel(estimator="nw", n_source=sizes)
+        return {
+            "simulated": measured(result),
+            "exact": result.exact_risk,
+            "bound": result.risk_bound,
+        }
+
+    return columns
+
+
+def kernel_transfer(result):
+    small = result.sel(h=[0.001, 0.003])
+    return {
+        "α": result.alpha,
+        "slope of ρ": -ms.fit_rate(small, "h", variable="rho").slope,
+        "slope of the bound": -ms.fit_rate(small, "h", variable="transfer_bound").slope,
+        "bound / ρ at h = 0.1": (result.transfer_bound / result.rho).sel(h=0.1),
+    }
+
+
+def prediction_error(result):
+    result = result.sel(estimator="nw", horizon=[1, 30, 300])
+    return {
+        "prediction error": measured(result, "prediction_error"),
+        "risk": measured(result),
+        "bound": result.prediction_error_bound,
+    }
+
+
+def tails(result):
+    fitted = rates(result)
+    return {
+        **({} if "g" in result.dims else {"g": result.density_ratio_exponent}),
+        "theory": result.rate,
+        "independent": fitted.sel(draws="independent"),
+        "Markov": fitted.sel(draws="markov"),
+    }
+
+
+def two_sample(result):
+    n = xr.DataArray(result.n_source.values, dims="n")
+    together = result.sel(n_source=n, n_target=n).assign_coords(n=n)
+    alone = result.sel(n_source=10_000, n_target=[100, 1000, 10_000, 100_000])
+    return {
+        "both sizes growing": rates(together, "n"),
+        "theory": result.rate.sel(n_target=100),
+        "the target alone, beside 10,000 source rows": rates(alone, "n_target"),
+    }
+
+
+def gap_estimators(result):
+    return {
+        "gap": result.gap_source,
+        "estimated": measured(result, "gap_source_estimate"),
+        "coverage": mean(result.gap_source_covered),
+        "runs flagged": 1 - mean(result.gap_source_reliable),
+    }
+
+
+COLUMNS = {
+    "quickstart": quickstart,
+    "alpha-family": alpha_family,
+    "singular-target": alpha_family,
+    "finite-chain": exact_risks([5, 150, 5000]),
+    "reversibility": exact_risks([100, 1000, 10_000]),
+    "kernel-transfer": kernel_transfer,
+    "warm-start": exact_risks([10, 200, 10_000]),
+    "prediction-error": prediction_error,
+    "exponential-tails": tails,
+    "pareto-tails": tails,
+    "two-sample": two_sample,
+    "gap-estimators": gap_estimators,
+}
+
+
+def markdown(columns):
+    data = xr.Dataset({name: values.reset_coords(drop=True) for name, values in columns.items()})
+    frame = data.to_dataframe().reset_index()
+    header = [HEADINGS.get(name, name) for name in frame]
+    rows = [header, ["---"] * len(header), *frame.itertuples(index=False)]
+    cells = ((f"{v:.3g}" if isinstance(v, float) else str(v) for v in row) for row in rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in cells)
+
+
+def main(names):
+    for name in names or builtin_experiments():
+        result = ms.run(name, out=FIGURES.parents[1] / "results")
+        if result.attrs["failed_cells"]:
+            sys.exit(f"{name} has failed cells")
+        ms.plots.save_figure(ms.plots.plot_result(result), FIGURES / f"{name}.png")
+        place = re.compile(rf"(?<=<!-- {name} -->\n\n)(\|.*\n)+")
+        page, found = place.subn(markdown(COLUMNS[name](result)), PAGE.read_text(encoding="utf-8"))
+        if found != 1:
+            sys.exit(f"{PAGE} needs one table under <!-- {name} -->")
+        PAGE.write_text(page, encoding="utf-8")
+        print(name, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

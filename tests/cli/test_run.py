@@ -1,0 +1,90 @@
+"""``run``, ``plot`` and ``export``."""
+
+import io
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import markovshift as ms
+
+VERSION_1 = Path(__file__).parents[1] / "experiments" / "format-1.nc"
+SPEC = """
+description = "[bold]Costs $5 or $6"
+repeats = 2
+source = { kind = "ar1", phi = 0.5 }
+estimators."=knn" = { kind = "local-knn", k = 5 }
+sweep.n_source = [50, 200]
+"""
+
+
+@pytest.fixture
+def saved(command):
+    shutil.copy(VERSION_1, "old.nc")
+
+
+def test_run_writes_a_dataset_a_figure_and_a_summary(command):
+    Path("my.spec.toml").write_text(SPEC)
+    done = command("run my.spec.toml --jobs 1")
+    assert (done.status, done.err) == (0, "")
+    risk = xr.load_dataset("results/my.spec.nc").risk.sel(n_source=200).mean().item()
+    assert done.out.startswith("[bold]Costs $5 or $6\n")
+    assert ["200", f"{risk:.4g}"] in [line.split() for line in done.out.splitlines()]
+    figure = Path("results/my.spec.png").read_bytes()
+    assert figure.startswith(b"\x89PNG")
+
+    Path("my.spec.toml").write_text(f"seed = 1\n{SPEC}")
+    assert "the earlier result" in command("run my.spec.toml --jobs 1").err
+    assert [path.read_bytes() for path in Path("results").glob("my.spec.*.png")] == [figure]
+    assert "'=knn" in command("export results/my.spec.nc").out
+
+
+def test_a_run_in_which_every_cell_fails_still_reports(command):
+    Path("faulty.py").write_text("def f(X): return X.T")
+    Path("spec.toml").write_text(f'{SPEC}regression.function = "faulty:f"')
+    done = command("run spec.toml --jobs 1")
+    assert done.status == 1
+    assert "4 cell(s) of risk failed" in done.err
+    assert xr.load_dataset("results/spec.nc").gap_source_estimate.notnull().all()
+    assert "shape" in command("export results/spec.nc").out
+
+
+def test_bad_input_to_run_is_one_message(command, monkeypatch):
+    Path("spec.toml").write_text(SPEC)
+    Path("typo.toml").write_text(SPEC.replace("repeats", "repeat"))
+    assert "typo.toml: unknown key 'repeat'; did you mean" in command("run typo.toml").error
+    assert "quickstart" in command("run nothing").error
+    assert "n_jobs" in command("run spec.toml --jobs 0").error
+    assert "typo.toml" in command("run spec.toml -o typo.toml").error
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "markovshift[cluster]" in command("run spec.toml --scheduler unused").error
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")]
+)
+def test_a_result_of_format_1_is_redrawn(command, saved, suffix, start):
+    assert command(f"plot old.nc -o new.{suffix}").status == 0
+    assert Path(f"new.{suffix}").read_bytes().startswith(start)
+
+
+def test_a_result_of_format_1_is_exported_and_fitted(command, saved):
+    table = pd.read_csv(io.StringIO(command("export old.nc").out))
+    result = xr.load_dataset("old.nc")
+    assert table.query("variable == 'risk'").value.values == pytest.approx(
+        result.risk.values.ravel()
+    )
+    assert table.query("variable == 'gap_source'").value.tolist() == pytest.approx([1, 0.19])
+    assert (ms.fit_rate(result, "n_source").rate > 0).all()
+
+
+def test_bad_input_to_plot_is_one_message(command, saved):
+    Path("text.nc").write_text("text")
+    assert "not a result" in command("plot text.nc").error
+    assert "missing.nc" in command("plot missing.nc").error
+    assert "overwrite" in command("plot old.nc -o old.nc").error
+    assert "overwrite" in command("export old.nc -o old.nc").error
+    assert "did you mean 'risk'" in command("plot old.nc --y riks").error
