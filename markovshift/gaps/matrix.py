@@ -216,7 +216,7 @@ def _peak(chain: Irreducible) -> tuple[Peak, float]:
     if not chain.is_large and all(decay(lag) < 0.5 for lag in _SHORT_LAGS):
         gap, error = closed_gap(chain)
         ceiling = gap + error if error <= _WIDEST_FLOAT * gap else 1.0
-    budget = 400 if chain.size <= 200 else 80 if chain.size <= 1000 else 30
+    budget = 400 if chain.size <= 200 else 80 if chain.size <= 1000 else 48
     peak = search_lags(decay, absolute_gap=ceiling, rtol=RTOL, budget=budget)
     return peak, chain.correlation(peak.lag).error / peak.lag
 

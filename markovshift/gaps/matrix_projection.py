@@ -66,13 +66,15 @@ class Projected(NamedTuple):
 
 def is_slow(chain: Irreducible) -> bool:
     """Whether the lags that matter may be too long to take step by step."""
-    return bool(np.linalg.norm(_survivors(chain)) > 0.1)
+    # A lone slow mode may start small by chance, so what counts is its rate and not its size.
+    x = _survivors(chain)
+    later = repeated(chain.balanced, chain.root, 64)(x)
+    return bool(np.linalg.norm(later) > 0.5 * np.linalg.norm(x) > 1e-10)
 
 
 def _survivors(chain: Irreducible) -> Floats:
-    """What is left of white noise after a few hundred steps. A mode starts at a size near 1."""
-    x = random_direction(chain.size) * math.sqrt(chain.size)
-    return repeated(chain.balanced, chain.root, _PROBE_STEPS)(x)
+    """What is left of white noise after a few hundred steps."""
+    return repeated(chain.balanced, chain.root, _PROBE_STEPS)(random_direction(chain.size))
 
 
 def repeated(A: csr_array, root: Floats, steps: int) -> Operator:

@@ -9,6 +9,7 @@ from scipy import sparse
 from markovshift import AccuracyError, FiniteChain
 from markovshift.chains.families import birth_death, cycle, ehrenfest, lifted_cycle, shift_register
 from markovshift.gaps import matrix, matrix_elimination, matrix_invariant, matrix_irreducible
+from markovshift.gaps.matrix_projection import is_slow
 
 N = 20_000
 
@@ -142,6 +143,14 @@ def test_absorption_from_a_random_graph(factorised, rng, monkeypatch):
     P[0] = np.eye(300)[0]
     expected = 1 - np.abs(np.linalg.eigvals(P.toarray()[1:, 1:])).max()
     assert FiniteChain(P).absolute_spectral_gap() == close(expected, 1e-8)
+
+
+def test_a_lone_slow_mode_is_always_noticed():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        P = walk(joined(digraph(150, rng), digraph(150, rng), 0.01))
+        assert is_slow(matrix_irreducible.Irreducible(P))
+    assert not is_slow(matrix_irreducible.Irreducible(shift_register(9).transition_matrix))
 
 
 def test_a_slow_chain_that_circles_goes_to_the_dense_methods_or_is_refused(monkeypatch):
