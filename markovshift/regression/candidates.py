@@ -37,10 +37,11 @@ def score_candidates(held: HeldOut, families: Sequence[Family], min_k: int) -> C
     empty_loss = np.sum(held.empty_error * held.weights, axis=1)
     lowest = 1 + np.sum(ladder.count[:-1] < min_k, axis=0)
     parts = []
-    for i, (family, keys) in enumerate(zip(families, held.keys, strict=True)):
+    for i, family in enumerate(families):
+        keys = family.keys(ladder, held.pilots[i])
         levels = _levels(keys)
         floor = 0 * lowest if family.may_be_empty else lowest
-        totals = _totals(ladder.entries(keys), levels, floor, gains)
+        totals = _totals(keys, ladder.spaced, levels, floor, gains)
         loss = np.maximum(empty_loss + totals[:-1].T, 0)
         parts.append((np.full(len(levels), i), np.exp(levels), loss, np.exp(totals[-1])))
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
@@ -48,7 +49,8 @@ def score_candidates(held: HeldOut, families: Sequence[Family], min_k: int) -> C
 
 def _levels(keys: Floats) -> Floats:
     """Logarithms of parameters that span the keys, each between two of their quantiles."""
-    values = np.sort(keys[np.abs(keys) < _LARGEST_LOG])
+    values = np.sort(keys, axis=None)
+    values = values[slice(*np.searchsorted(values, [-_LARGEST_LOG, _LARGEST_LOG]))]
     if len(values) == 0:
         return np.zeros(1)
     marks = values[(_QUANTILES * (len(values) - 1)).astype(int)]
@@ -57,15 +59,20 @@ def _levels(keys: Floats) -> Floats:
 
 
 @kernel
-def _totals(entries: Floats, levels: Floats, floor: Ints, gains: Floats) -> Floats:
-    """For each level, the sum of the gains (quantity, rung, row) of every rung that it reaches."""
+def _totals(keys: Floats, spaced: np.ndarray, levels: Floats, floor: Ints, gains: Floats) -> Floats:
+    """For each level, the sum of the gains (quantity, rung, row) of every rung that it reaches.
+
+    A rung also stands for the balls down to halfway from the rung below, if there are any.
+    """
     totals = np.zeros((len(gains), len(levels) + 1))
     first = np.zeros(len(floor), dtype=np.int64)
-    for rung in range(len(entries)):
+    for rung in range(len(keys)):
         for row in range(len(floor)):
-            below = 0
+            entry, below = keys[rung, row], 0
+            if rung > 0 and spaced[rung - 1, row] and keys[rung - 1, row] > -np.inf:
+                entry = (entry + keys[rung - 1, row]) / 2
             for i in range(len(levels)):
-                below += levels[i] < entries[rung, row]
+                below += levels[i] < entry
             first[row] = max(first[row], below * (rung >= floor[row]))
         for j in range(len(gains)):
             for row in range(len(floor)):

@@ -27,8 +27,8 @@ class HeldOut(NamedTuple):
     """The error of predicting 0, where a ball may be empty."""
     spread: Floats
     """The error of predicting the mean of all rows."""
-    keys: list[Floats]
-    """One array for each family, shaped like the ladder."""
+    pilots: Floats
+    """A row for each family."""
     weights: Floats
     """A set that makes the rows stand for the whole sample, and one for the target if any."""
     share: float
@@ -52,17 +52,16 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     def validate(fold: Fold) -> tuple[Ints, Ladder, list[Floats]]:
         sample, Q = Sample(fold_rows, fold.train), rows.X[fold.test]
         ladder = climb(fold_rows, fold, sample, ranks, units)
-        with np.errstate(divide="ignore"):
-            return fold.test, ladder, [family.keys(ladder, sample, Q) for family in families]
+        return fold.test, ladder, [family.pilot(sample, Q) for family in families]
 
     folds, margin = _folds(rows, usable)
-    wanted = (Fold(train, test[drawn[test]]) for train, test in folds)
+    wanted = (Fold(train, _along_an_axis(rows, test[drawn[test]])) for train, test in folds)
     parts = thread_map(
         validate,
         [fold for fold in wanted if len(fold.test)],
         1 if n > _MANY_ROWS else rows.n_jobs,
     )
-    tests, ladders, keys = zip(*parts, strict=True)
+    tests, ladders, pilots = zip(*parts, strict=True)
     held = np.concatenate(tests)
     weights = (
         np.array([np.ones(len(held))] + ([] if aimed is None else [aimed[held]])) / chance[held]
@@ -71,11 +70,16 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
         Ladder(*map(np.hstack, zip(*ladders, strict=True))),
         units.square(rows.y[held]) if families[0].may_be_empty else np.zeros(len(held)),
         units.square(rows.y[held] - units.centre),
-        [np.hstack(blocks) for blocks in zip(*keys, strict=True)],
+        np.hstack(pilots),
         weights / weights.sum(axis=1, keepdims=True),
         len(held) / n,
         margin,
     )
+
+
+def _along_an_axis(rows: Rows, numbers: Ints) -> Ints:
+    """Searches for neighbouring points share their reads from memory."""
+    return numbers[np.argsort(rows.X[numbers, 0], kind="stable")]
 
 
 def _without_wild_values(y: Floats, labelled: np.ndarray) -> np.ndarray:
@@ -93,7 +97,7 @@ def _without_wild_values(y: Floats, labelled: np.ndarray) -> np.ndarray:
 def _budget(rows: Rows, n: int) -> float:
     """How many rows to hold out. Off the line, a ladder costs about n^(1 - 1/d) a row."""
     dim = 1 if rows.precomputed else rows.X.shape[1]
-    affordable = np.inf if dim == 1 else 400 * n ** (1 / dim)
+    affordable = np.inf if dim == 1 else min(400 * n ** (1 / dim), _MOST_HELD / 4)
     return max(min(_MOST_HELD, affordable), 4096)
 
 

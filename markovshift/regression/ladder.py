@@ -5,6 +5,7 @@ are searched by rank. But the outer ones need only be spaced about right, so off
 radii are guessed from thinned samples and summed in one search, which is several times quicker.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from markovshift.regression.sample import Rows, Sample
 
 _LAST_EXACT = 8
 _THINNING = 19
+_FEW_QUERIES = 2048  # so few that a call for each rank would be mostly overhead
 _FINITE = (1e-305, 1e305)
 
 
@@ -43,32 +45,24 @@ class Units(NamedTuple):
 class Ladder(NamedTuple):
     """Each field has a row per rung and a column per held-out row."""
 
-    k: Ints
-    """The rank that was asked for. With its ties, the ball holds ``count`` rows."""
+    log_k: Floats
+    """k is the rank that was asked for. With its ties, the ball holds ``count`` rows."""
     count: Ints  # type: ignore[assignment]
-    radius: Floats
+    log_radius: Floats
+    spaced: np.ndarray
+    """Whether other balls lie between this rung and the next. The last row is unused."""
     error: Floats
     """The square of the ball's mean less the row's y, averaged over the scaled responses."""
     swing: Floats
     """The same, from the mean of all rows instead."""
 
-    def entries(self, keys: Floats) -> Floats:
-        """The least key at which each rung stands for the rule's own ball.
-
-        That is halfway up from the rung below, unless no ball lies between the two.
-        """
-        spaced = (self.k[1:] > self.count[:-1] + 1) & np.isfinite(keys[:-1])
-        with np.errstate(invalid="ignore"):
-            return np.vstack([keys[:1], np.where(spaced, (keys[:-1] + keys[1:]) / 2, keys[1:])])
-
     def dimension(self) -> float:
         """How fast counts grow with the radius, as a power between 1 and 4."""
-        low, high = len(self.k) // 4, len(self.k) // 2
+        low, high = len(self.count) // 4, len(self.count) // 2
+        growth = np.log(self.count[high] / self.count[low])
         with np.errstate(divide="ignore", invalid="ignore"):
-            powers = np.log(self.count[high] / self.count[low]) / np.log(
-                self.radius[high] / self.radius[low]
-            )
-        return float(np.clip(np.median(np.nan_to_num(powers)), 1, 4))
+            powers = growth / (self.log_radius[high] - self.log_radius[low])
+        return float(np.median(np.clip(np.nan_to_num(powers), 1, 4)))
 
 
 def rung_ranks(n: int, dim: int) -> Ints:
@@ -80,7 +74,7 @@ def rung_ranks(n: int, dim: int) -> Ints:
     fine = n if dim == 1 else max(64, 2 * n ** (4 / (4 + dim)))
     powers = [0.0]
     while (k := 2 ** powers[-1]) < 1.5 * n:
-        powers.append(powers[-1] + (0.5 if k < fine else 1 if k < 4 * fine else 2))
+        powers.append(powers[-1] + max(0.5, math.floor(math.log(k / fine, 4)) + 1))
     return np.unique(np.round(np.exp2(powers)).astype(np.int64))
 
 
@@ -95,14 +89,17 @@ def climb(rows: Rows, fold: Fold, sample: Sample, ranks: Ints, units: Units) -> 
         outer = sample.profile(Q, _outer_radii(samples, Q, parts[-1][-1][-1], ranks[guessed]))
         parts.append([field.swapaxes(0, 1) for field in (outer.count, *outer)])
     k, count, mean, radius = map(np.concatenate, zip(*parts, strict=True))
-    return Ladder(k, count, radius, units.square(mean - y), units.square(mean - units.centre))
+    spaced = np.roll(k, -1, axis=0) > count + 1
+    error, swing = units.square(mean - y), units.square(mean - units.centre)
+    with np.errstate(divide="ignore"):
+        return Ladder(np.log(k), count, np.log(radius), spaced, error, swing)
 
 
 def _by_rank(sample: Sample, Q: Floats, ranks: Ints) -> Iterator[list[np.ndarray]]:
     """k, count, mean and radius. Past repeated rows, a rung takes just the next tied group."""
-    repeats = sample.index.n_locations < sample.size
+    at_once = sample.index.n_locations == sample.size and len(Q) <= _FEW_QUERIES
     count = np.zeros(len(Q), dtype=np.int64)
-    for batch in np.array_split(ranks, len(ranks) if repeats else 1):
+    for batch in np.array_split(ranks, 1 if at_once else len(ranks)):
         k = np.minimum(np.maximum(batch[:, None], count + 1), sample.size)
         balls = sample.nearest(np.tile(Q, (len(batch), 1)), k.ravel())
         count = balls.count

@@ -45,11 +45,15 @@ class Density:
     """λ, from the size of both samples together."""
 
     def balls(self, sample: Sample, Q: Floats) -> Balls:
-        pilot = sample.nearest(Q, min(self.ell, sample.size), distinct=True)
+        pilot = self.pilot(sample, Q)
         with np.errstate(over="ignore"):
             wanted = np.ceil(self.kappa * self.k_per_kappa(pilot, sample.dim))
         k = np.where(pilot.radius > 0, np.maximum(wanted, math.ceil(self.log_size)), pilot.count)
         return sample.nearest(Q, np.minimum(k, sample.size).astype(np.int64))
+
+    def pilot(self, sample: Sample, Q: Floats) -> Balls:
+        """The balls of the density estimate."""
+        return sample.nearest(Q, min(self.ell, sample.size), distinct=True)
 
     def k_per_kappa(self, pilot: Balls, dim: int) -> Floats:
         """λ^{1-e} (n p̂)^e, with the powers taken apart so that R^d cannot overflow."""

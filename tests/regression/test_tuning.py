@@ -20,8 +20,12 @@ TUNED = [
     NadarayaWatsonRegressor(),
     NadarayaWatsonRegressor(empty="zero"),
 ]
-every_tuned = pytest.mark.parametrize("estimator", TUNED)
 GRID = np.linspace(-1.5, 1.5, 200)[:, None]
+
+
+@pytest.fixture(params=TUNED, ids=repr)
+def estimator(request):
+    return clone(request.param)
 
 
 def wave(X):
@@ -47,25 +51,29 @@ def typical_count(fit, Q=GRID):
     return np.median(fit.neighborhoods(Q).count)
 
 
-@every_tuned
 def test_the_risk_is_near_that_of_the_best_k_in_hindsight(estimator, rng):
     samples, Q = [noisy(rng) for _ in range(4)], rng.normal(size=(2000, 1))
     best = min(sum(risk(LocalKNN(k=k).fit(*s), Q=Q) for s in samples) for k in (16, 32, 64, 128))
     assert sum(risk(estimator.fit(*s), Q=Q) for s in samples) < 1.25 * best
 
 
-def test_the_curve_is_the_blocked_cross_validation_error(rng):
-    X, y = noisy(rng, 600)
-    validation = LocalKNN("constant").fit(X, y).validation_
+@pytest.mark.parametrize(
+    ("dim", "metric"), [(1, "euclidean"), (2, "chebyshev"), (3, "manhattan"), (3, "precomputed")]
+)
+def test_the_curve_is_the_blocked_cross_validation_error(dim, metric, rng):
+    X, y = noisy(rng, 600, dim)
+    X = cdist(X, X) if metric == "precomputed" else X
+    validation = LocalKNN("constant", metric=metric).fit(X, y).validation_
     folds = BlockedKFold(10, margin=validation.margin)
-    for row in validation.curves.iloc[[0, 5, 10]].itertuples():
-        held = cross_val_predict(KNeighborsRegressor(round(row.neighbors)), X, y, cv=folds)
-        assert row.loss == pytest.approx(np.mean((held - y) ** 2) / y.var())
+    for row in validation.curves.iloc[[0, 3, 10]].itertuples():
+        peer = KNeighborsRegressor(round(row.neighbors), metric=metric)
+        error = np.mean((cross_val_predict(peer, X, y, cv=folds) - y) ** 2) / y.var()
+        exact = dim == 1 or row.neighbors < 8
+        assert row.loss == pytest.approx(error, rel=1e-9 if exact else 0.03)
     assert validation.curves.weight.sum() == pytest.approx(1)
     assert repr(validation).startswith("Validation(constant k, about")
 
 
-@every_tuned
 @pytest.mark.parametrize(("dim", "decimals"), [(1, 15), (1, 1), (2, 15), (2, 1)])
 def test_units_and_threads_change_nothing(estimator, dim, decimals, rng):
     X, y = noisy(rng, 700, dim)
@@ -95,7 +103,6 @@ def test_each_response_counts_equally_whatever_its_unit(rng):
     np.testing.assert_array_equal(expected[:, 2], 7)
 
 
-@every_tuned
 @pytest.mark.parametrize("wild", [1e4, -1e300])
 def test_one_enormous_y_does_not_wreck_the_choice(estimator, wild, rng):
     X, y = noisy(rng)
@@ -104,7 +111,6 @@ def test_one_enormous_y_does_not_wreck_the_choice(estimator, wild, rng):
     assert risk(estimator.fit(X, y), Q=GRID[:100]) < 1.5 * clean
 
 
-@every_tuned
 def test_repeated_rows_do_not_leak(estimator, rng):
     X, y = noisy(rng, 500)
     once = risk(estimator.fit(X, y))
@@ -129,11 +135,11 @@ def test_a_trajectory_is_never_validated_against_itself(rng):
     assert LocalKNN("constant").fit(X, y, groups=groups).k_ > 100
 
 
-@every_tuned
 def test_a_table_sorted_by_x_is_tuned_as_well_as_an_unsorted_one(estimator, rng):
-    X, y = noisy(rng)
-    order = np.argsort(X[:, 0])
-    assert risk(estimator.fit(X[order], y[order])) < 1.3 * risk(estimator.fit(X, y))
+    samples, Q = [noisy(rng) for _ in range(4)], rng.normal(size=(2000, 1))
+    ordered = [(X[np.argsort(X[:, 0])], y[np.argsort(X[:, 0])]) for X, y in samples]
+    as_drawn, as_sorted = (sum(risk(estimator.fit(*s), Q=Q) for s in c) for c in (samples, ordered))
+    assert as_sorted < 1.15 * as_drawn
 
 
 def test_noise_with_memory_keeps_the_blocks_though_x_is_sorted():
@@ -141,7 +147,6 @@ def test_noise_with_memory_keeps_the_blocks_though_x_is_sorted():
     assert fit.validation_.margin == 100
 
 
-@every_tuned
 @pytest.mark.parametrize("labelled", [False, True])
 def test_the_choice_follows_the_target(estimator, labelled, rng):
     def f(X):
@@ -160,7 +165,6 @@ def test_the_choice_follows_the_target(estimator, labelled, rng):
     assert counts[0] > 4 * counts[1]
 
 
-@every_tuned
 @pytest.mark.parametrize("n", [1, 2, 3, 5, 11, 25])
 def test_a_few_rows_are_enough(estimator, n, rng):
     X, y = noisy(rng, n, 2)
@@ -176,19 +180,19 @@ def test_without_noise_the_states_are_not_mixed(rng):
     np.testing.assert_allclose(LocalKNN().fit(X, f[X[:, 0]]).predict(X), f[X[:, 0]], atol=1e-12)
 
 
-@every_tuned
-@pytest.mark.parametrize("metric", ["chebyshev", "manhattan", "precomputed"])
-def test_every_metric_agrees_on_the_line(estimator, metric, rng):
-    X, y = noisy(rng, 150)
-    Q = rng.normal(1, 1, (30, 1))
-    expected = with_unlabelled(estimator, X, y, Q).predict(Q)
-    if metric == "precomputed":
-        X, Q = cdist(X, np.r_[X, Q]), cdist(Q, np.r_[X, Q])
-    found = with_unlabelled(clone(estimator).set_params(metric=metric), X, y, Q).predict(Q)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "manhattan", "precomputed"])
+def test_every_metric_is_tuned_well(estimator, metric, rng):
+    fits = [estimator.set_params(metric=metric), *(LocalKNN(k=k, metric=metric) for k in (16, 32))]
+    errors = np.zeros(len(fits))
+    for _ in range(3):
+        (X, y), Q = noisy(rng, 400, 2), rng.normal(0.5, 0.5, (100, 2))
+        truth = wave(Q)
+        if metric == "precomputed":
+            X, Q = cdist(X, np.r_[X, Q]), cdist(Q, np.r_[X, Q])
+        errors += [np.mean((with_unlabelled(e, X, y, Q).predict(Q) - truth) ** 2) for e in fits]
+    assert errors[0] < 1.3 * errors[1:].min()
 
 
-@every_tuned
 def test_tuning_on_a_graph(estimator, rng):
     """The states are numbered at random, so only the graph says which are near."""
     place = rng.permutation(200)
@@ -201,7 +205,6 @@ def test_tuning_on_a_graph(estimator, rng):
     assert np.mean((fit.predict(states) - f) ** 2) < 0.03
 
 
-@every_tuned
 def test_states_that_cannot_reach_each_other_are_never_pooled(estimator, rng):
     distances = np.where(np.arange(6) // 3 == np.arange(6)[:, None] // 3, 1 - np.eye(6), np.inf)
     X = rng.integers(6, size=(600, 1))
