@@ -68,4 +68,4 @@ def _unlabelled(y: Any, n: int) -> np.ndarray:
     check_length("y", values, n)
     if values.dtype.kind != "f":
         return np.zeros(n, dtype=bool)
-    return np.isnan(values.reshape(n, -1)).all(axis=1)
+    return np.asarray(np.isnan(values.reshape(n, -1)).all(axis=1))
