@@ -5,6 +5,7 @@ nothing else. So a path does not change with the estimators or the rest of the g
 different parameters are driven by the same random numbers, which sharpens their comparison.
 """
 
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from markovshift._checks import Floats
-from markovshift.experiments.estimators import Estimator, parameters_named
+from markovshift.experiments.estimators import KINDS, Estimator, parameters_named
 from markovshift.gaps.estimate import estimate_gap
 from markovshift.gaps.result import Gap
 from markovshift.regression.base import BallRegressor
@@ -130,14 +131,17 @@ class Trial:
         return Choice(candidate, risk)
 
     def _fit(self, candidate: Any) -> Any:
+        X, y, domain = self._rows
+        if type(candidate) in KINDS.values():  # ours draw nothing and change nothing given to them
+            return copy(candidate).fit(X, y, sample_domain=domain)
         regressor = clone(candidate)
         seed = int(self._rng(_FIT, *self._design.sizes).integers(2**32))
         states = parameters_named("random_state", regressor)
         regressor.set_params(**{key: seed for key, state in states.items() if state is None})
-        X, y, domain = self._rows
-        if not isinstance(regressor, BallRegressor):
-            X, y = X.copy(), y.copy()  # the next estimator must see the same data
-        regressor.fit(X, y, **dict.fromkeys(_domain_keyword(regressor), domain))
+        # Copies, as the next estimator must see the same data.
+        regressor.fit(
+            X.copy(), y.copy(), **dict.fromkeys(_domain_keyword(regressor), domain.copy())
+        )
         return regressor
 
 
