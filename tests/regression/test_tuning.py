@@ -181,16 +181,22 @@ def test_without_noise_the_states_are_not_mixed(rng):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "manhattan", "precomputed"])
-def test_every_metric_is_tuned_well(estimator, metric, rng):
-    fits = [estimator.set_params(metric=metric), *(LocalKNN(k=k, metric=metric) for k in (16, 32))]
-    errors = np.zeros(len(fits))
+def test_every_metric_is_tuned_as_well_as_by_a_grid_search(metric, rng):
+    peer = GridSearchCV(KNeighborsRegressor(metric=metric), {"n_neighbors": 2 ** np.arange(7)})
+    errors = []
     for _ in range(3):
         (X, y), Q = noisy(rng, 400, 2), rng.normal(0.5, 0.5, (100, 2))
-        truth = wave(Q)
+        truth, own = wave(Q), slice(None)
         if metric == "precomputed":
-            X, Q = cdist(X, np.r_[X, Q]), cdist(Q, np.r_[X, Q])
-        errors += [np.mean((with_unlabelled(e, X, y, Q).predict(Q) - truth) ** 2) for e in fits]
-    assert errors[0] < 1.3 * errors[1:].min()
+            X, Q, own = cdist(X, np.r_[X, Q]), cdist(Q, np.r_[X, Q]), slice(len(X))
+        found = [
+            with_unlabelled(clone(e).set_params(metric=metric), X, y, Q).predict(Q) for e in TUNED
+        ]
+        errors.append(
+            np.mean((np.array([peer.fit(X[:, own], y).predict(Q[:, own]), *found]) - truth) ** 2, 1)
+        )
+    theirs, *ours = np.mean(errors, axis=0)
+    assert max(ours) < 1.15 * theirs
 
 
 def test_tuning_on_a_graph(estimator, rng):
