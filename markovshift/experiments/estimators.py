@@ -3,15 +3,18 @@
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sklearn.base import clone
 
 from markovshift._checks import check_choice
+from markovshift.errors import Notice
 from markovshift.experiments.schedules import is_schedule, scheduled
 from markovshift.experiments.schema import check_keys
 from markovshift.experiments.spec import within
+from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.base import BallRegressor
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
 from markovshift.regression.nadaraya_watson import NadarayaWatsonRegressor
@@ -55,7 +58,14 @@ class Estimator(NamedTuple):
 def build_estimator(entry: Any, point: "Point") -> Estimator:
     """Resolve every schedule and grid at this point's sample sizes."""
     if not isinstance(entry, Mapping):
-        return Estimator((_prepared(entry),))
+        regressor = _prepared(entry)
+        if (
+            isinstance(regressor, BallRegressor)
+            and as_metric(regressor.metric) != point.model.metric
+        ):
+            message = f"{entry!r} keeps its own metric, while ρ and the bounds use the experiment's"
+            warnings.warn(message, Notice, stacklevel=2)
+        return Estimator((regressor,))
     kind = _class(entry.get("kind"), point)
     given = {key: value for key, value in entry.items() if key != "kind"}
     parameters = inspect.signature(kind).parameters

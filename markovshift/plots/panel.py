@@ -252,7 +252,7 @@ class PanelPlot:
         entries = {label: Line2D([], [], markersize=4.5, **look) for label, look in colors}
         if self._words.repeats(colors):
             entries = {}
-        for label, handle in self._legend.items():
+        for label, handle in sorted(self._legend.items(), key=lambda item: item[0] == _INTERVAL):
             marker = handle.get_marker() if isinstance(handle, Line2D) else None
             if not self._words.repeats((label, marker, handle.get_linestyle())):
                 entries[label] = handle

@@ -250,3 +250,32 @@ def test_a_failing_cell_is_recorded_while_the_rest_go_on(spec, computed, tmp_pat
     assert (failed == "RuntimeError: too many rows").all()
     with pytest.warns(ms.Notice, match="failed"):
         assert computed(spec)[1] == 6
+
+
+def test_a_graph_with_named_states_is_measured_in_its_own_metric():
+    """State numbers put "a" and "d" three apart, and the ring puts them side by side."""
+    edges = [["a", "b"], ["b", "c"], ["c", "d"], ["d", "a"]]
+    spec = {
+        "repeats": 1,
+        "n_source": 20_000,
+        "source": {"kind": "graph", "edges": edges, "lazy": 0.5},
+        "source_start": "c",
+        "regression": {"function": {"a": 3, "b": 0, "c": 0, "d": 0}, "sigma": 0},
+        "estimators": {"nw": {"kind": "nadaraya-watson", "bandwidth": 1}},
+        "measure": {"variables": ["risk", "exact_risk", "rho"]},
+    }
+    result = run(spec)
+    assert result.rho.item() == pytest.approx(4 / 3)
+    assert [result.risk.item(), result.exact_risk.item()] == pytest.approx([1.5, 1.5], rel=0.03)
+    with pytest.warns(ms.Notice, match="keeps its own metric"):
+        run({**spec, "estimators": {"nw": ms.NadarayaWatsonRegressor(1)}})
+
+
+def test_a_users_function_takes_swept_keywords(spec):
+    def scaled(X, factor):
+        return factor * np.sin(X)
+
+    spec["regression"] = {"function": {"kind": scaled}, "sigma": 0}
+    spec["sweep"] = {"n_source": [100], "regression.function.factor": [1, 3]}
+    risk = run(spec).risk
+    np.testing.assert_allclose(risk[:, 1], 9 * risk[:, 0])
