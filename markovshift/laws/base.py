@@ -108,12 +108,20 @@ class Law(ABC):
         """Raise the effort at the centres that need it."""
         logs, errors = np.empty((2, len(x), len(h)))
         rows = np.arange(len(x))
-        for effort in range(1, MAX_EFFORT + 1):
-            if rows.size and h.size:
-                masses = self.masses(x[rows], np.tile(h, (len(rows), 1)), metric, effort)
-                logs[rows], errors[rows] = masses.log, masses.relative_error
-                rows = rows[~(errors[rows] <= rtol).all(axis=1)]
-        if rows.size and h.size:
+        for effort in range(MAX_EFFORT + 1 if h.size else 0):
+            if not rows.size:
+                break
+            masses = self.masses(x[rows], np.tile(h, (len(rows), 1)), metric, effort)
+            errors[rows] = masses.relative_error
+            if masses.errors.size:
+                # One ball's own estimate can be small by chance, so two efforts must agree too.
+                with np.errstate(invalid="ignore"):
+                    change = np.abs(masses.log - logs[rows]) if effort else np.inf
+                errors[rows] = np.fmax(errors[rows], change)
+            logs[rows] = masses.log
+            rows = rows[~((errors[rows] <= rtol) & (errors[rows] < np.inf)).all(axis=1)]
+        rows = rows[~(errors[rows] <= rtol).all(axis=1)]
+        if rows.size:
             row = rows[0]
             column = np.argmin(errors[row] <= rtol)
             raise AccuracyError(

@@ -154,6 +154,14 @@ class ScipyLaw(UnivariateLaw):
             raise ValueError(f"a SciPy distribution must have valid scalar parameters, got {self}")
         self.support = (np.asarray(low, float).item(), np.asarray(high, float).item())
 
+    def log_tails(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        self._check_on_line()
+        return super().log_tails(low, high)
+
+    def _check_on_line(self) -> None:
+        if getattr(getattr(self.dist, "dist", None), "name", None) == "vonmises":
+            raise ValueError("SciPy's vonmises repeats its density for ever; use vonmises_line")
+
     def evaluate(self, method: str, values: ArrayLike) -> Floats:
         """Call a method by its frozen distribution's name. Tails overflow by design."""
         name = method if hasattr(self.dist, method) else _NEWER_NAMES[method]
