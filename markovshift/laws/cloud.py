@@ -54,7 +54,7 @@ class CloudLaw(Law):
         return Masses(log_of(count / index.n_rows), np.moveaxis(errors, -1, 0), unseen)
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        lower, upper = _bounds(self._index(metric, 1), x)
+        lower, upper = _bounds(self._index(metric, 0), x)
         # No run of draws shows that a place is never visited.
         return np.zeros(len(x)) if self.simulated else lower, upper
 

@@ -48,9 +48,9 @@ def farthest(source: Law, target: Law, metric: Metric) -> tuple[float, float]:
     scores = _survey(target, rng)
     found = bounds(scores)
     largest = found.max(axis=1)
-    leaders = scores[np.argsort(found[1])[-8:]]
-    for step in 2 * 0.7 ** np.arange(50 if largest[1] > 0 else 0):
-        moves = step * rng.standard_normal((len(leaders), 24, target.n_scores))
+    leaders = scores[np.argsort(found[1])[-4:]]
+    for step in 2 * 0.6 ** np.arange(32 if largest[1] > 0 else 0):
+        moves = step * rng.standard_normal((len(leaders), 16, target.n_scores))
         moves[:, 0] = 0
         trials = (leaders[:, None] + moves).clip(-_DEEPEST, _DEEPEST)
         found = bounds(np.vstack(trials)).reshape(2, len(leaders), -1)

@@ -90,10 +90,10 @@ class Finiteness:
 
     def _diverges_in_tail(self, h: float) -> bool:
         """Whether this component fails far out, where bounded ones cannot fill in for it."""
-        unbounded_gap = isinstance(self.source, GaussianLaw) and isinstance(
+        both_gaussian = isinstance(self.source, GaussianLaw) and isinstance(
             self.target, GaussianLaw
         )
-        return (unbounded_gap or self._farthest[1] == 0) and self._by_formula(h) is False
+        return (both_gaussian or self._farthest[1] == 0) and self._by_formula(h) is False
 
     @cached_property
     def _least_radii(self) -> Floats:

@@ -4,6 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import logsumexp
 
 from markovshift.errors import AccuracyError
 from markovshift.laws.convert import as_law, ball_mass
@@ -68,12 +69,10 @@ def test_a_logarithm_that_scipy_cannot_give_is_refused():
     "dist", [stats.poisson(3), stats.geom(0.002, loc=-1), stats.binom(2000, 0.5), stats.dlaplace(1)]
 )
 def test_discrete_masses_are_sums_over_closed_balls(dist, h):
-    from scipy.special import logsumexp
-
     atoms, centres = np.arange(-500, 4000), np.array([0, 2, 2.5, 1000, 1990])
     inside = np.abs(atoms - centres[:, None]) <= h
     exact = logsumexp(np.where(inside, dist.logpmf(atoms), -np.inf), axis=1)
-    np.testing.assert_allclose(np.exp(ball_mass(dist, centres, h)), np.exp(np.exp(exact)))
+    np.testing.assert_allclose(ball_mass(dist, centres, h), np.exp(exact), atol=1e-300)
     known = np.isfinite(exact)
     np.testing.assert_allclose(
         ball_mass(dist, centres[known], h, log=True), exact[known], atol=1e-9

@@ -1,5 +1,7 @@
 """ρ in several dimensions, for singular laws and for simulated ones."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import integrate, special
@@ -79,9 +81,7 @@ def test_gaussian_integrands_that_peak_far_beyond_any_draw(shift, h):
         return density / mass * np.exp((shift - h) * (2 * r - shift - h) / 2)
 
     cuts = np.geomspace(0.01, 30 / (h - shift), 12)
-    exact = sum(
-        integrate.fixed_quad(radial, *ends, n=20)[0] for ends in zip(cuts, cuts[1:], strict=False)
-    )
+    exact = sum(integrate.fixed_quad(radial, *ends, n=20)[0] for ends in pairwise(cuts))
     check(SPACE, shifted(0, 0.6 * shift, 0.8 * shift), h, exact)
 
 
