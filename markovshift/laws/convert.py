@@ -70,7 +70,7 @@ def _discrete(dist: Any) -> Law:
     if table is not None and hasattr(table, "xk"):
         return FiniteLaw(table.pk, table.xk + (low - table.xk[0]))
     if high - low < _MAX_TABLE:
-        points = low + np.arange(round(high - low) + 1)
+        points = np.linspace(low, high, round(high - low) + 1)
         logs = law.logpmf(points)
         # An atom that underflowed would pass for a gap in the support.
         if logs.min() > -700:

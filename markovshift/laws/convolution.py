@@ -94,19 +94,19 @@ def _sum_over_atoms(
     """Each atom within reach leaves a smaller ball to the other factors."""
     points, weights = factor.rule(0, np.random.default_rng(0), 0)
     radii = reach(x, h, metric)
-    total = Masses(np.full(h.shape, -np.inf), np.zeros((1, *h.shape)), np.zeros(h.shape))
+    log, errors, unseen = np.full(h.shape, -np.inf), np.zeros((1, *h.shape)), np.zeros(h.shape)
     for point, weight in zip(points, weights, strict=True):
         used = np.linalg.norm(x - point, ORDERS[metric], axis=1, keepdims=True)
         rows = np.flatnonzero((used <= radii).any(axis=1))
         if rows.size:
             left = remaining_radius(h[rows], used[rows], metric)
             part = product_masses(others, rest[rows], left, metric, effort)
-            so_far = Masses(total.log[rows], total.errors[:, rows], total.unseen[rows])
+            so_far = Masses(log[rows], errors[:, rows], unseen[rows])
             log_weight = np.where(used[rows] <= radii[rows], np.log(weight), -np.inf)
             mixed = mix_masses([so_far, part], [0.0, log_weight])
-            total.log[rows], total.unseen[rows] = mixed.log, mixed.unseen
-            total.errors[0, rows] = np.abs(mixed.errors).sum(axis=0)
-    return total
+            log[rows], unseen[rows] = mixed.log, mixed.unseen
+            errors[0, rows] = np.abs(mixed.errors).sum(axis=0)
+    return Masses(log, errors, unseen)
 
 
 def _convolve(

@@ -40,7 +40,8 @@ class Curve:
         # Fine in the bulk, and out to the deepest score that can be mapped.
         scores = np.sinh(np.linspace(-1, 1, 2**_LEVELS + 1) * np.arcsinh(37.0))
         usable = scores[(np.abs(trace(scores)) < 1e100).all(axis=1)]
-        self.scores = np.sinh(np.linspace(*np.arcsinh(usable[[0, -1]]) * 0.999, len(scores)))
+        start, stop = 0.999 * np.arcsinh(usable[[0, -1]])
+        self.scores = np.sinh(np.linspace(start, stop, len(scores)))
         points = trace(self.scores)
         # A leaf's box is padded for the bulge between its two ends.
         bulge = np.abs(

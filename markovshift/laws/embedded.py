@@ -76,25 +76,27 @@ class EmbeddedLaw(CloudLaw):
         return usable_nodes(self.image(points), weights)
 
     def atoms(self) -> Nodes | None:
-        return self._plain and self._plain.atoms()
+        return self._plain.atoms() if self._plain else None
 
     def components(self) -> list[tuple[Law, float]]:
         return self._pieces
 
     def marginal(self, axis: int) -> Law | None:
-        return self._plain and self._plain.marginal(axis)
+        return self._plain.marginal(axis) if self._plain else None
 
     def intervals(self) -> Floats | None:
-        return self._plain and self._plain.intervals()
+        return self._plain.intervals() if self._plain else None
 
     def landmarks(self) -> Floats:
         return self._plain.landmarks() if self._plain else super().landmarks()
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        return (self._plain or self._curve or super()).masses(x, h, metric, effort)
+        if known := self._plain or self._curve:
+            return known.masses(x, h, metric, effort)
+        return super().masses(x, h, metric, effort)
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        return (self._plain or super()).distance(x, metric)
+        return self._plain.distance(x, metric) if self._plain else super().distance(x, metric)
 
     @cached_property
     def _pieces(self) -> list[tuple[Law, float]]:

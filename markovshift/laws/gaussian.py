@@ -140,7 +140,7 @@ class GaussianLaw(Law):
     def _triangle(self) -> Floats:
         """A Cholesky factor, with a thin positive diagonal where the covariance is singular."""
         sds = np.maximum(self._sds, 1e-9 * self._sds.max())
-        lower = np.linalg.qr((self._axes * sds).T, mode="r").T
+        lower = np.linalg.qr((self._axes * sds).T).R.T
         return lower * np.sign(lower.diagonal())
 
     def _genz(self, x: Floats, h: Floats, metric: Metric, uniforms: Floats) -> Floats:

@@ -42,7 +42,7 @@ class ProductLaw(Law):
         return FiniteLaw(weights, np.hstack([table.points[pick] for table, pick in picks]))
 
     def atoms(self) -> Nodes | None:
-        return self._table and self._table.atoms()
+        return self._table.atoms() if self._table else None
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         return np.hstack([law.draw(n, rng) for law in self.laws])

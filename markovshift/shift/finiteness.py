@@ -196,7 +196,7 @@ class Finiteness:
 
 def _on_line(source: Law, target: Law, h: float, power: int = 1) -> bool | None:
     """Whether the integral of a power of 1 / mass is finite, for laws on the line."""
-    verdicts = []
+    verdicts: list[bool | None] = []
     for law, _ in target.components():
         if (atoms := law.atoms()) is not None:
             masses = source.masses(atoms.points, np.full(atoms.points.shape, h), "euclidean", 0)

@@ -79,7 +79,7 @@ class Integrand:
                 log = law.masses(x[:, None], h[:, None], self.metric, 0).log[:, 0]
                 log, rounding = log - density, _rounding(log, log_of(h)) + _rounding(density)
             parts.append((log + np.log(weight), rounding))
-        logs, roundings = np.moveaxis(parts, 1, 0)
+        logs, roundings = np.array(parts).swapaxes(0, 1)
         with np.errstate(invalid="ignore"):
             total = np.logaddexp.reduce(logs)
         if self.power > 1 or (total == -np.inf).any():

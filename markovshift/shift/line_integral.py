@@ -279,7 +279,7 @@ class LineIntegral:
         """Add up a discrete target's terms."""
 
         def log_sum(first: float, last: float) -> float:
-            x = min(first, last) + np.arange(round(abs(last - first)) + 1)
+            x = np.linspace(first, last, round(abs(last - first)) + 1)
             terms = self._log_f(x, np.full(len(x), plan.h))[0]
             return float(log_sums(terms, np.zeros(len(x), np.int64), 1)[0])
 

@@ -18,6 +18,7 @@ from markovshift.errors import AccuracyError
 from markovshift.laws.base import Estimate, Law, as_radii, common_metric
 from markovshift.laws.convert import as_law
 from markovshift.laws.finite import check_same_places
+from markovshift.laws.gaussian import Normal
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.product import coordinates
 from markovshift.laws.quadrature import EPS, log_of
@@ -28,6 +29,7 @@ from markovshift.shift.line_integral import LineIntegral
 from markovshift.shift.space_integral import SpaceIntegral, sum_over_atoms
 
 _RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
+_FEW = 8  # more normal components than this are quicker to integrate as one smooth density
 _RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
 
 
@@ -183,6 +185,9 @@ def _check_settled(subject: str, result: LogIntegral, rtol: float, log: bool) ->
 
 
 def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
+    laws = [law for law, _ in target.components()]
+    if len(laws) > _FEW and all(isinstance(law, Normal) for law in laws):
+        return _over(integrand, target, radii, rtol)
     parts = [
         [
             LogIntegral(log + math.log(weight), error)
@@ -194,7 +199,7 @@ def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) ->
 
 
 def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
-    """The integrals over a law that is not a mixture."""
+    """The integrals over a law taken whole."""
     if (atoms := target.atoms()) is not None:
         return sum_over_atoms(integrand, atoms, radii, rtol)
     exact = all(law.intervals() is not None for law in integrand.laws)

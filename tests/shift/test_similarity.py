@@ -258,3 +258,11 @@ def test_other_integrals_of_masses_follow_an_unbounded_function_into_the_tail():
     # The mean mass is the chance that two independent points lie within h.
     mean = integrate_masses([uniform(), norm()], norm(), 1, lambda x, masses: masses[1])
     assert mean == pytest.approx(2 * norm.cdf(2**-0.5) - 1, rel=1e-8)
+
+
+def test_a_target_of_many_normal_components_is_the_mean_of_its_parts():
+    parts = [norm(mean, sd) for mean in (-3, 0, 0.1, 7) for sd in (1e-4, 0.1, 1)]
+    source, target = norm(0, 2), Mixture(parts, np.ones(12))
+    exact = np.mean([rho(source, part, 0.1) for part in parts])
+    assert rho(source, target, 0.1) == pytest.approx(exact, rel=1e-8)
+    assert rho(source, Mixture([target, norm(0, 2.02)], [1, 1e-30]), 0.1) == np.inf
