@@ -144,10 +144,11 @@ def coordinate_names(chain: "Chain") -> list[str]:
 
 
 def _overrides(settings: Sequence[str]) -> dict[str, Any]:
-    """Each KEY=VALUE is a line of TOML, but a bare word needs no quotes."""
+    """Each KEY=VALUE is a line of TOML, but a bare word needs no quotes, and .5 no zero."""
     lines = [
         re.sub(r"=\s*(?!true$|false$|inf$)([A-Za-z][\w:./-]*)$", r'="\1"', s) for s in settings
     ]
+    lines = [re.sub(r"(?<=[=,\[ -])\.(?=\d)", "0.", line) for line in lines]
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError:

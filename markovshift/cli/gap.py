@@ -58,7 +58,7 @@ def gap(
     outputs.check_output(plot, inputs, outputs.FIGURE_SUFFIXES)
     outputs.check_distinct(inputs)
     reading = ReadOptions(separator, decimal, header, sheet, missing)
-    named = any([names_chain(source) for source in inputs])  # noqa: C419 (it checks every name)
+    named = [source for source in inputs if names_chain(source)]
     if (named or matrix) and (len(inputs) > 1 or columns or discard or runs or labels):
         raise ValueError(
             "a chain or a matrix is given alone: several inputs, --columns, --discard, --runs "
@@ -87,19 +87,19 @@ def _estimate(
     from markovshift.gaps.estimate import estimate_gap
     from markovshift.tables.matrix import looks_like_matrix
     from markovshift.tables.samples import chain_runs
-    from markovshift.tables.table import listing
+    from markovshift.tables.table import counted, listing
 
     for table in tables:
         if looks_like_matrix(table):
             raise ValueError(f"{table.name} looks like a transition matrix; pass --matrix")
         if table.header is None and len(table.columns) > len(table) and not columns:
             raise ValueError(
-                f"{table.name} has {len(table):,} row(s) and {len(table.columns):,} columns; "
-                "transpose it, so that each row is a step"
+                f"{table.name} has {counted(len(table), 'row')} and {len(table.columns):,} "
+                "columns; transpose it, so that each row is a step"
             )
     frames = chain_runs(tables, columns, runs, labels)
-    steps = sum(map(len, frames))
-    note(f"columns used: {listing(list(frames[0]))} ({steps:,} rows in {len(frames):,} run(s))")
+    size = f"{counted(sum(map(len, tables)), 'row')} in {counted(len(frames), 'run')}"
+    note(f"columns used: {listing(list(frames[0]))} ({size})")
     with progress_bar("estimating"):
         try:
             return estimate_gap(frames, discrete=labels or None, discard=discard)

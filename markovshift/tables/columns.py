@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.table import Table, listing, name_key
+from markovshift.tables.table import Table, counted, listing, name_key
 
 _ID_NAME = re.compile(r"unnamed: \d+|index|idx|(?:\w+[ ._])?id|row(?:[ ._]?(?:name|number))?s?|#")
 _CLOCK_NAME = re.compile(
@@ -21,7 +21,12 @@ _CLOCK_NAME = re.compile(
     r"(?:[ ._]*[\[(]?(?:[mnpµ]?s|sec|seconds|min|h|days|utc|no|number|index)[\])]?)?",
     re.I,
 )
-_RUN_NAME = re.compile(r"\.?(?:chain|run|walker|trajectory)(?:[ ._]?id)?")
+# These name good covariates too, but a state that hardly ever turns back is a clock.
+_TIME_WORD = re.compile(
+    r"(?<![a-z])(?:time|date|elapsed|(?:year|yr|week|day|hour|minute|second|sec)s?)(?![a-z])", re.I
+)
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_RUN_NAME = re.compile(r"\.?(?:chain|run|walker|trajectory)(?:[ ._]?id|__)?")
 _REMARKS_NAME = re.compile(r"(?:remark|comment)s?|notes")
 _MOSTLY = 0.9
 _LONG_COUNT = 200  # no age, dose or year counts on for this long
@@ -105,7 +110,7 @@ def run_column(table: Table, asked: str | None, variables: Sequence[str] = ()) -
             in_blocks = np.count_nonzero(np.diff(codes)) == runs - 1
             in_turn = (codes == np.arange(len(codes)) % runs).all()
             if (in_blocks or in_turn) and runs <= len(table) / 2:
-                table.notice(f"column {name!r} divides the rows into {runs:,} run(s)")
+                table.notice(f"column {name!r} divides the rows into {counted(runs, 'run')}")
                 return name
     return None
 
@@ -121,10 +126,17 @@ def run_numbers(table: Table, name: str | None) -> Ints:
     return codes
 
 
+def is_clock_name(name: str) -> bool:
+    """Whether a column of this name is likely to count or time the steps."""
+    return _CLOCK_NAME.fullmatch(name) is not None
+
+
 def _why_left_out(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
     if name.endswith("__"):
         return "sampler output"
     kind = table.kind(name)
+    if kind == "number" and states and _is_calendar_part(table, name):
+        return "time stamp"
     if kind == "number":
         values = table.numbers_so_far(name)[0][order]
         return _as_counter(table, name, values[np.isfinite(values)], states)
@@ -135,6 +147,11 @@ def _why_left_out(table: Table, name: str, order: Ints | slice, states: bool) ->
         sparse = len(table.columns) > 1 and table.labels(name).isna().mean() > 0.5
         return "remarks" if sparse or _REMARKS_NAME.fullmatch(name_key(name)) else None
     return {"time": "time stamp", "label": "text", "empty": "empty"}[kind]
+
+
+def _is_calendar_part(table: Table, name: str) -> bool:
+    """Whether a date is spread over columns, as year, month and day, and this is one of them."""
+    return name_key(name) in _CALENDAR and {"year", "month"} <= set(map(name_key, table.columns))
 
 
 def _as_counter(table: Table, name: str, values: Floats, states: bool) -> str | None:
@@ -151,7 +168,7 @@ def _as_counter(table: Table, name: str, values: Floats, states: bool) -> str | 
         values, steps = values[::-1], -steps[::-1]
     if (steps < 0).sum() > (1 - _MOSTLY) * (steps > 0).sum() or not steps.any():
         return None
-    if is_id or _CLOCK_NAME.fullmatch(name):
+    if is_id or is_clock_name(name) or (states and _TIME_WORD.search(name)):
         return "row counter" if np.median(steps) == 1 else "time stamp"
     if (steps <= 0).any() or (not states and re.fullmatch(r"x_?\d*", name)):
         return None

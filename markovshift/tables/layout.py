@@ -87,9 +87,18 @@ def find_layout(text: str, options: ReadOptions) -> Layout:
 def _find_separator(lines: list[str], decimal: str | None) -> str:
     scores = dict(_separator_scores(lines))
     best = max(scores, key=scores.__getitem__, default=NO_SEPARATOR)
+    if best == " ":  # "2020-01-01 10:00 CET,5" splits well at its spaces, but its header does not
+        best = next((mark for mark in scores if _splits_like_header(lines, mark)), best)
     if best in ", " and _is_one_column(lines, best, scores[best], decimal):
         return NO_SEPARATOR
     return best
+
+
+def _splits_like_header(lines: list[str], separator: str) -> bool:
+    """Whether the first row is words, and every row has as many cells as it has."""
+    first, *others = split_rows(lines, separator)
+    alike = all(len(row.cells) == len(first.cells) for row in others)
+    return alike and all(map(is_word, first.filled))
 
 
 def _separator_scores(lines: list[str]) -> Iterator[tuple[str, float]]:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from markovshift._checks import Floats, Ints
+from markovshift.tables.clock import clock_breaks, with_holes
 from markovshift.tables.columns import choose_columns, run_column, run_numbers, same_columns
-from markovshift.tables.table import FEW_CODES, Table, name_key
+from markovshift.tables.table import FEW_CODES, Table, listing, name_key
 
 _LARGEST = 1e150
 
@@ -41,9 +42,20 @@ def chain_runs(
         table.complete_rows(frame, "the trajectory is broken there")
         for name in words:
             _notice_near_twins(table, name, frame[name].cat.categories)
-        frame = frame.set_axis(names, axis=1)
-        found += [run for _, run in frame.groupby(run_numbers(table, divider))]
+        if not asked:
+            _notice_extra_columns(table, first, own)
+        numbers = run_numbers(table, divider)
+        breaks = clock_breaks(table, numbers, own if asked else ())
+        groups = frame.set_axis(names, axis=1).groupby(numbers)
+        found += [with_holes(run, breaks[run.index]) for _, run in groups]
     return found
+
+
+def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> None:
+    known = set(map(name_key, [*first.columns, *used]))
+    extra = [name for name in table.columns if name_key(name) not in known]
+    if extra and table.header and first.header:
+        table.notice(f"left out {listing(extra, 8)}, which {first.name} lacks")
 
 
 def _are_labels(columns: list[tuple[Table, str]]) -> bool:

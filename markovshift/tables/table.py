@@ -30,7 +30,7 @@ Kind = Literal["number", "label", "time", "empty"]
 FEW_CODES = 20  # numbers among words are codes of states, unless there are more than this
 _RARE_WORDS = 0.05  # a smaller share of words among numbers is a slip
 _SAMPLE_ROWS = 2000
-_PLACEHOLDER = re.compile(r"-9{3,}(?:\.\d+)?")
+_PLACEHOLDER = re.compile(r"-9{3,}(?:\.\d+)?|-99\.9+|9{4,}(?:\.9+)?|999\.9+")
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,2}\s*\d[\d,]*[.,]\d+\s*\D{0,6}")
 
 
@@ -50,6 +50,11 @@ def listing(names: Sequence[str], most: int = 20) -> str:
     """Names for a message, cut short where there are many."""
     shown = ", ".join(name.replace("\n", " ") for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count for a message, as in "1 run" or "4 runs"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def unique_names(header: Sequence[str] | None, width: int) -> list[str]:
@@ -173,7 +178,9 @@ class Table:
             cell = str(self.cells[name].iloc[row])
             problem = "is not a number" if unread[row] else "is not finite"
             remedy = "correct it, or empty the cell"
-            if unread[row] and row < 10:
+            if unread[row] and self.kind(name) != "number":
+                remedy = "only columns of numbers can be used here"
+            elif unread[row] and row < 10:
                 remedy += "; if the column names are on another line, give it with --header"
             elif unread[row] and self.cells[name].nunique() <= FEW_CODES:
                 remedy += "; if it names a state, pass --labels to gap"
@@ -192,8 +199,10 @@ class Table:
         """A column as floats, and which cells could not be read."""
         if name not in self._parsed:
             values, unread = self._parse(name)
-            if (code := read_number(self.options.missing or "", ".")) is not None:
-                values = np.where(values == code, np.nan, values)
+            for mark in (self.decimal or ".", ".", ","):  # -99,9 or -99.9, whatever the file has
+                if (code := read_number(self.options.missing or "", mark)) is not None:
+                    values = np.where(values == code, np.nan, values)
+                    break
             self._parsed[name] = values, unread
         return self._parsed[name]
 
@@ -280,10 +289,11 @@ def _plain_numbers(column: pd.Series) -> Floats | None:
 
 
 def _placeholder(values: Floats) -> float | None:
-    """A least value such as −999 that no other comes near."""
-    least = np.fmin.reduce(values, initial=0)
-    apart = _PLACEHOLDER.fullmatch(f"{least:g}") and not (values[values > least] < least / 2).any()
-    return float(least) if apart else None
+    """An extreme value such as −999 or 9999 that no other comes near."""
+    for end in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
+        if _PLACEHOLDER.fullmatch(f"{end:g}") and not (values[values != end] / end > 0.5).any():
+            return float(end)
+    return None
 
 
 def _are_labels(counts: pd.Series) -> bool:

@@ -123,3 +123,56 @@ def test_published_matrices_lie_in_their_trajectories_intervals(command, data, n
 def test_rounded_published_matrices(command, data, name):
     assert "--matrix" in command(f"gap {data / name}").error
     assert command(f"gap {data / name} --matrix --json").json["method"] == "exact"
+
+
+def test_deleted_rows_count_as_missing_ones(command):
+    holed = np.where(np.random.default_rng(1).random(len(PATH)) < 0.4, np.nan, PATH)
+    pd.DataFrame({"x": holed}).dropna().to_csv("x.csv")
+    found = command("gap x.csv --json").json
+    assert found["value"] == pytest.approx(estimate_gap(holed).value)
+    assert found["low"] < 1 - 0.8**2 < found["high"]
+
+
+def test_rows_sorted_by_something_else_are_refused(command):
+    pd.DataFrame({"step": range(len(PATH)), "x": PATH}).sort_values("x").to_csv("x.csv")
+    assert "not in time order" in command("gap x.csv").error
+
+
+DAYS = pd.date_range("2010-01-01", periods=len(PATH))
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"Year": DAYS.year, "Month": DAYS.month, "Day": DAYS.day},
+        {"yr": (2010 + np.arange(len(PATH)) / 365.25).round(3)},
+        {"time_since_start": np.random.default_rng(1).exponential(size=len(PATH)).cumsum()},
+        {"when": DAYS.strftime("%Y-%m-%d %H:%M:%S CET")},
+    ],
+)
+def test_time_in_any_form_is_no_state(command, clock):
+    pd.DataFrame(clock | {"x": PATH}).to_csv("x.csv", index=False)
+    assert command("gap x.csv --json").json["value"] == estimate_gap(PATH).value
+
+
+def test_a_column_that_only_a_later_file_has_is_named(command):
+    pd.DataFrame({"x": PATH}).to_csv("a.csv", index=False)
+    pd.DataFrame({"x": -PATH, "extra": PATH}).to_csv("b.csv", index=False)
+    assert "b.csv: left out extra, which a.csv lacks" in command("gap a.csv b.csv").err
+
+
+def test_cmdstanpys_chain_column_divides_the_runs(command):
+    pd.DataFrame({"chain__": np.repeat([1, 2, 3], 1000), "x": PATH}).to_csv("x.csv", index=False)
+    assert "3,000 rows in 3 runs" in command("gap x.csv").err
+
+
+@pytest.mark.parametrize(("code", "written"), [(-99.9, "-99,9"), (-99.9, "-99.9"), (9999, "9999")])
+def test_a_code_for_missing_is_noticed_and_may_have_either_mark(command, code, written):
+    frame = pd.DataFrame({"i": range(len(PATH)), "x": np.where(PATH > 2, code, PATH)})
+    frame.to_csv("x.csv", sep=";", decimal=",", index=False)
+    assert f"pass --missing {code}" in command("gap x.csv").err
+    assert command(f"gap x.csv --missing {written} --json").json["n_steps"] == (PATH <= 2).sum()
+
+
+def test_a_setting_needs_no_leading_zero(command):
+    assert command("gap ar1-slow --set phi=-.5 --json").json["value"] == pytest.approx(0.75)
