@@ -95,7 +95,7 @@ def of_tables(
 def of_chains(source_name: str, target_name: str, steps: float, seed: int) -> Comparison:
     """Compare a path of each chain, in the chains' own units, beside what their laws give."""
     from markovshift.laws.base import common_metric
-    from markovshift.shift.responses import check_same_places
+    from markovshift.shift.responses import check_same_states
 
     source, target = named_chain(source_name), named_chain(target_name)
     if source.dim != target.dim:
@@ -104,7 +104,7 @@ def of_chains(source_name: str, target_name: str, steps: float, seed: int) -> Co
             "two chains must move in one space"
         )
     count, names = checked_steps(steps, source), coordinate_names(source)
-    check_same_places(source, target)
+    check_same_states(source, target)
     metric = common_metric([source.stationary, target.stationary])
     note(f"{count:,} steps of each chain are simulated, with --seed {seed}, and are not scaled")
     with progress_bar("comparing"):

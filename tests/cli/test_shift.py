@@ -66,3 +66,15 @@ def test_summer_does_not_cover_winter(command, data):
     hours[hours["season"] == 1].to_csv("winter.csv", index=False)
     found = command("shift summer.csv winter.csv --columns hr,temp,hum --json").json
     assert (found["covered"], found["culprit"]) == (False, "temp")
+
+
+def test_a_column_of_text_is_refused_as_such(command):
+    Path("a.csv").write_text("x,sky\n" + "1.5,sun\n0.5,rain\n" * 20)
+    assert "only columns of numbers" in command("shift a.csv a.csv --columns sky").error
+
+
+def test_finite_chains_whose_states_lie_in_other_places_are_refused(command):
+    for name, states in [("a", ["dry", "wet"]), ("b", ["wet", "dry"])]:
+        table = f'kind = "finite"\nmatrix = [[0.9, 0.1], [0.4, 0.6]]\nstates = {states}\n'
+        Path(f"{name}.toml").write_text(table)
+    assert "'dry'" in command("shift a.toml b.toml").error
