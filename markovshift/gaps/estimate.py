@@ -3,7 +3,7 @@
 s_k is the largest correlation between any g(X_t) and any g'(X_{t+k}). Over a finite basis of
 functions that is a canonical correlation, which a trajectory can estimate:
 
-1. ``trajectories`` reads the runs, and ``basis`` and ``states`` choose the functions;
+1. ``layouts`` and ``trajectories`` read the runs, and ``basis`` and ``states`` choose functions;
 2. ``blocks`` sums their moments, and ``canonical`` scores the best pair on blocks left out;
 3. ``correlations`` repeats that over the lags, and hands ŝ_k to the search;
 4. ``flags`` looks for what would make the result mislead.

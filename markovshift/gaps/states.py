@@ -72,7 +72,7 @@ def state_basis(runs: Runs) -> StateBasis:
     enough = min(FEW_VISITS, len(runs) // 50)
     if (visits >= FEW_VISITS).sum() > MOST_FUNCTIONS:
         warnings.warn(
-            f"x has {len(visits):,} states, which were merged with their neighbours in time into "
+            f"the {len(visits):,} states were merged with their neighbours in time into "
             f"at most {MOST_FUNCTIONS}; FiniteChain.fit keeps them apart",
             Notice,
             stacklevel=4,

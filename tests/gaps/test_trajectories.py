@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from markovshift import AR1
 from markovshift.errors import Notice
 from markovshift.gaps.trajectories import read_runs
 
@@ -122,3 +123,45 @@ def test_time_stamps_and_empty_columns_are_left_out():
 def test_what_is_ambiguous_or_empty_is_refused(x, options, error, message):
     with pytest.raises(error, match=message):
         read_runs(x, **options)
+
+
+@pytest.mark.parametrize("places", [("chain", "draw"), ("chain__", "iter__")])
+@pytest.mark.parametrize("thin", [1, 10])
+def test_a_draw_that_a_long_table_lacks_is_a_hole(places, thin):
+    draws = thin * np.array([0, 1, 3, 4, 0, 1])
+    frame = pd.DataFrame({places[0]: [1, 1, 1, 1, 2, 2], places[1]: draws, "x": range(6)})
+    assert transitions(frame[::-1]) == [(0, 1), (2, 3), (4, 5)]
+    with pytest.raises(ValueError, match="pivot"):
+        read_runs(pd.concat([frame, frame]))
+
+
+def test_states_appended_step_by_step_are_not_taken_for_runs():
+    path = AR1(0.9, dim=3).sample(2000, rng=0)
+    with pytest.raises(ValueError, match=r"np.array\(x\) for the steps"):
+        read_runs(list(path))
+
+
+@pytest.mark.parametrize("length", [2, 3, 20])
+def test_short_runs_may_be_cut_from_one_or_sorted_by_their_starts(length):
+    chain = AR1(0.6)
+    cut = list(chain.sample(600 * length, rng=0).reshape(600, length))
+    starts = np.linspace(-20, 20, 600)
+    spread = [chain.sample(length, start=x, rng=i)[:, 0] for i, x in enumerate(starts)]
+    for runs in (cut, spread):
+        assert read_runs(runs).joined.sum() == 600 * (length - 1)
+
+
+def test_a_nan_that_numpy_turned_into_text_is_missing():
+    assert transitions(np.array(["a", "b", np.nan, "b", "c"])) == [("a", "b"), ("b", "c")]
+
+
+def test_a_structured_array_is_a_table():
+    assert read_runs(LONG[["a", "b"]].to_records(index=False)).names == ("a", "b")
+
+
+def test_times_of_any_type_and_stans_columns_are_left_out_but_durations_are_numbers():
+    days = pd.date_range("2020-01-01", periods=4)
+    others = {"date": days.date, "period": days.to_period(), "since": days - days[0], "lp__": 1.0}
+    with pytest.warns(Notice, match="left out"):
+        runs = read_runs(pd.DataFrame(others | {"wait": pd.to_timedelta([3, 1, 2, 1], "min")}))
+    assert (runs.names, runs.values.ravel().tolist()) == (("wait",), [180, 60, 120, 60])
