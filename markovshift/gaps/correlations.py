@@ -116,6 +116,7 @@ class Correlogram:
         self.errors = float(stdtrit(freedom, (1 + level) / 2))
         self.clear = float(stdtrit(freedom, 1 - _FALSE_MEMORY / 2 / columns))
         self.measured: dict[int, Correlation] = {}
+        self.sources: dict[int, Correlation] = {}
         self.doublings = [self.at(1), *self._double(2)]
         self.long_lags = list(self.doublings)
         season, size = echo
@@ -204,12 +205,14 @@ class Correlogram:
 
     def _source(self, lag: int) -> Correlation:
         """The correlation that says most about s at this lag: its own, or a longer lag's."""
-        source = own = self.at(lag)
-        for found in sorted(self._longer(lag, self.clear), key=lambda found: found.lag):
-            # A longer lag is noisier, so it must add to what the last one showed.
-            if source is own or _excess(found.value, found, source) > _MEMORY_GROWS:
-                source = found
-        return source
+        if lag not in self.sources:
+            source = own = self.at(lag)
+            for found in sorted(self._longer(lag, self.clear), key=lambda found: found.lag):
+                # A longer lag is noisier, so it must add to what the last one showed.
+                if source is own or _excess(found.value, found, source) > _MEMORY_GROWS:
+                    source = found
+            self.sources[lag] = source
+        return self.sources[lag]
 
     def _longer(self, lag: int, errors: float) -> list[Correlation]:
         """The correlations, clear of the noise, that exceed what this lag's explains."""

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
+from markovshift._compiled import kernel
 from markovshift.gaps.batches import Batches
 from markovshift.gaps.correlations import Estimate
 from markovshift.gaps.result import Gap
@@ -16,6 +17,8 @@ RESOLVED = 50  # the least n·γ at which an estimate and its interval hold
 _RANK_BIAS = 15  # about what n·γ gains from a short run's mean and rough ranks
 _FEW_MOVES = 12  # what a two-state chain makes at that n·γ
 _REPEATED = 5  # one-way moves that show transient states, rather than too short a run
+_TAILS = np.outer([-1, 1], [1.3, 1.9, 2.3, 2.75]).ravel()  # normal scores: 10% to 0.3% each side
+_UNLIKELY_STAY = 1e-3
 NEVER_MOVES = (
     "No run ever moves, which says nothing of how the chain mixes. Check that the state is "
     "updated and saved, and for a sampler that its proposals are ever accepted."
@@ -26,7 +29,7 @@ def diagnose(
     runs: Runs, found: Estimate, series: Floats, slow: list[Floats], states: StateBasis | None
 ) -> Gap:
     """The estimate with its flags. Any that makes it unreliable takes the interval down to 0."""
-    checks = _Checks(runs, found, Batches(runs, series, slow, found.value), states)
+    checks = _Checks(runs, found, series, slow, states)
     advice = {
         "stuck": _stuck(runs),
         "runs-disagree": checks.runs_disagree(),
@@ -47,9 +50,15 @@ class _Checks:
     """The facts that several flags rest on."""
 
     def __init__(
-        self, runs: Runs, found: Estimate, batches: Batches, states: StateBasis | None
+        self,
+        runs: Runs,
+        found: Estimate,
+        series: Floats,
+        slow: list[Floats],
+        states: StateBasis | None,
     ) -> None:
-        self.runs, self.found, self.batches, self.states = runs, found, batches, states
+        self.runs, self.found, self.series, self.states = runs, found, series, states
+        self.batches = batches = Batches(runs, series, slow, found.value)
         self.steps = int(runs.joined.sum())
         needed = RESOLVED + (0 if states else _RANK_BIAS)
         # Memory that lasts to the longest lags that the run allows was never seen to end.
@@ -88,7 +97,14 @@ class _Checks:
 
     def too_short(self, *, explained: bool) -> str:
         """``explained`` says that another flag already accounts for any drift."""
-        moves, longer = int((self.runs.moved & self.runs.joined).sum()), self._longer(self.value)
+        moves = int((self.runs.moved & self.runs.joined).sum())
+        # Memory that outlasts the gap's own decay says more about the length that is needed.
+        longer = self._longer(min(self.value, 1 / self.found.reach))
+        if (self.unresolved or self.drifts) and (counter := _counter(self.runs)) is not None:
+            return (
+                f"Column {counter!r} never turns back, so no length of run would show it mixing. "
+                "Leave it out if it counts or times the steps; otherwise use its increments."
+            )
         if self.one_way_moves:
             return f"The chain enters state {self.entered!r} and is never seen to go back. {longer}"
         if self.drifts and not explained:
@@ -99,6 +115,12 @@ class _Checks:
             )
         if self.unresolved or self.steps * self.found.low < 1:
             return f"{self.steps:,} transitions are too few to tell this gap from 0. {longer}"
+        if not (explained or self.states) and (stay := self._long_stay()):
+            return (
+                f"The chain spends {stay:,} steps on end in one tail, longer than this gap allows. "
+                "A sampler on a heavy-tailed law does so, and its gap may be 0: transform the "
+                f"variable, or propose longer jumps. {self._longer(1 / stay)}"
+            )
         if moves < _FEW_MOVES:
             return f"The chain moved only {moves} times. {self._longer(4 * moves / self.steps)}"
         if self.states and self.states.rare_share > 0.25:
@@ -124,6 +146,21 @@ class _Checks:
             "value is corrected for that but may still be high; add any columns that you left out."
         )
 
+    def _long_stay(self) -> int:
+        """The longest stay in a tail that the gap rules out, or 0.
+
+        A chain in a set of mass p is still there k steps on with a chance of at most
+        s_k + (1 − s_k)p, in the long run. That holds for sets too rare for any basis.
+        """
+        lag, n = self.found.lag, len(self.runs)
+        forgetting = 1 - math.sqrt(max(0.0, 1 - lag * self.value))
+        counts, stays = _tail_stays(self.series, self.runs.joined, _TAILS)
+        leaving = forgetting * (1 - counts / n)
+        expected = np.maximum(counts * leaving / lag, 1) * (1 - leaving) ** (stays // lag - 1).clip(
+            0
+        )
+        return int(stays[expected < _UNLIKELY_STAY / len(self.series)].max(initial=0))
+
     def _inflation(self, gap: float) -> float:
         return Gap(gap, gap, gap, self.found.lag, "estimated").variance_inflation
 
@@ -132,6 +169,32 @@ class _Checks:
         times = max(2, math.ceil(2 * RESOLVED / max(self.steps * gap, 1)))
         steps = float(f"{times * self.steps:.2g}")
         return f"Run at least {times:,} times longer, about {steps:,.0f} steps."
+
+
+@kernel
+def _tail_stays(series: Floats, joined: Floats, levels: Floats) -> tuple[Ints, Ints]:
+    """For each series and level, the rows that lie further out, and the most of them in a row."""
+    counts = np.zeros((len(series), len(levels)), np.int64)
+    longest = np.zeros_like(counts)
+    for i in range(len(series)):
+        for j, level in enumerate(levels):
+            count = stay = most = 0
+            for t, score in enumerate(series[i]):
+                beyond = score * level > level * level
+                stay = beyond * (stay * joined[t - 1] + 1)
+                count, most = count + beyond, max(most, stay)
+            counts[i, j], longest[i, j] = count, most
+    return counts, longest
+
+
+def _counter(runs: Runs) -> str | None:
+    """A column of numbers that moves often, and within each run only one way."""
+    for name, labels, column in zip(runs.names, runs.labels, runs.values.T, strict=True):
+        now, later = column[:-1][runs.joined], column[1:][runs.joined]
+        fewer, more = sorted([np.count_nonzero(later > now), np.count_nonzero(later < now)])
+        if labels is None and fewer == 0 and more >= 4 * _FEW_MOVES:
+            return name
+    return None
 
 
 def _one_way(runs: Runs, states: StateBasis | None) -> tuple[object, int]:

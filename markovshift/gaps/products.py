@@ -29,13 +29,15 @@ def sum_products(series: Floats, recipe: Recipe, spans: Spans, lag: int) -> Floa
     """The sums by block, shape (blocks, p, p). One thread sums a block, in the rows' order."""
     p = 1 + len(series) + len(recipe.factors) + len(recipe.ramped)
     sums = np.zeros((spans.n_blocks, p, p))
+    if float((spans.stop - spans.start).sum()) * p * p <= _WORTH_THREADS:
+        _sum_spans(series, *recipe, spans.start, spans.stop, spans.block, lag, sums)
+        return sums
 
     def work(first_block: int, last_block: int) -> None:
         own = slice(*spans.block.searchsorted([first_block, last_block]))
         _sum_spans(series, *recipe, spans.start[own], spans.stop[own], spans.block[own], lag, sums)
 
-    large = float((spans.stop - spans.start).sum()) * p * p > _WORTH_THREADS
-    in_blocks(work, spans.n_blocks, n_jobs=-1 if large else 1)
+    in_blocks(work, spans.n_blocks, n_jobs=-1)
     return sums
 
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import markovshift as ms
 
@@ -163,3 +164,30 @@ def test_four_healthy_stan_runs(data):
     gap = ms.estimate_gap([pd.read_csv(path, comment="#")[["beta.1", "beta.2"]] for path in paths])
     assert (gap.reliable, gap.n_steps) == (True, 400)
     assert gap.low > 0.4
+
+
+def test_a_counter_is_named_and_no_longer_run_is_advised():
+    gap = ms.estimate_gap(pd.DataFrame({"x": ar1(0.5, 2000), "n": range(2000)}))
+    assert_flagged(gap, "too-short")
+    assert "Column 'n' never turns back" in str(gap)
+    assert "times longer" not in str(gap)
+
+
+def test_the_advised_length_allows_for_memory_that_outlasts_the_gap(data):
+    gap = ms.estimate_gap(pd.read_csv(data / "wind.csv")["air.density"])
+    lags, _, low, _ = gap.correlations
+    largest_gap = 1 - low[-1] ** (2 / lags[-1])
+    advised = re.search(r"about ([\d,]+) steps", gap.advice["too-short"])[1]
+    assert int(advised.replace(",", "")) * largest_gap > 100
+
+
+def test_long_stays_in_a_tail_expose_a_random_walk_on_a_heavy_tailed_law():
+    def gaps(law):
+        chain = ms.Metropolis(law, 2.5)
+        return [ms.estimate_gap(chain.sample(100_000, rng=seed)) for seed in range(20)]
+
+    exposed = [gap for gap in gaps(stats.cauchy()) if "in one tail" in str(gap)]
+    assert len(exposed) >= 3
+    for gap in exposed:
+        assert_flagged(gap, "too-short")
+    assert all(gap.reliable for gap in gaps(stats.laplace()))
