@@ -43,7 +43,17 @@ class Preimages:
         found, exact = self._solve(self.images[rows], starts)
         apart = np.abs(found - self.states[rows]) / (self.state_unit + np.abs(found) * 1e-6)
         other = exact & (apart.max(axis=1) > (0 if self.discrete else _OTHER_STATE))
-        return bool(self.weights[np.unique(rows[other])].sum() > _NEGLIGIBLE_MASS)
+        shared = self.weights[np.unique(rows[other])].sum()
+        return bool(shared > _NEGLIGIBLE_MASS) or self._rounds()
+
+    def _rounds(self) -> bool:
+        """Whether most images ignore a nudge: rounding folds states too near to count as apart."""
+        for axis in np.eye(self.states.shape[1]):
+            continuous = np.unique(self.states @ axis).size > len(self.states) / 2
+            nudged = self.law.image(self.states + self._nudges(self.states) * axis / 10)
+            if continuous and self.weights @ (nudged == self.images).all(axis=1) > 0.5:
+                return not self.discrete
+        return False
 
     def states_behind(self, images: Floats) -> Floats:
         """A state for each image. One that was printed to six digits will do."""
@@ -79,11 +89,17 @@ class Preimages:
             better = closer < misses[rows]
             rows = rows[better]
             states[rows], misses[rows] = moved[better], closer[better]
-        return states, misses <= (0 if self.discrete else _SAME_IMAGE)
+        arrived = misses <= _SAME_IMAGE
+        if self.discrete:  # whose distinct images may crowd together near 0, as powers do
+            apart = np.abs(self.law.image(states) - images).max(axis=1)
+            arrived &= apart <= _SAME_IMAGE * np.abs(images).max(axis=1)
+        return states, arrived
+
+    def _nudges(self, states: Floats) -> Floats:
+        return 1e-7 * self.state_unit + 1e-10 * np.abs(states)
 
     def _newton_step(self, states: Floats, images: Floats) -> Floats:
-        here = self.law.image(states)
-        nudges = 1e-7 * self.state_unit + 1e-10 * np.abs(states)
+        here, nudges = self.law.image(states), self._nudges(states)
         columns = [
             self.law.image(states + nudges * axis) - here for axis in np.eye(states.shape[1])
         ]

@@ -90,6 +90,10 @@ def test_a_one_to_one_map_keeps_everything(base, embed):
         (AR1(0.5, dim=2), lambda x: x[:, 0]),
         (AR1(0.5, dim=2), lambda x: circle(x.sum(axis=1, keepdims=True), dim=3)),
         (DoeblinChain(0.5, stats.poisson(3)), lambda x: x % 5),
+        (AR1(0.5), lambda x: x.round(3)),
+        (AR1(0.5), lambda x: x.round(6)),
+        (AR1(0.5, dim=2), lambda x: np.c_[x[:, 0], x[:, 1].round(4)]),
+        (DoeblinChain(0.5, stats.binom(4, 0.5)), lambda x: circle(x * np.pi / 2)),  # to rounding
     ],
 )
 def test_a_fold_leaves_only_a_bound(base, embed):
@@ -113,6 +117,7 @@ def test_an_embedded_finite_chain_is_finite():
     assert chain.finite.points == pytest.approx(circle(np.arange(3.0)[:, None]))
     assert chain.pseudo_spectral_gap().high == pytest.approx(0.58990294919945)
     assert Embedded(FiniteChain(A), lambda x: x > 0).pseudo_spectral_gap().high == 1
+    assert Embedded(ms.load_chain("cycle"), np.exp).finite.points[1] == pytest.approx(np.e)
 
 
 def test_a_start_is_on_the_image_or_behind_it():
