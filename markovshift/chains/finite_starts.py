@@ -56,6 +56,7 @@ class Places:
         is_array = isinstance(start, Number | np.ndarray | list | tuple)
         numbers: Any
         weights: Any = [1.0]
+        self._check_unambiguous(start)
         if self._is_label(start):
             numbers = [self._number(start)]
         elif isinstance(start, Mapping) or hasattr(start, "iloc"):
@@ -73,6 +74,20 @@ class Places:
                 f"{size} probabilities, got {start!r}"
             )
         return np.bincount(numbers, weights, size).astype(np.float64)
+
+    def _check_unambiguous(self, start: Any) -> None:
+        """A float may come from the data, as a label, or from a simulated path, as a point."""
+        if isinstance(start, np.ndarray) and start.ndim == 0:
+            start = float(start)
+        if not isinstance(start, float | np.floating) or self.points.shape[1] > 1:
+            return
+        named, placed = self._by_label.get(start), np.flatnonzero(self.points[:, 0] == start)
+        if named is not None and placed.size and named not in placed:
+            raise ValueError(
+                f"start={start:g} is both the label of one state and the point of the state "
+                f"{self.states[placed[0]]!r}; write {{{self.states[named]!r}: 1}} for the label "
+                f"or [{start:g}] for the point"
+            )
 
     def _is_label(self, start: Any) -> bool:
         """A number is a label only if the labels are numbers of its kind; else it is a point."""

@@ -196,6 +196,17 @@ def test_whole_numbers_are_labels_where_the_labels_are_numbers():
         chain.sample(1, start=0)
 
 
+@pytest.mark.parametrize("states", [[1, 2, 7], [1.0, 2.0, 7.5]])
+@pytest.mark.parametrize("start", [2.0, np.float64(2), np.array(2)])
+def test_a_number_that_names_two_states_is_refused(states, start):
+    chain = FiniteChain(A, states=states)
+    with pytest.raises(ValueError, match="both the label of one state and the point of the state"):
+        chain.sample(1, start=start)
+    assert chain.sample_states(1, start={2: 1})[0] == 2
+    assert chain.sample_states(1, start=[2])[0] == states[2]
+    assert chain.replace(points=states).sample_states(1, start=start)[0] == 2
+
+
 @pytest.mark.parametrize(
     ("start", "message"),
     [("rian", "did you mean 'rain'"), (0.4, "chain's points"), (stats.norm(), "law on the chain")],
