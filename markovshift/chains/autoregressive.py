@@ -25,18 +25,14 @@ from markovshift.chains.covariance import (
     is_singular,
     square_root,
 )
-from markovshift.chains.scores import (
-    LARGEST_SCORE,
-    normal_cells,
-    normal_scores,
-    quantiles_at_scores,
-)
+from markovshift.chains.scores import normal_cells, normal_scores, quantiles_at_scores
 from markovshift.gaps.result import Gap
 from markovshift.gaps.search import search_lags
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.gaussian import Normal, gaussian
+from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw
 
 
@@ -188,7 +184,7 @@ class CopulaAR1(_OneCoefficient):
                 f"got {states[outside][0]:g}"
             )
         inside = np.clip(states, np.nextafter(low, high), np.nextafter(high, low))
-        return normal_scores(self.marginal, inside).clip(-LARGEST_SCORE, LARGEST_SCORE)
+        return normal_scores(self.marginal, inside).clip(-DEEPEST_SCORE, DEEPEST_SCORE)
 
 
 class VAR1(_Autoregression):

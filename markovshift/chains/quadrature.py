@@ -12,10 +12,11 @@ import numpy as np
 
 from markovshift._checks import Floats
 from markovshift.chains.base import TOLERANCE, Distance
-from markovshift.chains.scores import LARGEST_SCORE, normal_scores, quantiles_at_scores
+from markovshift.chains.scores import normal_scores, quantiles_at_scores
 from markovshift.errors import AccuracyError
 from markovshift.gaps.result import Gap
 from markovshift.laws.base import Law
+from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def _landmarks(invariant: UnivariateLaw, regeneration: Law | None) -> tuple[Floa
         return None
     inside = ~np.isin(points, invariant.support)
     scores = normal_scores(invariant, points[inside])
-    return (scores, own[inside]) if (np.abs(scores) < LARGEST_SCORE - 1).all() else None
+    return (scores, own[inside]) if (np.abs(scores) < DEEPEST_SCORE - 1).all() else None
 
 
 def _extent(scores: Floats, own: Floats, depth: float, flips: bool) -> tuple[float, float]:

@@ -12,14 +12,15 @@ from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain, Distance
 from markovshift.chains.beta import BetaChain
 from markovshift.chains.matrices import identity_matrix
-from markovshift.chains.scores import LARGEST_SCORE
 from markovshift.gaps.result import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.gaussian import GaussianLaw, Normal, gaussian
 from markovshift.laws.mixture import Mixture
+from markovshift.laws.pairs import paired_factors
 from markovshift.laws.product import ProductLaw
 from markovshift.laws.sampled import SimulatedLaw
+from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def has_light_tails(regeneration: Law, residual: Chain) -> bool:
     points, weights = regeneration.nodes()
     if isinstance(residual, CopulaAR1):
         points = residual._inner_scores(points)
-        if np.abs(points).max() >= LARGEST_SCORE:
+        if np.abs(points).max() >= DEEPEST_SCORE:
             return False
     with np.errstate(over="ignore"):
         shares = weights * np.square(points - weights @ points).sum(axis=1)
@@ -157,24 +158,14 @@ def same_law(first: Law, second: Law) -> bool:
         same_points = np.array_equal(first.points, second.points)
         return same_points and _close(first.probabilities, second.probabilities)
     if isinstance(first, ProductLaw) or isinstance(second, ProductLaw):
-        ones, others = _independent_coordinates(first), _independent_coordinates(second)
-        return len(ones) == len(others) > 0 and all(map(same_law, ones, others))
+        pairs = paired_factors(first, second)
+        return bool(pairs) and all(same_law(*pair) for pair in pairs)
     if isinstance(first, GaussianLaw) and isinstance(second, GaussianLaw):
         sds = np.sqrt(first.cov.diagonal())
         same_mean = (np.abs(first.mean - second.mean) <= 1e-12 * sds).all()
         same_cov = (np.abs(first.cov - second.cov) <= 1e-12 * np.outer(sds, sds)).all()
         return bool(same_mean and same_cov)
     return False
-
-
-def _independent_coordinates(law: Law) -> list[Law]:
-    if isinstance(law, GaussianLaw) and law.independent:
-        return [law.marginal(axis) for axis in range(law.dim)]
-    if isinstance(law, ProductLaw):
-        return [
-            part for factor in law.laws for part in _independent_coordinates(factor) or [factor]
-        ]
-    return []
 
 
 def _close(first: Floats, second: Floats) -> bool:

@@ -4,14 +4,13 @@ import numpy as np
 from scipy.special import ndtr, ndtri_exp
 
 from markovshift._checks import Floats
+from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw
-
-LARGEST_SCORE = 37.0  # its tail mass, 6e-300, is near the smallest float
 
 
 def quantiles_at_scores(law: UnivariateLaw, scores: Floats) -> Floats:
     """G⁻¹(Φ(z)). The upper half goes by its tail mass, since Φ(z) rounds to 1 from z = 8.3."""
-    return law.from_tails(ndtr(-np.minimum(np.abs(scores), LARGEST_SCORE)), scores > 0)
+    return law.from_tails(ndtr(-np.minimum(np.abs(scores), DEEPEST_SCORE)), scores > 0)
 
 
 def normal_scores(law: UnivariateLaw, x: Floats) -> Floats:

@@ -49,17 +49,21 @@ class CloudLaw(Law):
         unseen = np.zeros(h.shape)
         rows = np.flatnonzero((count == 0).any(axis=1))
         if rows.size:
-            in_doubt = (count[rows] == 0) & (h[rows] > _bounds(index, x[rows])[0][:, None])
+            nearest = self._bounds(x[rows], metric, effort)[0]
+            in_doubt = (count[rows] == 0) & (h[rows] > nearest[:, None])
             unseen[rows] = in_doubt * SIGMAS / index.n_rows
         return Masses(log_of(count / index.n_rows), np.moveaxis(errors, -1, 0), unseen)
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        lower, upper = _bounds(self._index(metric, 0), x)
+        lower, upper = self._bounds(x, metric, 0)
         # No run of draws shows that a place is never visited.
         return np.zeros(len(x)) if self.simulated else lower, upper
 
+    def _bounds(self, x: Floats, metric: Metric, effort: int) -> tuple[Floats, Floats]:
+        return cloud_bounds(self._index(metric, effort), x)
 
-def _bounds(index: Any, x: Floats) -> tuple[Floats, Floats]:
+
+def cloud_bounds(index: Any, x: Floats) -> tuple[Floats, Floats]:
     """The support is no further than the nearest point, nor much nearer if others crowd it."""
     nearest, crowd = (index.nearest(x, k).radius for k in (1, _CROWD))
     with np.errstate(invalid="ignore"):

@@ -16,12 +16,14 @@ from markovshift.laws.base import SIGMAS, Masses
 from markovshift.laws.convolution import ORDERS
 from markovshift.laws.gaussian import Normal
 from markovshift.laws.quadrature import log_sums
+from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.neighbors.metrics import Metric, reach
 
 _LEVELS = 14
 _MAX_HALVINGS = 45
 _MAX_ARCS = 2048  # in doubt for one ball; more means that the curve runs along its boundary
 _BALLS = 4096  # handled at once
+_LOOSE = 1e-4  # of a lower bound on a distance
 
 
 class _Arcs(NamedTuple):
@@ -38,11 +40,11 @@ class Curve:
     def __init__(self, trace: Callable[[Floats], Floats]) -> None:
         self.trace = trace
         # Fine in the bulk, and out to the deepest score that can be mapped.
-        scores = np.sinh(np.linspace(-1, 1, 2**_LEVELS + 1) * np.arcsinh(37.0))
+        scores = np.sinh(np.linspace(-1, 1, 2**_LEVELS + 1) * np.arcsinh(DEEPEST_SCORE))
         usable = scores[(np.abs(trace(scores)) < 1e100).all(axis=1)]
         start, stop = 0.999 * np.arcsinh(usable[[0, -1]])
         self.scores = np.sinh(np.linspace(start, stop, len(scores)))
-        points = trace(self.scores)
+        self.points = points = trace(self.scores)
         # A leaf's box is padded for the bulge between its two ends.
         bulge = np.abs(
             trace((self.scores[:-1] + self.scores[1:]) / 2) - (points[:-1] + points[1:]) / 2
@@ -64,6 +66,31 @@ class Curve:
         ]
         log, error = np.concatenate(blocks, axis=1)
         return Masses(log.reshape(h.shape), error.reshape(1, *h.shape) / SIGMAS)
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        """Bounds on the distance to the curve, as far as it can be traced."""
+        order, rows = ORDERS[metric], np.arange(len(x))
+        lower, upper = np.full((2, len(x)), np.inf)
+        balls, nodes, best = rows, np.zeros(len(x), np.int64), np.zeros(len(x), np.int64)
+        for level, (low, high) in enumerate(self.boxes):
+            vertices = ((2 * nodes + 1) << (_LEVELS - level)) // 2
+            apart = np.linalg.norm(self.points[vertices] - x[balls], order, axis=1)
+            np.minimum.at(upper, balls, apart)
+            best[balls[apart == upper[balls]]] = vertices[apart == upper[balls]]
+            outside = np.maximum(low[nodes] - x[balls], x[balls] - high[nodes]).clip(0)
+            nearest = np.linalg.norm(outside, order, axis=1)
+            open_ = (nearest < (1 - _LOOSE) * upper[balls]) & (level < _LEVELS)
+            np.minimum.at(lower, balls[~open_], nearest[~open_])
+            balls, nodes = np.tile(balls[open_], 2), np.r_[2 * nodes[open_], 2 * nodes[open_] + 1]
+        # The vertices may be far apart, so close in on the nearest place between them.
+        centre, step = self.scores[best], self.scores[-1] - self.scores[-2]
+        for _ in range(_MAX_HALVINGS // 2):
+            trials = centre[:, None] + step * np.linspace(-1, 1, 9)
+            offsets = self.trace(trials.ravel()).reshape(*trials.shape, -1) - x[:, None]
+            apart = np.nan_to_num(np.linalg.norm(offsets, order, axis=2), nan=np.inf)
+            centre, step = trials[rows, apart.argmin(axis=1)], step / 4
+            upper = np.minimum(upper, apart.min(axis=1))
+        return np.minimum(lower, upper), upper
 
     def _masses(self, x: Floats, h: Floats, metric: Metric, rtol: float) -> Floats:
         size = len(h)

@@ -16,16 +16,18 @@ from scipy import special
 
 from markovshift._checks import Floats, check_finite
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.cloud import CloudLaw
+from markovshift.laws.cloud import CloudLaw, cloud_bounds
 from markovshift.laws.convert import as_law
 from markovshift.laws.curve import Curve
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.gaussian import GaussianLaw, Normal, gaussian
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import ProductLaw, coordinates
-from markovshift.laws.scores import sobol
+from markovshift.laws.scores import DEEPEST_SCORE, sobol
 from markovshift.laws.univariate import UnivariateLaw
 from markovshift.neighbors.metrics import Metric
+
+_STRETCHES = (3, 12)
 
 
 class EmbeddedLaw(CloudLaw):
@@ -97,6 +99,41 @@ class EmbeddedLaw(CloudLaw):
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         return self._plain.distance(x, metric) if self._plain else super().distance(x, metric)
+
+    def _bounds(self, x: Floats, metric: Metric, effort: int) -> tuple[Floats, Floats]:
+        """Draws show only the bulk, but the support is also where the mass is faint."""
+        if self.simulated:
+            return super()._bounds(x, metric, effort)
+        if self._curve:
+            lower, upper = self._curve.distance(x, metric)
+        else:
+            outer = [cloud_bounds(self._outskirts(metric, far), x) for far in _STRETCHES]
+            lower, upper = np.min([super()._bounds(x, metric, effort), *outer], axis=0)
+        # An unbounded support goes on beyond the deepest score that can be mapped.
+        beyond = (x < self._traced[0]) | (x > self._traced[1])
+        return np.where(beyond.any(axis=1), 0.0, lower), upper
+
+    def _outskirts(self, metric: Metric, stretch: int) -> Any:
+        from markovshift.neighbors.index import build_index
+
+        if (key := (metric, -stretch)) not in self._indexes:
+            self._indexes[key] = build_index(self._stretched(stretch), metric=metric)
+        return self._indexes[key]
+
+    def _stretched(self, stretch: int) -> Floats:
+        """Points whose normal scores are ``stretch`` times as large as usual."""
+        rng = np.random.default_rng(stretch)
+        scores = stretch * special.ndtri(sobol(self.n_scores, 2**14, rng))
+        points = self.from_scores(scores.clip(-DEEPEST_SCORE, DEEPEST_SCORE), rng)
+        return points[(np.abs(points) < 1e100).all(axis=1)]
+
+    @cached_property
+    def _traced(self) -> Floats:
+        """The box in which the support was traced; infinite on a side where it has ended."""
+        clouds = map(self._stretched, _STRETCHES)
+        near, far = (np.array([cloud.min(axis=0), cloud.max(axis=0)]) for cloud in clouds)
+        growing = np.abs(far - near) > 0.01 * np.abs(near - self._stretched(1).mean(axis=0))
+        return np.where(growing, near, [[-np.inf], [np.inf]])
 
     @cached_property
     def _pieces(self) -> list[tuple[Law, float]]:

@@ -98,6 +98,8 @@ class Mixture(Law):
         return None if None in parts else Mixture(parts, self.weights)
 
     def __repr__(self) -> str:
+        if len(self.laws) > 6:
+            return f"Mixture(<{len(self.laws):,} laws>, dim={self.dim})"
         weights = ", ".join(f"{weight:.4g}" for weight in self.weights)
         return f"Mixture({list(self.laws)}, [{weights}])"
 

@@ -7,6 +7,8 @@ from scipy import special
 
 from markovshift._checks import Floats
 
+DEEPEST_SCORE = 37.0  # its tail mass, 6e-300, is near the smallest float
+
 
 def sobol(dim: int, size: int, rng: np.random.Generator) -> Floats:
     """Scrambled Sobol' points strictly inside the unit cube; ``size`` rises to a power of 2."""

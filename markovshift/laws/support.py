@@ -5,17 +5,17 @@ from scipy import special
 
 from markovshift._checks import Floats
 from markovshift.laws.base import Law
-from markovshift.laws.scores import sobol
+from markovshift.laws.scores import DEEPEST_SCORE, sobol
 from markovshift.neighbors.metrics import Metric
-
-_DEEPEST = 37.0  # the normal score whose tail mass is the smallest float
 
 
 def _survey(law: Law, rng: np.random.Generator) -> Floats:
     """Scores that cover the bulk, the edges and the corners."""
     bulk = special.ndtri(sobol(law.n_scores, 2**12, rng))
     few = bulk[:512]
-    return np.vstack([bulk, 3 * few, 12 * few, _DEEPEST * np.sign(few)]).clip(-_DEEPEST, _DEEPEST)
+    return np.vstack([bulk, 3 * few, 12 * few, DEEPEST_SCORE * np.sign(few)]).clip(
+        -DEEPEST_SCORE, DEEPEST_SCORE
+    )
 
 
 def is_bounded(law: Law) -> bool:
@@ -52,7 +52,7 @@ def farthest(source: Law, target: Law, metric: Metric) -> tuple[float, float]:
     for step in 2 * 0.6 ** np.arange(32 if largest[1] > 0 else 0):
         moves = step * rng.standard_normal((len(leaders), 16, target.n_scores))
         moves[:, 0] = 0
-        trials = (leaders[:, None] + moves).clip(-_DEEPEST, _DEEPEST)
+        trials = (leaders[:, None] + moves).clip(-DEEPEST_SCORE, DEEPEST_SCORE)
         found = bounds(np.vstack(trials)).reshape(2, len(leaders), -1)
         leaders = trials[np.arange(len(leaders)), found[1].argmax(axis=1)]
         largest = np.maximum(largest, found.max(axis=(1, 2)))

@@ -17,10 +17,10 @@ from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.gaussian import GaussianLaw, Normal
+from markovshift.laws.pairs import factors, lies_within, paired_factors, whitened
 from markovshift.laws.univariate import UnivariateLaw, merge_intervals
 from markovshift.shift.arguments import as_pair
 from markovshift.shift.limits import Limit, limit_of
-from markovshift.shift.pairs import factors, lies_within, paired_factors, whitened
 
 _OUTWARD = 2.0 ** np.arange(-1, 400, 0.125)
 _INWARD = 2.0 ** -np.arange(3, 36, 0.25)

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
+from markovshift.laws.pairs import paired_factors, whitened
 from markovshift.laws.product import ProductLaw
 from markovshift.laws.sampled import SampleLaw
 from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.shift.arguments import as_pair, shaped
 from markovshift.shift.fitted_alpha import Exponent, fit_alpha
 from markovshift.shift.limits import limit_of
-from markovshift.shift.pairs import paired_factors, whitened
 from markovshift.shift.similarity import rho
 
 _LADDER_ON_LINE = 10.0 ** -np.arange(1, 10)
@@ -137,7 +137,7 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
             f"α cannot be read from ρ between {source!r} and {target!r}: {trouble}. "
             "Two samples give the slope over the radii that they resolve"
         )
-    value, low, high = (max(0.0, round(end, 6)) for end in found)
+    value, low, high = (max(0.0, round(float(end), 6)) for end in found)
     return Exponent(value, low, high, (float(radii[len(logs) - 1]), float(radii[0])), "laws")
 
 

@@ -169,7 +169,11 @@ class Finiteness:
             logs, rounding = np.full((2, len(scores)), np.nan)
             logs[:size] = np.log(np.abs(scores[:size])) - scores[:size] ** 2 / 2 - masses.log[:, 0]
             rounding[:size] = 8 * EPS * np.abs(masses.log[:, 0]) + masses.relative_error[:, 0]
-            verdicts.append(Approach(logs, rounding).converges())
+            approach = Approach(logs, rounding)
+            last = slice(max(0, approach.resolved - 3), approach.resolved)
+            arcs = np.linalg.norm(np.diff(x[last], axis=0), ORDERS[self.metric], axis=1)
+            with np.errstate(divide="ignore"):
+                verdicts.append(approach.converges_under(np.diff(scores[last] ** 2 / 2) / arcs, h))
         if False in verdicts:
             return False
         return True if all(verdicts) and self._farthest[1] < h * (1 - _MARGIN) else None

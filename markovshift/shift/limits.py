@@ -31,11 +31,10 @@ def limit_of(slopes: Floats, noise: float) -> Limit | None:
     if abs(steps[-1]) <= 2 * noise:
         return Limit(last, last - 3 * noise, last + 3 * noise)
     if len(steps) < 3:
-        return None
-    if abs(steps[-1]) < abs(steps[-2]) / 2 and not (steps * steps[-1] > 0).all():
-        return Limit(last, last - abs(steps[-1]), last + abs(steps[-1]))
+        step = abs(float(steps[-1]))
+        return Limit(last, last - step, last + step) if step < abs(steps[0]) / 10 else None
     if not (steps * steps[-1] > 0).all():
-        return None
+        return _wavering(slopes, noise)
     ratios = steps[1:] / steps[:-1]
     if ratios[-1] >= _STEADY:
         unbounded = ratios[0] >= _STEADY and steps[-1] > 0.01 * abs(last)
@@ -47,3 +46,13 @@ def limit_of(slopes: Floats, noise: float) -> Limit | None:
     value = rational if abs(ratios[1] - foretold) < abs(ratios[1] - ratios[0]) else geometric
     slack = noise + abs(value - last) / 2
     return Limit(value, min(last, value - slack), max(last, value + slack))
+
+
+def _wavering(slopes: Floats, noise: float) -> Limit | None:
+    """Slopes that turn back: their swings die down, or rounding shakes what had settled."""
+    steps, last = np.abs(np.diff(slopes)), float(slopes[-1])
+    calmest = float(slopes[steps.argmin() + 1])
+    if steps.min() <= 10 * noise and np.abs(slopes[-4:] - calmest).max() < 0.02 * abs(calmest):
+        return Limit(calmest, *np.sort([calmest, *slopes[-4:]])[[0, -1]].tolist())
+    step = float(steps[-1])
+    return Limit(last, last - step, last + step) if step < steps[-2] / 2 else None

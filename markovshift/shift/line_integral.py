@@ -142,8 +142,10 @@ class LineIntegral:
         for plan, approach in zip(plans, approaches, strict=True):
             cut, power = approach.negligible_from(), approach.power_law_from(limit)
             converges = approach.converges()
-            if converges is False and self._may_turn(approach, plan.h, side, distances):
-                converges = None
+            if converges is False and self.integrand.reciprocal and not discrete and plan.h:
+                last = distances[max(0, approach.resolved - 4) : approach.resolved]
+                hazards = -np.diff(self._log_density(centre + side * last)) / np.diff(last)
+                converges = approach.converges_under(hazards, plan.h)
             if self.integrand.reciprocal or cut is None or converges is False:
                 plan.settle(converges)
             if power is not None and (cut is None or cut > limit):
@@ -174,17 +176,6 @@ class LineIntegral:
         beyond = logs[:, size] + lengths[size] if size < len(x) else np.full(len(radii), np.nan)
         logs = np.where(np.arange(len(x)) < size, logs + lengths, np.nan)
         return list(map(Approach, logs, rounding, beyond))
-
-    def _may_turn(self, approach: Approach, h: float, side: int, distances: Floats) -> bool:
-        """Whether a slow rise may yet be ended by the ball, beyond what rounding lets us see.
-
-        In a tail that steepens for ever, a ball comes to hold far more than 2h times the density.
-        """
-        if isinstance(self.target, LatticeLaw) or not self.integrand.reciprocal:
-            return False
-        last = distances[max(0, approach.resolved - 4) : approach.resolved]
-        hazards = -np.diff(self._log_density(self._ladder[0] + side * last)) / np.diff(last)
-        return approach.slope < 100 and hazards[-1] > 1.01 * hazards[0] and h * hazards[-1] < 10
 
     @cached_property
     def _poles(self) -> list[tuple[float, int]]:

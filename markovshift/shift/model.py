@@ -5,6 +5,7 @@ law (its risk), or at the state that the target reaches a few steps on (its pred
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -188,23 +189,11 @@ class ShiftModel:
                 f"exact_risk needs finite chains, got {self.source!r} and {self.target!r}; "
                 "average quick_risk over samples instead"
             )
-        risks = [
-            exact_risk(
-                *(
-                    source,
-                    target,
-                    self.truth,
-                    self.variance,
-                    radius,
-                    *check_sizes(n_source, n_target),
-                ),
-                source_start=self.source_start,
-                target_start=self.target_start,
-                metric=self.metric,
-            )
-            for radius in as_radii(h).ravel().tolist()
-        ]
-        return shaped(risks, h)
+        sizes = check_sizes(n_source, n_target)
+        starts = {"source_start": self.source_start, "target_start": self.target_start}
+        risk = partial(exact_risk, source, target, self.truth, self.variance, metric=self.metric)
+        radii = as_radii(h).ravel().tolist()
+        return shaped([risk(radius, *sizes, **starts) for radius in radii], h)
 
     def risk_bound(
         self,

@@ -80,6 +80,17 @@ class Approach:
             return bool(slope + drift < -_FLAT)
         return None
 
+    def converges_under(self, hazards: Floats, h: float) -> bool | None:
+        """`converges`, or None where balls may yet end a slow rise, beyond the last probe.
+
+        ``hazards`` are the last rates at which the target's log density falls. In a tail that
+        steepens for ever, a ball of radius h comes to hold far more than 2h times the density.
+        """
+        verdict = self.converges()
+        if verdict is False and self.slope < 100 and 1.01 * hazards[0] < hazards[-1] < 10 / h:
+            return None
+        return verdict
+
     def negligible_from(self) -> int | None:
         """The octave beyond which nothing is left, if the probes get that far."""
         logs = self.logs[: self.resolved]

@@ -179,7 +179,7 @@ class Rates:
             return _Found(math.nan, (f"{name} is unknown: {error}",))
         loose = found.method == "samples" or found.high > found.low + 0.1
         interval = f"{name} is an estimate, between {found.low:.2f} and {found.high:.2f}"
-        return _Found(found.value, (interval,) * loose)
+        return _Found(found.value, (interval,) if loose else ())
 
     @cached_property
     def _densities(self) -> list[_Found]:

@@ -20,6 +20,7 @@ from markovshift.laws.convert import as_law
 from markovshift.laws.finite import check_same_places
 from markovshift.laws.gaussian import Normal
 from markovshift.laws.lattice import LatticeLaw
+from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import coordinates
 from markovshift.laws.quadrature import EPS, log_of
 from markovshift.laws.univariate import UnivariateLaw
@@ -185,17 +186,29 @@ def _check_settled(subject: str, result: LogIntegral, rtol: float, log: bool) ->
 
 
 def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
-    laws = [law for law, _ in target.components()]
-    if len(laws) > _FEW and all(isinstance(law, Normal) for law in laws):
-        return _over(integrand, target, radii, rtol)
     parts = [
         [
             LogIntegral(log + math.log(weight), error)
             for log, error in _over(integrand, law, radii, rtol)
         ]
-        for law, weight in target.components()
+        for law, weight in _pieces(target)
     ]
     return [add_integrals(terms) for terms in zip(*parts, strict=True)]
+
+
+def _pieces(target: Law) -> list[tuple[Law, float]]:
+    """The target's components, with a crowd of normal laws taken as one density.
+
+    They must overlap: the probes of a tail would step over a narrow one that lies far out.
+    """
+    parts = dict(target.components())
+    normals = [law for law in parts if isinstance(law, Normal)]
+    if len(normals) > _FEW:
+        sd, mean = sorted((law.sd, law.mean) for law in normals)[len(normals) // 2]
+        crowd = [law for law in normals if sd / 4 < law.sd and abs(law.mean - mean) < 8 * sd]
+        weights = [parts.pop(law) for law in crowd]
+        parts[Mixture(crowd, weights)] = sum(weights)
+    return list(parts.items())
 
 
 def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:

@@ -13,10 +13,10 @@ from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.gaussian import GaussianLaw
+from markovshift.laws.pairs import lies_within, paired_factors, whitened
 from markovshift.laws.univariate import UnivariateLaw
 from markovshift.shift.arguments import is_law
 from markovshift.shift.expectation import expectation
-from markovshift.shift.pairs import lies_within, paired_factors, whitened
 
 Warmth: TypeAlias = dict[float, float]
 """W for each p at which it is finite."""

@@ -142,3 +142,11 @@ def test_the_transfer_bound_by_hand():
     assert transfer_bound(5, 0.5, exponent=2, epsilon=0.5, c=0.1, diameter=2) == pytest.approx(1600)
     with pytest.raises(ValueError, match="own_rho must hold a ρ"):
         transfer_bound([5, 6], 0.5, exponent=2, epsilon=0.5)
+
+
+def test_alpha_is_read_before_rounding_spoils_the_far_tail():
+    # On the left the restarting chain's density is φ(x)/|x|, which adds 1 to a normal law's 2.
+    found = ms.alpha(ms.load_chain("doeblin-restart"), stats.norm())
+    assert found.value == pytest.approx(3, abs=1e-4)
+    assert found.low <= 3 <= found.high
+    assert ms.alpha(stats.halfnorm(), stats.halfnorm()).value == pytest.approx(2, abs=1e-4)

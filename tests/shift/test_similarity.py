@@ -8,6 +8,7 @@ from scipy.stats import beta, expon, norm, pareto, uniform
 
 from markovshift.errors import AccuracyError
 from markovshift.laws.finite import FiniteLaw
+from markovshift.laws.gaussian import Normal
 from markovshift.laws.mixture import Mixture
 from markovshift.shift.similarity import effective_rho, integrate_masses, rho
 
@@ -266,3 +267,14 @@ def test_a_target_of_many_normal_components_is_the_mean_of_its_parts():
     exact = np.mean([rho(source, part, 0.1) for part in parts])
     assert rho(source, target, 0.1) == pytest.approx(exact, rel=1e-8)
     assert rho(source, Mixture([target, norm(0, 2.02)], [1, 1e-30]), 0.1) == np.inf
+
+
+@pytest.mark.parametrize("outlier", [Normal(1000, 1), Normal(50, 0.1), Normal(0, 1e4)])
+def test_no_component_of_a_large_mixture_is_lost(outlier):
+    laws = [*(Normal(i / 10, 1) for i in range(20)), outlier]
+    target = Mixture(laws, np.ones(len(laws)))
+    for similarity in (
+        lambda law: rho(stats.cauchy(), law, 0.1),
+        lambda law: effective_rho(norm(), law, 0.1, 1000),
+    ):
+        assert similarity(target) == pytest.approx(np.mean([*map(similarity, laws)]), rel=1e-7)

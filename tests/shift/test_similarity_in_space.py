@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 from scipy.spatial import cKDTree
-from scipy.stats import beta, binom, expon, norm, t, uniform
+from scipy.stats import beta, binom, chi2, expon, lognorm, norm, t, uniform
 
 from markovshift.errors import AccuracyError
 from markovshift.laws.convert import as_law
@@ -181,3 +181,38 @@ def test_undecidable_divergence_is_refused(source, target):
 def test_dimensions_must_agree():
     with pytest.raises(ValueError, match="one dimension, got 2 and 3"):
         rho(PLANE, SPACE, 1)
+
+
+@pytest.mark.parametrize(
+    ("base", "embed", "image", "target"),
+    [
+        (norm(), np.exp, lognorm(1), lognorm(0.5)),
+        (norm(), np.exp, lognorm(1), uniform(200)),
+        (norm(), np.exp, lognorm(1), lognorm(1)),
+        (norm(), np.exp, lognorm(1), uniform(-1, 3)),
+        (norm(), np.square, chi2(1), chi2(1, scale=0.5)),
+        (beta(20, 1), lambda x: 2 * x, beta(20, 1, scale=2), uniform(0, 2)),
+    ],
+)
+def test_an_embedded_source_reaches_where_no_draw_does(base, embed, image, target):
+    expected = rho(image, target, 0.3)
+    assert rho(EmbeddedLaw(base, embed), target, 0.3) == pytest.approx(expected, rel=0.01)
+
+
+def _wave(x):
+    return np.c_[x, np.sin(x[:, 0])]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [(norm(), norm()), (PLANE, GaussianLaw([0, 0], np.eye(2) / 4))]
+)
+def test_a_finite_rho_on_an_unbounded_surface_is_never_called_infinite(source, target):
+    # The map stretches no distance by more than √2, so ρ is at most the bases' at h/√2.
+    assert rho(source, target, 0.01 / np.sqrt(2)) < np.inf
+    with pytest.raises(AccuracyError, match="may be infinite"):
+        rho(EmbeddedLaw(source, _wave), EmbeddedLaw(target, _wave), 0.01)
+
+
+def test_a_target_that_leaves_a_surface_has_an_infinite_rho():
+    assert rho(EmbeddedLaw(norm(), _wave), PLANE, 0.3) == np.inf
+    assert rho(EmbeddedLaw(PLANE, _wave), SPACE, 0.3) == np.inf
