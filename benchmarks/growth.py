@@ -10,13 +10,11 @@ RING = (
 )
 RADIUS = "ms.NadarayaWatsonRegressor(n ** -0.2).fit(X, y).predict(Q)"
 NEAREST = "ms.LocalKNeighborsRegressor('constant', k=100).fit(X, y).predict(Q)"
-TUNED = "ms.LocalKNeighborsRegressor().fit(X, y)"
 SIMILARITY = "ms.empirical_rho(X, Q, np.geomspace(0.001, 0.05, 16))"
 WORKS = [
     ("Nadaraya–Watson, d = 1", 10**6, DATA.format(d=1), RADIUS),
     ("Nadaraya–Watson, d = 3", 10**6, DATA.format(d=3), RADIUS),
     ("100-NN, d = 3", 10**6, DATA.format(d=3), NEAREST),
-    ("self-tuned fit, d = 3", 10**6, DATA.format(d=3), TUNED),
     ("empirical ρ, d = 2", 10**6, DATA.format(d=2), SIMILARITY),
     ("AR(1) simulation", 10**7, "", PATH),
     ("estimate_gap", 10**6, PATH, "ms.estimate_gap(x)"),

@@ -15,6 +15,9 @@ import numpy as np
 from markovshift import AR1, LocalKNeighborsRegressor
 X = AR1(0.9, dim=3).sample({n}, rng=0)
 y = np.sin(X[:, 0]) + np.random.default_rng(1).normal(0, 0.5, len(X))
+domain = np.where(np.arange(len(X)) < len(X) - 10_000, 1, -1)
+X[domain < 0] += 1
+y[domain < 0] = np.nan
 LocalKNeighborsRegressor().fit(X[:1000], y[:1000])
 """
 
@@ -44,7 +47,8 @@ def compare(n, dim):
 
 
 def growth(n):
-    seconds, megabytes = measure_process(LARGE.format(n=n), "LocalKNeighborsRegressor().fit(X, y)")
+    work = "LocalKNeighborsRegressor().fit(X, y, sample_domain=domain)"
+    seconds, megabytes = measure_process(LARGE.format(n=n), work)
     return {"n": n, "fit, s": seconds, "peak memory, MB": round(megabytes)}
 
 
@@ -59,8 +63,8 @@ def main():
         "with φ = 0.9, and the 10,000 predictions are at a shifted target. Goal: a fit that is "
         "10 times faster.",
         table([compare(*cell) for cell in CELLS]),
-        "In three dimensions, with the memory of the whole process, X and y included. Goal: under "
-        "2 GB at ten million rows.",
+        "In three dimensions, the last 10,000 rows being unlabelled target rows. The memory is the "
+        "whole process's, X and y included. Goal: under 2 GB at ten million rows.",
         table([growth(n) for n in (100_000, 1_000_000, 10_000_000)]),
     )
 

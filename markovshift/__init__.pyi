@@ -22,7 +22,10 @@ from .gaps.result import Gap as Gap
 from .laws.base import Law as Law
 from .laws.convert import as_law as as_law
 from .laws.convert import ball_mass as ball_mass
+from .laws.embedded import EmbeddedLaw as EmbeddedLaw
+from .laws.finite import FiniteLaw as FiniteLaw
 from .laws.mixture import Mixture as Mixture
+from .laws.product import ProductLaw as ProductLaw
 from .regression.density import knn_density as knn_density
 from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
 from .regression.nadaraya_watson import NadarayaWatsonRegressor as NadarayaWatsonRegressor

@@ -62,8 +62,22 @@ def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = 
     threads = min(thread_count(n_jobs), len(tasks))
     if threads <= 1:
         return [work(task) for task in tasks]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, tasks))
+    waiting, results = enumerate(tasks), {}
+
+    def take_tasks() -> None:
+        try:
+            for i, task in waiting:
+                results[i] = work(task)
+        finally:
+            list(waiting)  # after an error or Ctrl-C, leave the others nothing to start
+
+    # This thread works too, so a small job does not wait for another to wake.
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(take_tasks) for _ in range(threads - 1)]
+        take_tasks()
+    for other in others:
+        other.result()
+    return [results[i] for i in range(len(tasks))]
 
 
 def in_blocks(

@@ -34,23 +34,14 @@ class Balls(NamedTuple):
 class Index:
     """Training rows, arranged for exact queries. ``build_index`` makes one."""
 
-    def __init__(self, X: ArrayLike, y: ArrayLike | None, metric: Any, n_jobs: int | None) -> None:
+    def __init__(self, X: Any, y: Any, metric: Any, n_jobs: int | None, rows: Any = None) -> None:
         self.metric = as_metric(metric, precomputed=True)
         self.n_jobs = n_jobs
         self.width: int | None = None
-        points = self._as_points(X)
-        self.n_rows, self.width = points.shape
-        if self.n_rows == 0:
-            raise ValueError("X must have at least one row, got none")
-        responses = _as_responses(y, self.n_rows)
-        # The value nearest 0 in y's range: it removes an offset and can make no term larger.
-        self._centre = np.array([np.clip(0, column.min(), column.max()) for column in responses.T])
-        if self.metric == "precomputed":
-            self.width = self.n_rows
-            points = _first_copies(points)
-        locations = merge_rows(points, responses, self._centre, n_jobs)
+        # The chosen rows' copy is gone before the tree is built, which lowers the peak memory.
+        locations = self._merge(X, y) if rows is None else self._merge(X[rows], y[rows])
         self.n_locations = len(locations)
-        self._search = self._choose_search(locations, points.shape[1])
+        self._search = self._choose_search(locations)
 
     def within(self, queries: ArrayLike, radius: ArrayLike) -> Balls:
         """The balls of one radius, or of one for each query."""
@@ -85,13 +76,27 @@ class Index:
     def _distinct_search(self) -> Search:
         return self._search if self.n_locations == self.n_rows else self._search.unweighted()
 
-    def _choose_search(self, locations: Floats, dim: int) -> Search:
+    def _merge(self, X: ArrayLike, y: ArrayLike | None) -> Floats:
+        points = self._as_points(X)
+        self.n_rows, self.width = points.shape
+        if self.n_rows == 0:
+            raise ValueError("X must have at least one row, got none")
+        responses = _as_responses(y, self.n_rows)
+        # The value nearest 0 in y's range: it removes an offset and can make no term larger.
+        self._centre = np.array([np.clip(0, column.min(), column.max()) for column in responses.T])
+        if self.metric == "precomputed":
+            self.width = self.n_rows
+            points = _first_copies(points)
+        return merge_rows(points, responses, self._centre, self.n_jobs)
+
+    def _choose_search(self, locations: Floats) -> Search:
         if isinstance(self.metric, FiniteMetric):
             return TableSearch(locations[:, 0].astype(np.int64), locations[:, 1:], self.metric)
         if self.metric == "precomputed":
             # Row numbers are no order to add in; the sums themselves are one.
             locations = locations[np.lexsort(locations[:, 1:].T)]
             return TableSearch(locations[:, 0].astype(np.int64), locations[:, 1:], None)
+        dim = locations.shape[1] - 1 - len(self._centre)
         if dim == 1:
             return LineSearch(locations)
         search = TreeSearch.over(locations, dim, self.metric, self.n_jobs)
@@ -123,14 +128,20 @@ class Index:
 
 
 def build_index(
-    X: ArrayLike, y: ArrayLike | None = None, *, metric: Any = "euclidean", n_jobs: int | None = -1
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    metric: Any = "euclidean",
+    n_jobs: int | None = -1,
+    rows: np.ndarray | None = None,
 ) -> Index:
-    """Arrange the rows X, with responses y of shape (n,) or (n, p), for queries.
+    """Arrange the rows of X, with responses y of shape (n,) or (n, p), for queries.
 
     Under a finite metric X holds state numbers. Under ``"precomputed"`` it holds the distances
-    between the training rows, and each query holds its distances to them.
+    between the training rows, and each query holds its distances to them. ``rows`` is a mask
+    that picks from the arrays X and y.
     """
-    return Index(X, y, metric, n_jobs)
+    return Index(X, y, metric, n_jobs, rows)
 
 
 def _plain(array: Floats) -> Floats:

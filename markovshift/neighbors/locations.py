@@ -27,19 +27,22 @@ def merge_rows(X: Floats, y: Floats, centre: Floats, n_jobs: int | None) -> Floa
     else:
         keys = np.empty(len(X))
         in_blocks(lambda a, b: _hash(X[a:b], keys[a:b]), len(X), n_jobs, _ROWS_PER_THREAD)
-    pieces = sorted_pieces(keys, n_jobs)
+    pieces = _sorted_pieces(keys, n_jobs)
     merged = np.empty((len(X), X.shape[1] + 1 + y.shape[1]))
     starts = np.cumsum([0, *map(len, pieces)])
 
-    def merge(i: int) -> Floats:
-        room = merged[starts[i] : starts[i + 1]]
-        return room[: _merge(X, y, centre, keys[pieces[i]], pieces[i], room)]
+    def merge(i: int) -> int:
+        return _merge(X, y, centre, keys[pieces[i]], pieces[i], merged[starts[i] :])
 
-    parts = thread_map(merge, range(len(pieces)), n_jobs)
-    return merged if sum(map(len, parts)) == len(X) else np.concatenate(parts)
+    size = 0
+    for start, count in zip(starts, thread_map(merge, range(len(pieces)), n_jobs), strict=False):
+        # Flat slices move within their array without a copy.
+        merged[size : size + count].ravel()[:] = merged[start : start + count].ravel()
+        size += count
+    return merged[:size]
 
 
-def sorted_pieces(keys: Floats, n_jobs: int | None) -> list[Ints]:
+def _sorted_pieces(keys: Floats, n_jobs: int | None) -> list[Ints]:
     """``argsort(keys)`` in one piece per thread, with equal keys in the same piece."""
     count = min(thread_count(n_jobs), len(keys) // _ROWS_PER_THREAD)
     if count <= 1:

@@ -43,9 +43,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     if n < 2:
         return None
     units = Units.of(rows.y[usable])
-    aimed = target_weights(rows, usable)
-    chance = _chances(usable, aimed, _budget(rows, n))
-    drawn = np.random.default_rng(0).random(len(usable), dtype=np.float32) < chance
+    drawn, drawn_weights = _draw(rows, usable)
     ranks = rung_ranks(n, rows.X.shape[1] if not rows.precomputed else 1)
     fold_rows = rows if n > _MANY_ROWS else replace(rows, n_jobs=1)
 
@@ -55,7 +53,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
         return fold.test, ladder, [family.pilot(sample, Q) for family in families]
 
     folds, margin = _folds(rows, usable)
-    wanted = (Fold(train, _along_an_axis(rows, test[drawn[test]])) for train, test in folds)
+    wanted = (Fold(train, test[drawn[test]]) for train, test in folds)
     parts = thread_map(
         validate,
         [fold for fold in wanted if len(fold.test)],
@@ -63,9 +61,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     )
     tests, ladders, pilots = zip(*parts, strict=True)
     held = np.concatenate(tests)
-    weights = (
-        np.array([np.ones(len(held))] + ([] if aimed is None else [aimed[held]])) / chance[held]
-    )
+    weights = drawn_weights.take(np.searchsorted(np.flatnonzero(drawn), held), axis=1)
     return HeldOut(
         Ladder(*map(np.hstack, zip(*ladders, strict=True))),
         units.square(rows.y[held]) if families[0].may_be_empty else np.zeros(len(held)),
@@ -77,9 +73,13 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     )
 
 
-def _along_an_axis(rows: Rows, numbers: Ints) -> Ints:
-    """Searches for neighbouring points share their reads from memory."""
-    return numbers[np.argsort(rows.X[numbers, 0], kind="stable")]
+def _draw(rows: Rows, usable: np.ndarray) -> tuple[np.ndarray, Floats]:
+    """Which rows to hold out, and their weights: for the whole sample, then for any target."""
+    aimed = target_weights(rows, usable)
+    chance = _chances(usable, aimed, _budget(rows, int(usable.sum())))
+    drawn = np.random.default_rng(0).random(len(usable), dtype=np.float32) < chance
+    wanted = [np.ones(drawn.sum())] + ([] if aimed is None else [aimed[drawn]])
+    return drawn, np.array(wanted) / chance[drawn]
 
 
 def _without_wild_values(y: Floats, labelled: np.ndarray) -> np.ndarray:

@@ -45,13 +45,16 @@ class Sample:
 
     def __init__(self, rows: Rows, chosen: np.ndarray) -> None:
         everything = chosen.all()
-        X, y = (rows.X, rows.y) if everything else (rows.X[chosen], rows.y[chosen])
         self.columns = np.flatnonzero(chosen) if rows.precomputed and not everything else None
-        if self.columns is not None:
-            X = self._queries(X)
-        self.index = build_index(X, y, metric=rows.metric, n_jobs=rows.n_jobs)
-        self.size = len(y)
-        self.dim = 1 if rows.precomputed else X.shape[1]
+        self.index = build_index(
+            self._queries(rows.X),
+            rows.y,
+            metric=rows.metric,
+            n_jobs=rows.n_jobs,
+            rows=None if everything else chosen,
+        )
+        self.size = self.index.n_rows
+        self.dim = 1 if rows.precomputed else rows.X.shape[1]
 
     def within(self, Q: Floats, radius: Any) -> Balls:
         return self.index.within(self._queries(Q), radius)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from markovshift._checks import as_points, check_count, check_number
-from markovshift._compiled import in_blocks, thread_count
+from markovshift._compiled import in_blocks, thread_count, thread_map
 
 
 @pytest.mark.parametrize("value", [1, -1.0, np.nan, "0.5", True, None, [0.5]])
@@ -39,3 +39,9 @@ def test_blocks_cover_the_range_once_and_in_order(size, n_jobs):
 def test_no_jobs_is_refused():
     with pytest.raises(ValueError, match="n_jobs"):
         thread_count(0)
+
+
+@pytest.mark.parametrize("failing", [0, 5, 19])
+def test_an_error_in_any_thread_reaches_the_caller(failing):
+    with pytest.raises(ZeroDivisionError):
+        thread_map(lambda i: 1 / (i - failing), range(20), n_jobs=4)
