@@ -3,7 +3,7 @@
 An object is what pickle would rebuild it from, less its lazy caches. A function is its bytecode
 and everything that the bytecode names: defaults, closures, globals and imported helpers. So an
 edited helper changes the digest, and a comment, a moved line or a moved folder does not. Code of
-an installed package is known by its name and the package's version.
+an installed package is known by its name, and the package by its version and its source files.
 """
 
 import copyreg
@@ -25,6 +25,7 @@ from numba.extending import is_jitted
 from sklearn.base import BaseEstimator
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that a class statement made
+_KNOWN_BY_VERSION = {"numba", "numpy", "pandas", "scipy", "sklearn", *sys.stdlib_module_names}
 _CLASS_BOOKKEEPING = {
     "__dataclass_fields__",
     "__annotations__",
@@ -47,7 +48,7 @@ class Fingerprints:
         self._open: list[int] = []
 
     def __call__(self, *values: Any) -> str:
-        """One digest of the values and the package's version. 1000 and 1e3 are one setting."""
+        """One digest of the values and of this package. 1000 and 1e3 are one setting."""
         return _hash(*_release("markovshift"), *map(self._setting, values))
 
     def _setting(self, value: Any) -> str:
@@ -204,9 +205,20 @@ def _in_library(file: str) -> bool:
     return in_library or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
-def _release(module: str | None) -> tuple[str, str]:
-    package = sys.modules.get(str(module).partition(".")[0])
-    return str(module), str(getattr(package, "__version__", ""))
+def _release(module: str | None) -> tuple[str, ...]:
+    """A clone, or a user's own package, is edited and installed again under the same version."""
+    name = str(module).partition(".")[0]
+    package = sys.modules.get(name)
+    file = None if name in _KNOWN_BY_VERSION else getattr(package, "__file__", None)
+    return str(module), str(getattr(package, "__version__", "")), _source(file) if file else ""
+
+
+@cache
+def _source(file: str) -> str:
+    """A digest of a module's file, or of every module in its package."""
+    path = Path(file)
+    files = sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path]
+    return _hash(*(hashlib.sha256(own.read_bytes()).hexdigest() for own in files if own.is_file()))
 
 
 def _hash(*parts: str) -> str:

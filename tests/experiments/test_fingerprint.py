@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 import threading
@@ -110,3 +111,19 @@ def test_a_digest_is_the_same_in_another_process():
     )
     first, second = (subprocess.check_output([sys.executable, "-c", script]) for _ in range(2))
     assert first == second
+
+
+def test_a_package_installed_again_under_one_version_is_a_new_setting(tmp_path, monkeypatch):
+    def installed(place, factor):
+        package = tmp_path / place / "site-packages" / "my_lab"
+        package.mkdir(parents=True)
+        (package / "__init__.py").write_text("def f(x):\n from .core import A\n return A * x")
+        (package / "core.py").write_text(f"A = {factor}")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(package.parent)
+            function = importlib.import_module("my_lab").f
+            found = digest(function)
+        del sys.modules["my_lab"]
+        return found
+
+    assert installed("a", 2) == installed("b", 2) != installed("c", 3)
