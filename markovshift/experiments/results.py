@@ -43,11 +43,11 @@ def folder_lock(folder: Path) -> FileLock:
 
 
 def save_result(result: xr.Dataset, folder: Path) -> Path | None:
-    """Write NAME.nc. Return where an earlier result of other settings went, if there was one."""
+    """Write NAME.nc. Return where an earlier result that it does not repeat went, if any."""
     path = result_path(folder, result.attrs["name"])
     with folder_lock(folder), replacing(path) as draft:
         draft.write_bytes(_encoded(result))
-        if path.exists() and _digest(path) != result.attrs["settings_digest"]:
+        if path.exists() and not _is_repeated_by(path, result):
             return _move_aside(path)
     return None
 
@@ -60,11 +60,17 @@ def _encoded(result: xr.Dataset) -> bytes:
     return content.getvalue()
 
 
-def _digest(path: Path) -> str | None:
+def _is_repeated_by(path: Path, result: xr.Dataset) -> bool:
+    """Whether the settings are the same, and none of the file's numbers has changed or failed."""
     try:
-        return open_result(path).attrs.get("settings_digest")
+        old = open_result(path)
     except ValueError:
-        return None
+        return False
+    return old.attrs.get("settings_digest") == result.attrs["settings_digest"] and all(
+        (values.isnull() | (values == result[name])).all()
+        for name, values in old.items()
+        if values.dtype.kind == "f"
+    )
 
 
 def _move_aside(path: Path) -> Path:

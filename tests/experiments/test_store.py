@@ -168,3 +168,20 @@ def test_a_newer_format_or_another_file_is_refused(spec, computed, tmp_path):
         open_result(tmp_path / "newer.nc")
     with pytest.raises(ValueError, match="is not a result"):
         open_result(tmp_path / "cells.sqlite")
+
+
+def test_a_rerun_that_fails_does_not_replace_the_numbers(spec, computed, tmp_path):
+    table = tmp_path / "slope.txt"
+    table.write_text("2")
+    name = str(table)
+    spec["regression"]["function"] = lambda X: float(Path(name).read_text()) * X
+    first, _ = computed(spec)
+    table.unlink()
+    (tmp_path / "cells.sqlite").unlink()
+    with pytest.warns(ms.Notice, match="failed"):
+        computed(spec)
+    (aside,) = tmp_path.glob("experiment.*.nc")
+    xr.testing.assert_equal(open_result(aside), first)
+    table.write_text("2")
+    computed(spec)
+    assert list(tmp_path.glob("experiment.*.nc")) == [aside]
