@@ -4,6 +4,7 @@ Each local worker is a pool of its own, so a death costs one job and names it. T
 again cell by cell, and a cell that kills a second worker is recorded as failed.
 """
 
+import io
 import os
 import pickle
 import signal
@@ -13,6 +14,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -20,10 +22,12 @@ import cloudpickle
 from joblib.externals.loky import ProcessPoolExecutor
 
 from markovshift import __version__
+from markovshift.chains.base import Chain
 from markovshift.experiments.jobs import Job, describe, perform
 from markovshift.experiments.store import Cell
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_KEPT_CHAINS = 4
 
 
 class _LocalWorkers:
@@ -134,13 +138,30 @@ def _outcome(
     return [], job.singly()
 
 
+class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Packs each chain apart, so that a worker knows it again."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Chain):
+            return _kept_chain, (cloudpickle.dumps(value),)
+        return super().reducer_override(value)
+
+
+@lru_cache(maxsize=_KEPT_CHAINS)
+def _kept_chain(packed: bytes) -> Any:
+    """A chain remembers what it has worked out, which for a simulated law is millions of steps."""
+    return pickle.loads(packed)
+
+
 def _pickled(job: Job) -> bytes:
+    packed = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(job))
+        _JobPickler(packed).dump(job)
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"the spec cannot be sent to a worker ({error}); run it with one job"
         ) from None
+    return packed.getvalue()
 
 
 @contextmanager

@@ -15,6 +15,8 @@ import tomli_w
 import xarray as xr
 
 import markovshift as ms
+from markovshift.experiments.jobs import Job, Task
+from markovshift.experiments.workers import complete
 
 MODEL = """
 import os, pathlib, signal, time
@@ -188,3 +190,13 @@ def test_a_cluster_with_a_worker_killed_midway(path, start, monkeypatch):
         xr.testing.assert_identical(result, expected)
         assert start("--scheduler", cluster.scheduler_address).wait() == 0
     xr.testing.assert_equal(xr.load_dataset(path.with_suffix(".nc")), expected)
+
+
+def test_a_worker_keeps_a_chain_from_one_job_to_the_next():
+    def visit(chain):
+        vars(chain)["visits"] = vars(chain).get("visits", 0) + 1
+        return chain.visits
+
+    jobs = [Job((Task(key, visit, (ms.AR1(0.5),)),)) for key in "abcde"]
+    visits = [cell.value for (cell,) in complete(jobs, 2, None, [])]
+    assert visits.count(1) <= 2 < len(visits)
