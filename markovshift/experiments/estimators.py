@@ -5,13 +5,14 @@ import itertools
 import math
 import warnings
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sklearn.base import clone
 
 from markovshift._checks import check_choice
 from markovshift.errors import Notice
-from markovshift.experiments.schedules import is_schedule, scheduled
+from markovshift.experiments.schedules import Schedule, is_schedule, scheduled
 from markovshift.experiments.schema import check_keys
 from markovshift.experiments.spec import within
 from markovshift.neighbors.metrics import as_metric
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 KINDS = {"nadaraya-watson": NadarayaWatsonRegressor, "local-knn": LocalKNeighborsRegressor}
 _ROLES = ["source", "target"]
+_COUNTS = ("k", "density_k")
 _MAX_CANDIDATES = 1000
 
 
@@ -77,11 +79,8 @@ def build_estimator(entry: Any, point: "Point") -> Estimator:
         given = {key: value for key, value in defaults.items() if key in parameters} | given
     grids = {}
     for key, value in given.items():
-        whole = (
-            key in ("k", "density_k") or type(getattr(parameters.get(key), "default", 0.0)) is int
-        )
         with within(key):
-            grids[key] = [_resolved(key, option, whole, point) for option in _options(value)]
+            grids[key] = [_resolved(kind, key, option, point) for option in _options(value)]
     if (size := math.prod(map(len, grids.values()))) > _MAX_CANDIDATES:
         raise ValueError(f"best_of gives {size:,} candidates; the limit is {_MAX_CANDIDATES:,}")
     choices = (dict(zip(grids, row, strict=True)) for row in itertools.product(*grids.values()))
@@ -105,23 +104,31 @@ def _options(value: Any) -> list[Any]:
     return options
 
 
-def _resolved(key: str, value: Any, whole: bool, point: "Point", side: int | None = None) -> Any:
+def _resolved(kind: Any, key: str, value: Any, point: "Point", side: int | None = None) -> Any:
     """A parameter's value. ``side`` is 0 or 1 within a (source, target) pair."""
     if isinstance(value, Mapping) and not value.keys().isdisjoint(_ROLES) and side is None:
         check_keys(value, _ROLES)
         if len(value) < len(_ROLES):
             raise ValueError("a pair needs both a source and a target value")
-        return tuple(_resolved(key, value[role], whole, point, i) for i, role in enumerate(_ROLES))
+        return tuple(_resolved(kind, key, value[role], point, i) for i, role in enumerate(_ROLES))
     if is_schedule(value):
         n = sum(point.sizes) if side is None else point.sizes[side]
         theory = {"bandwidth": point.theory_bandwidth, "k": lambda c: point.theory_k(c, side)}
-        number = scheduled(value, n, theory.get(key))
-        return max(1, math.ceil(round(number, 9))) if whole else number
+        return scheduled(value, n, theory.get(key), _is_count(kind, key))
     if isinstance(value, Mapping) and key in ("bandwidth", "k", "kappa"):
-        check_keys(value, ["best_of", "scale", "power", "log_power", *_ROLES])
-    if isinstance(value, float) and whole and value.is_integer():
-        return int(value)
-    return float(value) if type(value) is int and key in ("bandwidth", "kappa", "beta") else value
+        check_keys(value, ["best_of", *Schedule.model_fields, *_ROLES])
+    if key in ("bandwidth", "kappa", "beta"):
+        return float(value) if type(value) is int else value
+    default = getattr(inspect.signature(kind).parameters.get(key), "default", None)
+    whole = key in _COUNTS or type(default) is int
+    return int(value) if whole and isinstance(value, float) and value.is_integer() else value
+
+
+def _is_count(kind: Any, key: str) -> bool:
+    """A whole default does not say so: KernelRidge has ``alpha=1``."""
+    rules = getattr(kind, "_parameter_constraints", {}).get(key, ())
+    types = {getattr(rule, "type", rule) for rule in rules}
+    return key in _COUNTS or (Integral in types and Real not in types)
 
 
 def _prepared(regressor: Any) -> Any:

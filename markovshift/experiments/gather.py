@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from markovshift import __version__
-from markovshift.experiments.plan import Layout, Plan
+from markovshift.experiments.plan import Layout, Plan, left_out
 from markovshift.experiments.results import FORMAT_VERSION
 from markovshift.experiments.store import Cell
 from markovshift.experiments.sweep import as_coordinate, dimension_name
@@ -24,7 +24,7 @@ class Results:
         self._values = {key: np.full(self.repeats(key), np.nan) for key in plan.random}
         self._missing = {key: np.ones(self.repeats(key), bool) for key in plan.random}
         self._failures: dict[str, dict[int, str]] = {}
-        self.notices: dict[str, None] = {}
+        self.notices = dict(plan.notices)
         self.total = sum(map(len, self._values.values()))
         self.done = 0
 
@@ -42,7 +42,9 @@ class Results:
             self._values[cell.key][cell.repeat] = cell.value
             self._missing[cell.key][cell.repeat] = False
             self.notices.update(dict.fromkeys(cell.notices))
-            if cell.failure:
+            if cell.out_of_reach and cell.key in self._plan.extras:
+                self.notices[left_out(self._plan.extras[cell.key], cell.failure)] = None
+            elif cell.failure:
                 self._failures.setdefault(cell.key, {})[cell.repeat] = cell.failure
             self.done += 1
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from markovshift._checks import check_choice
+from markovshift.errors import AccuracyError
 from markovshift.experiments.jobs import Task
 from markovshift.experiments.point import Parts, Point
 from markovshift.experiments.spec import Spec, within
@@ -32,6 +34,11 @@ class Layout(NamedTuple):
     random: bool
 
 
+def left_out(name: str, reason: str) -> str:
+    """The notice for a default variable that cannot be had."""
+    return f"{name} is NaN where it is out of reach: {reason}"
+
+
 class Plan:
     """Every distinct task of a spec, and where its numbers go."""
 
@@ -44,6 +51,11 @@ class Plan:
         self.first = Point(spec.at((0,) * len(spec.shape)), self._parts)
         self.axes = self._axes()
         self._variables = self._chosen()
+        unasked = spec.document.measure.variables is None
+        self._extras = set(self._variables) - {"risk"} if unasked else set()
+        self.extras: dict[str, str] = {}
+        """The variable of each task that is done by default, and whose absence is no failure."""
+        self.notices: dict[str, None] = {}
         self._entries = {
             name: np.empty(spec.shape + tuple(len(self.axes[axis]) for axis in axes), dtype=object)
             for name, axes in self._variables.items()
@@ -51,6 +63,8 @@ class Plan:
         self.theories: set[tuple[float, int, str]] = set()
         for index in np.ndindex(spec.shape):
             self._add(index)
+        # Risks first: an integral over a simulated law may take far longer than they do.
+        self.groups.sort(key=lambda group: group.trial is None)
         self.layouts = {name: self._layout(name) for name in self._variables}
         self._check_names()
 
@@ -102,8 +116,7 @@ class Plan:
         shared = []
         for name, axes in self._variables.items():
             for place, values in self._places(axes):
-                with within(name):
-                    entry: Entry = VARIABLES[name].entry(planner, **values)
+                entry = self._entry(name, planner, values)
                 if isinstance(entry, Task) and entry.key not in self.random:
                     self.random[entry.key] = entry.random
                     if entry.random:
@@ -113,6 +126,19 @@ class Plan:
                 self._entries[name][index + place] = getattr(entry, "key", entry)
         if shared:
             self.groups.append(Group(tuple(shared), partial(Trial, planner.design)))
+
+    def _entry(self, name: str, planner: Planner, values: dict[str, Any]) -> Entry:
+        try:
+            with within(name):
+                entry = VARIABLES[name].entry(planner, **values)
+        except (AccuracyError, ValueError) as error:
+            if name not in self._extras:
+                raise
+            self.notices[left_out(name, str(error).removeprefix(f"{name}: "))] = None
+            return math.nan
+        if isinstance(entry, Task) and name in self._extras:
+            self.extras[entry.key] = name
+        return entry
 
     def _places(self, axes: tuple[str, ...]) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
         for pairs in itertools.product(*(enumerate(self.axes[axis]) for axis in axes)):

@@ -86,9 +86,12 @@ def run(
                 results.add(cells)
                 report(results.done, results.total)
     result = results.dataset()
-    messages = [*list(results.notices)[:_MAX_NOTICES], *results.failure_summary()]
+    messages = list(results.notices)
+    if (hidden := len(messages) - _MAX_NOTICES) > 0:
+        messages[_MAX_NOTICES:] = [f"and {hidden:,} more notice(s) from the cells"]
+    messages += results.failure_summary()
     if folder is not None and (aside := save_result(result, folder)):
-        messages.append(f"the earlier result, of other settings, is now {aside}")
+        messages.append(f"the earlier result, of other settings or numbers, is now {aside}")
     for message in messages:
         warnings.warn(message, Notice, stacklevel=2)
     return result

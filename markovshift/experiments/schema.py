@@ -104,6 +104,7 @@ class Measure(Table):
     horizon: Annotated[list[Annotated[Count, Field(ge=1)]], BeforeValidator(_listed)] = [1]
     average_noise: bool = False
     gap_steps: Count = 0
+    rtol: Annotated[float, Field(gt=0, lt=1)] | None = None
     nodes: Annotated[Count, Field(ge=64, le=10_000_000)] = 2048
 
 

@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from markovshift.errors import AccuracyError
+
 FILE_NAME = "cells.sqlite"
 _LOCK_WAIT_SECONDS = 120
 
@@ -24,9 +26,14 @@ class Cell(NamedTuple):
     notices: list[str]
     failure: str = ""
 
+    @property
+    def out_of_reach(self) -> bool:
+        """Whether its number was refused as inaccurate, as it would be again."""
+        return self.failure.startswith(f"{AccuracyError.__name__}:")
+
 
 class Store:
-    """Reads and writes cells. A failed cell is never kept, so the next run tries it again."""
+    """Reads and writes cells. One that may do better in the next run is not kept."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -45,9 +52,9 @@ class Store:
     def write(self, cells: Iterable[Cell]) -> None:
         """Keep all of these cells or none."""
         rows = [
-            (cell.key, cell.repeat, json.dumps([cell.value, cell.notices]))
+            (cell.key, cell.repeat, json.dumps([cell.value, cell.notices, cell.failure]))
             for cell in cells
-            if not cell.failure
+            if not cell.failure or cell.out_of_reach
         ]
         with self._connection:
             self._connection.executemany("INSERT OR IGNORE INTO cells VALUES (?, ?, ?)", rows)

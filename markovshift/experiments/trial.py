@@ -5,6 +5,8 @@ nothing else. So a path does not change with the estimators or the rest of the g
 different parameters are driven by the same random numbers, which sharpens their comparison.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -75,9 +77,8 @@ class Trial:
     def gap(self, role: int, n: int, field: str) -> float:
         """A field of the gap estimated from a chain's path, or whether it covers the true gap."""
         model = self._model
-        chain, start = ((model.source, model.source_start), (model.target, model.target_start))[
-            role
-        ]
+        chain = (model.source, model.target)[role]
+        start = (model.source_start, model.target_start)[role]
         if role not in self._gaps:
             # The model draws the path before the noise, so this is the training path.
             path = (
@@ -139,10 +140,21 @@ class Trial:
         states = parameters_named("random_state", regressor)
         regressor.set_params(**{key: seed for key, state in states.items() if state is None})
         # Copies, as the next estimator must see the same data.
-        regressor.fit(
-            X.copy(), y.copy(), **dict.fromkeys(_domain_keyword(regressor), domain.copy())
-        )
+        keywords = dict.fromkeys(_domain_keyword(regressor), domain.copy())
+        with _global_seed(seed):
+            regressor.fit(X.copy(), y.copy(), **keywords)
         return regressor
+
+
+@contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """For draws that no parameter seeds, such as a search's shuffled folds."""
+    before = np.random.get_state()  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(before)  # noqa: NPY002
 
 
 def _domain_keyword(regressor: Any) -> list[str]:

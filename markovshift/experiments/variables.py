@@ -5,10 +5,12 @@ and a variable has no dimension along which its key stays the same.
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from markovshift.errors import Notice
 from markovshift.experiments.estimators import Estimator
 from markovshift.experiments.fingerprint import Fingerprints
 from markovshift.experiments.jobs import Task
@@ -57,17 +59,17 @@ class Planner:
         self, name: str, h: float | None = None, estimator: str = "", **axes: Any
     ) -> Entry:
         """A function of the radius, at ``h`` or else at an estimator's bandwidth."""
+        radius = self.bandwidth(estimator) if h is None else h
+        if not isinstance(radius, Task) and math.isnan(radius):
+            return math.nan
         function, arguments, depends = getattr(self, f"_{name}")(**axes)
         without_rows = not any(self._point.sizes) and name not in ("rho", "transfer_bound")
         if function is None or without_rows:
             return math.nan
-        radius = self.bandwidth(estimator) if h is None else h
         if isinstance(radius, Task):
             key = self._key(name, radius.key, *depends)
             chosen = self.estimator(estimator)
             return Task(key, Trial.at_bandwidth, (chosen, function, *arguments), random=True)
-        if math.isnan(radius):
-            return math.nan
         return Task(self._key(name, radius, *depends), function, (radius, *arguments))
 
     def gap(self, role: int) -> Entry:
@@ -113,9 +115,11 @@ class Planner:
     def _geometry(self) -> tuple[Any, ...]:
         return *self._point.laws, self._model.metric
 
-    def _mixture(self, sizes: tuple[int, int]) -> tuple[Any, ...]:
+    def _of_mixture(self, function: Any, sizes: tuple[int, int]) -> tuple[Any, ...]:
         source, *rest = self._geometry()
-        return source if sizes[SOURCE] else None, *rest, sizes
+        rtol = self._measure.rtol
+        depends = source if sizes[SOURCE] else None, *rest, sizes, rtol
+        return partial(function, rtol=rtol), sizes, depends
 
     # Each of these gives a function of h, its other arguments, and what its value depends on.
 
@@ -123,10 +127,10 @@ class Planner:
         n_source, n_target = self._point.sizes
         unit = math.gcd(n_source, n_target)
         shares = (n_source // unit, n_target // unit) if unit else (1, 0)
-        return self._model.rho, shares, self._mixture(shares)
+        return self._of_mixture(self._model.rho, shares)
 
     def _effective_rho(self) -> tuple[Any, ...]:
-        return self._model.effective_rho, self._point.sizes, self._mixture(self._point.sizes)
+        return self._of_mixture(self._model.effective_rho, self._point.sizes)
 
     def _exact_risk(self) -> tuple[Any, ...]:
         if any(chain.finite is None for chain in self._point.chains):
@@ -152,7 +156,10 @@ class Planner:
 
 
 def _true_gap(chain: Any) -> float:
-    return float(chain.pseudo_spectral_gap().value)
+    gap = chain.pseudo_spectral_gap()
+    if gap.method == "estimated" and not gap.reliable:
+        warnings.warn(f"the gap of {chain!r} is only an estimate: {gap}", Notice, stacklevel=2)
+    return float(gap.value)
 
 
 def _rate(rates: Any, family: str, with_source: bool, with_target: bool) -> float:

@@ -8,6 +8,8 @@ import xarray as xr
 from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -279,3 +281,65 @@ def test_a_users_function_takes_swept_keywords(spec):
     spec["sweep"] = {"n_source": [100], "regression.function.factor": [1, 3]}
     risk = run(spec).risk
     np.testing.assert_allclose(risk[:, 1], 9 * risk[:, 0])
+
+
+class Shrunk(BaseEstimator):
+    def __init__(self, level=1):
+        self.level = level
+
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), float(self.level))
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "schedule", "value"),
+    [
+        (KernelRidge, "alpha", {"power": -0.5}, 0.1),
+        (Shrunk, "level", {"power": -0.5}, 0.1),
+        (Shrunk, "level", {"power": 0.25, "whole": True}, 4),
+        (KNeighborsRegressor, "n_neighbors", {"power": 0.25}, 4),
+        (ExtraTreesRegressor, "max_depth", {"power": 0.25}, 4),
+    ],
+)
+def test_a_schedule_is_rounded_for_a_count_only(spec, kind, key, schedule, value):
+    spec.update(n_source=100, sweep={}, repeats=1)
+    spec["estimators"] = {"scheduled": {"kind": kind, key: schedule}, "plain": kind(**{key: value})}
+    scheduled, plain = run(spec).risk.values
+    assert scheduled == pytest.approx(plain, rel=1e-12)
+
+
+def test_a_search_over_shuffled_folds_is_seeded(spec):
+    grid = {"n_neighbors": range(3, 20, 2)}
+    search = GridSearchCV(KNeighborsRegressor(), grid, cv=KFold(2, shuffle=True))
+    spec.update(n_source=60, sweep={}, repeats=5, estimators={"search": search})
+    before = np.random.get_state()  # noqa: NPY002
+    xr.testing.assert_equal(run(spec).risk, run(spec).risk)
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+def test_a_default_variable_out_of_reach_is_a_notice_and_is_not_tried_again(spec, computed):
+    spec.update(source=Sticky(0.5), target=stats.uniform(), n_source=200, sweep={})
+    spec["measure"] = {"rtol": 1e-6}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("markovshift.laws.cloud._PART_SIZES", (64,) * 5)
+        with pytest.warns(ms.Notice, match="rho is NaN where it is out of reach.*rtol=1e-06"):
+            result, _ = computed(spec)
+    assert result.attrs["failed_cells"] == 0
+    assert result.risk.notnull().all()
+    assert result.effective_rho.isnull().all()
+    spec["measure"]["variables"] = ["effective_rho"]
+    with pytest.warns(ms.Notice, match="effective_rho failed"):
+        asked, cells = computed({**spec, "name": "asked"})
+    assert (asked.attrs["failed_cells"], cells) == (1, 0)
+
+
+def test_a_source_without_one_invariant_law_still_gives_its_risks(spec):
+    spec.update(source=ms.FiniteChain(np.eye(2)), source_start=0, n_source=9, sweep={})
+    spec.update(target=ms.FiniteChain(np.full((2, 2), 0.5)), measure={})
+    spec["regression"] = {"function": [1, 3], "sigma": 0}
+    with pytest.warns(ms.Notice, match="rho is NaN"):
+        assert run(spec).risk.values == pytest.approx(4.5)
