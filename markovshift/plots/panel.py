@@ -156,7 +156,11 @@ class PanelPlot:
         if label:
             self._legend.setdefault(label, Line2D([], [], color="black", **look))
         elif hue in where:
-            self._colors[self._words.setting(hue, where[hue])]["marker"] = look["marker"]
+            entry = self._colors[self._words.setting(hue, where[hue])]
+            entry.update(marker=look["marker"], linestyle=look["linestyle"])
+        elif self._panel.theory:  # the theory is named, and so must be what lies beside it
+            said = "fitted rate" if self._panel.rate_over else self._words.name(name)
+            self._legend.setdefault(said, Line2D([], [], color="black", **look))
         return look
 
     def _finite(self, values: xr.DataArray) -> Floats:
@@ -250,7 +254,7 @@ class PanelPlot:
         colors = list(self._colors.items())
         colors = colors[:: len(colors) // _MAX_LEGEND + 1]  # many lie on a scale: a few will do
         entries = {label: Line2D([], [], markersize=4.5, **look) for label, look in colors}
-        if self._words.repeats(colors):
+        if self._words.repeats([(label, look["color"]) for label, look in colors]):
             entries = {}
         for label, handle in sorted(self._legend.items(), key=lambda item: item[0] == _INTERVAL):
             marker = handle.get_marker() if isinstance(handle, Line2D) else None

@@ -86,3 +86,12 @@ def test_it_draws_on_the_users_axes_and_leaves_the_settings_alone(result):
 def test_a_mistyped_dimension_is_named(result):
     with pytest.raises(ValueError, match="did you mean 'phi'"):
         plot_result(result, hue="phy")
+
+
+@pytest.mark.parametrize("draw", ["line", "band"])
+def test_the_legend_shows_the_measurements_as_they_are_drawn(result, draw):
+    one = {"n_target": 0, "phi": 0.1}
+    for select in (one, {**one, "estimator": "a"}):
+        (ax,) = plot_result(result, select=select, draw=draw, theory="bound").axes
+        key, line = ax.get_legend().legend_handles[0], ax.lines[0]
+        assert (key.get_marker(), key.get_linestyle()) == (line.get_marker(), line.get_linestyle())
