@@ -40,10 +40,10 @@ from markovshift.neighbors.tree import (
 RUN = 256  # queries that share guesses; fixed, so that the threads' shares change no rounding
 
 _SHELL_LEAVES = 4096  # a fuller shell is narrowed by counting, so that it never holds the ball
-_FEW_ROWS = 48  # too few for an inner bound to save anything
+_FEW_ROWS = 128  # too few for an inner bound to save anything
 _NO_INNER = -1.0
-_ROUGH = 0.3
-_SPREAD = 3.0
+_ROUGH = 0.3  # the share of rows too many that a bound found on the way may hold
+_SPREAD = 3.0  # the bracket's half-width, in recent relative changes of the key
 
 
 class Workspace(NamedTuple):
@@ -99,7 +99,7 @@ def sum_ranked(
             inner = key / spread if count >= _FEW_ROWS else _NO_INNER
         query = Query(queries, i, magnitudes[i], Rule(kappa[i], beta, tree.norm))
         last = key
-        key, size = _settle(tree, query, n_rows, inner, outer, last, 2 * size + 1, work)
+        key, size = _settle(tree, query, n_rows, inner, outer, last, size + 1, work)
         if last > 0:
             drift += 0.15 * (min(abs(key - last) / min(key, last), 4 * drift + 0.01) - drift)
         for j in range(sums.shape[1]):
@@ -150,8 +150,8 @@ def _gather(
 ) -> int:
     """Tally the rows up to ``inner`` and keep those up to ``outer``, nearest first.
 
-    Whenever the shell has grown, ``outer`` is pulled in to what its rows already prove. Return
-    its size, early if that passes ``room``.
+    Whenever the shell has grown to ``patience`` leaves, ``outer`` is pulled in to what its rows
+    already prove. Return its size, or ``room`` + 1 as soon as it will not fit in ``room``.
     """
     shell = work.shell
     clear(work.tally.sums, 0)
@@ -181,7 +181,7 @@ def _gather(
                 size = drop_beyond(shell, size, outer)
                 if 2 * size > room < len(shell.leaves):
                     return room + 1
-                patience = 2 * size + 2
+                patience = size + size // 2 + 2
     return size
 
 
