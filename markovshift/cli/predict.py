@@ -16,9 +16,7 @@ def predict(
     columns: options.Columns = None,
     labelled: Annotated[
         str | None,
-        typer.Option(
-            "--labelled", "--target", metavar="FILE", help="Rows of the target whose y is known."
-        ),
+        typer.Option("--labelled", metavar="FILE", help="Rows of the target whose y is known."),
     ] = None,
     runs: options.Runs = None,
     scale: options.Scale = True,

@@ -9,12 +9,14 @@ functions that is a canonical correlation, which a trajectory can estimate:
 4. ``flags`` looks for what would make the result mislead.
 """
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from markovshift._checks import Floats, check_number
+from markovshift.errors import Notice
 from markovshift.gaps.basis import (
     MOST_FUNCTIONS,
     Basis,
@@ -112,7 +114,16 @@ def _choose_bases(
         states = state_basis(runs)
         return [states], normal_scores(runs.codes.astype(np.float64))[None], states
     scores = column_scores(runs)
-    bases: list[Basis | None] = [smooth_basis(scores, runs), raw_basis(scores, runs)]
+    smooth = smooth_basis(scores, runs)
+    combined, varying = (len(np.unique(some.column)) for some in (smooth.scores, scores))
+    if combined < varying:
+        warnings.warn(
+            f"only the slowest {combined:,} of the {varying:,} columns are combined, so a slow "
+            "function that is spread thinly over all of them would be missed",
+            Notice,
+            stacklevel=3,
+        )
+    bases: list[Basis | None] = [smooth, raw_basis(scores, runs)]
     # A sticky chain also has few values, but never comes back to one.
     if count is not None and np.count_nonzero(runs.moved) >= 3 * count and len(runs) >= 10 * count:
         bases.append(state_basis(runs))

@@ -180,6 +180,8 @@ class Table:
             remedy = "correct it, or empty the cell"
             if unread[row] and self.kind(name) != "number":
                 remedy = "only columns of numbers can be used here"
+            elif unread[row] and cell.strip() == name:
+                remedy = "the header is repeated there, so give each run as a file of its own"
             elif unread[row] and row < 10:
                 remedy += "; if the column names are on another line, give it with --header"
             elif unread[row] and self.cells[name].nunique() <= FEW_CODES:

@@ -176,3 +176,15 @@ def test_a_code_for_missing_is_noticed_and_may_have_either_mark(command, code, w
 
 def test_a_setting_needs_no_leading_zero(command):
     assert command("gap ar1-slow --set phi=-.5 --json").json["value"] == pytest.approx(0.75)
+
+
+def test_files_joined_end_to_end_are_refused_at_the_second_header(command):
+    Path("x.csv").write_text(2 * pd.DataFrame({"x": PATH}).to_csv(index=False))
+    message = command("gap x.csv").error
+    assert "line 3002" in message
+    assert "header is repeated" in message
+
+
+def test_columns_too_many_to_combine_get_a_notice(command):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(200, 40)))
+    assert "only the slowest 25 of the 40 columns" in command("gap x.npy").err

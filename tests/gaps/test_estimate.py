@@ -160,7 +160,8 @@ def test_a_slow_direction_spread_over_many_columns(rng):
 
 
 def test_many_fast_columns_do_not_look_slow(rng):
-    assert_finds(ms.estimate_gap(rng.normal(size=(4, 100, 600)), chain_axis=0), 1, rel=0.1)
+    with pytest.warns(ms.Notice, match="slowest 50 of the 600 columns"):
+        assert_finds(ms.estimate_gap(rng.normal(size=(4, 100, 600)), chain_axis=0), 1, rel=0.1)
 
 
 def test_labels_beside_numbers(rng):
