@@ -42,7 +42,7 @@ def run(
     """
     from markovshift.experiments import runner
     from markovshift.experiments.results import folder_lock, open_result, result_path
-    from markovshift.experiments.summary import summary_table
+    from markovshift.experiments.summary import FLAGGED, summary_table
     from markovshift.plots.result import plot_result
     from markovshift.plots.style import save_figure
 
@@ -60,10 +60,11 @@ def run(
         say(f"{result.attrs['description']}\n")
     print_table(list(table), table.head(_MAX_ROWS).itertuples(index=False))
     if len(table) > _MAX_ROWS:
-        say(f"... and {len(table) - _MAX_ROWS:,} more rows; `markovshift export` gives them all")
-    if "flagged" in table:
-        say("\nflagged: the share of gap estimates that are unreliable, as from too short a path")
+        say(f"... and {len(table) - _MAX_ROWS:,} more rows")
+    if any(str(cell).endswith(FLAGGED) for cell in table.head(_MAX_ROWS).values.flat):
+        say(f"{FLAGGED} some of these estimates are flagged, as from too short a path")
     say(f"\nWrote {path} and {path.with_suffix('.png')}")
+    say("`markovshift export` gives every number as CSV")
     if result.attrs["failed_cells"]:
         raise typer.Exit(FAILED_CELLS)
 

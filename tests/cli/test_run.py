@@ -88,3 +88,15 @@ def test_bad_input_to_plot_is_one_message(command, saved):
     assert "overwrite" in command("plot old.nc -o old.nc").error
     assert "overwrite" in command("export old.nc -o old.nc").error
     assert "did you mean 'risk'" in command("plot old.nc --y riks").error
+
+
+def test_a_long_summary_is_thinned_and_marks_flagged_gaps(command):
+    Path("gaps.toml").write_text(
+        "repeats = 1\nsource = { kind = 'ar1' }\n"
+        "sweep = { n_source = [100, 200, 500, 1000, 2000], 'source.phi' = [0, 0.5, 0.999] }"
+    )
+    lines = command("run gaps.toml --jobs 1").out.splitlines()
+    rows = [row for line in lines if (row := line.split()) and row[0].isdigit()]
+    assert [row[0] for row in rows] == ["100"] * 3 + ["500"] * 3 + ["2000"] * 3
+    assert [row[2].endswith("*") for row in rows[-3:]] == [False, False, True]
+    assert any(line.startswith("* some") for line in lines)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import markovshift as ms
+from markovshift.cli.terminal import print_table
 from markovshift.experiments.builtin import builtin_experiments, builtin_paths
 from markovshift.experiments.summary import summary_table
 
@@ -37,11 +38,14 @@ def reduced(name):
 
 
 @pytest.mark.parametrize("name", builtin_experiments())
-def test_it_runs_and_is_drawn_and_summarised(name):
+def test_it_runs_and_is_drawn_and_summarised(name, capsys):
     result = reduced(name)
     assert result.attrs["failed_cells"] == 0
     assert all(ax.lines and ax.get_xlabel() for ax in ms.plots.plot_result(result).axes)
-    assert len(summary_table(result)) > 1
+    table = summary_table(result)
+    print_table(list(table), table.itertuples(index=False))
+    assert len(table) > 1
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 100
 
 
 def test_slow_mixing_costs_at_small_sizes_only():
