@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from markovshift._checks import check_choice
 from markovshift.errors import Notice
@@ -133,16 +133,16 @@ def _is_count(kind: Any, key: str) -> bool:
 
 def _prepared(regressor: Any) -> Any:
     """A checked copy that keeps to one core, as each worker has one."""
-    if isinstance(regressor, type) or not all(
-        hasattr(regressor, method) for method in ("fit", "predict", "get_params")
-    ):
+    can_fit = all(hasattr(regressor, method) for method in ("fit", "predict", "get_params"))
+    if not can_fit or isinstance(regressor, type | ClassifierMixin):
         raise TypeError(f"it must be a table or a scikit-learn regressor, got {regressor!r}")
     copy = clone(regressor)
     copy.set_params(**dict.fromkeys(parameters_named("n_jobs", copy), 1))
-    if isinstance(copy, BallRegressor):
-        copy.check_parameters()
-    elif hasattr(copy, "_parameter_constraints"):
-        copy._validate_params()
+    for part in (copy, *copy.get_params().values()):  # a pipeline's steps too
+        if isinstance(part, BallRegressor):
+            part.check_parameters()
+        elif isinstance(part, BaseEstimator) and hasattr(part, "_parameter_constraints"):
+            part._validate_params()
     return copy
 
 

@@ -136,8 +136,11 @@ class Point:
             entry = {"kind": entry}
         if isinstance(entry, list | tuple):
             return _by_state(entry, self.chains[0])
-        if not (isinstance(entry, Mapping) and "kind" in entry):
+        if not isinstance(entry, Mapping):
             return entry
+        if "kind" not in entry:  # TOML's keys are text, even for numbered states
+            states = {str(state): state for state in getattr(self.chains[0].finite, "states", ())}
+            return {states.get(key, key): value for key, value in entry.items()}
         kind = entry["kind"]
         given = {
             key: scheduled(value, sum(self.sizes), self.theory_bandwidth)

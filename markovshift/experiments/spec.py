@@ -15,7 +15,7 @@ import tomli_w
 from markovshift._checks import suggestion
 from markovshift.experiments.builtin import builtin_paths
 from markovshift.experiments.schema import Document, Settings
-from markovshift.experiments.sweep import Dimension, read_sweep, with_setting
+from markovshift.experiments.sweep import Dimension, label, read_sweep, with_setting
 
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -89,7 +89,8 @@ def _find(source: str | os.PathLike[str]) -> Path:
 def _checked(table: Mapping[str, Any], name: str, text: str, folder: Path | None) -> Spec:
     document = Document.read(table)
     fixed = {key: value for key, value in table.items() if key in Settings.model_fields}
-    if isinstance(function := document.regression.function, str):
+    function = document.regression.function
+    if isinstance(function, str) or callable(function):  # so that its parameters can be swept
         fixed = with_setting(fixed, "regression.function", {"kind": function})
     name = document.name if "name" in table else name
     spec = Spec(name, text, folder, document, read_sweep(document.sweep), fixed)
@@ -120,4 +121,4 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, bool | int | float | str):
         return value
-    return f"<{getattr(value, '__qualname__', None) or repr(value)}>"
+    return f"<{label(value)}>"

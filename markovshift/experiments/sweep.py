@@ -1,16 +1,19 @@
 """The [sweep] table: its dimensions, and the settings at one point of the grid."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.stats.distributions import rv_frozen
 from sklearn.base import BaseEstimator, clone
 
 from markovshift._checks import check_choice
 from markovshift.chains.base import Chain
 from markovshift.experiments.schema import Settings
+from markovshift.laws.convert import as_law
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,18 @@ def as_coordinate(values: list[Any]) -> np.ndarray:
     ):
         whole = all(float(value).is_integer() for value in values)
         return np.array(values, dtype=np.int64 if whole else np.float64)
-    return np.array([_label(value) for value in values], dtype=object)
+    return np.array([label(value) for value in values], dtype=object)
 
 
-def _label(value: Any) -> str:
+def label(value: Any) -> str:
+    """A setting as text that is the same in every run, and so without a memory address."""
     if isinstance(value, Mapping):
-        return " ".join(f"{key}={_label(item)}" for key, item in value.items())
+        return " ".join(f"{key}={label(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
-        return f"({', '.join(map(_label, value))})"
-    return getattr(value, "__name__", None) or str(value)
+        return f"({', '.join(map(label, value))})"
+    if isinstance(value, rv_frozen):
+        return repr(as_law(value))
+    return getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def with_setting(owner: Any, key: str, value: Any) -> Any:
@@ -125,5 +131,5 @@ def with_setting(owner: Any, key: str, value: Any) -> Any:
     if isinstance(owner, Chain) and not rest:
         return owner.replace(**{name: value})
     raise ValueError(
-        f"sweep: {key!r} cannot be set within {_label(owner)}; sweep a list of whole values instead"
+        f"sweep: {key!r} cannot be set within {label(owner)}; sweep a list of whole values instead"
     )

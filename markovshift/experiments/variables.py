@@ -79,7 +79,7 @@ class Planner:
     def gap_estimate(self, role: int, field: str) -> Entry:
         point = self._point
         n = point.sizes[role] or self._measure.gap_steps
-        if not n:
+        if n < 2:
             return math.nan
         path = point.chains[role], point.starts[role], point.settings.seed, role, n
         return Task(self._key("gap estimate", field, *path), Trial.gap, (role, n, field), True)

@@ -1,6 +1,7 @@
 """What a result holds, and that its numbers follow the settings alone."""
 
 import tomllib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -277,7 +279,7 @@ def test_a_users_function_takes_swept_keywords(spec):
     def scaled(X, factor):
         return factor * np.sin(X)
 
-    spec["regression"] = {"function": {"kind": scaled}, "sigma": 0}
+    spec["regression"] = {"function": scaled, "sigma": 0}
     spec["sweep"] = {"n_source": [100], "regression.function.factor": [1, 3]}
     risk = run(spec).risk
     np.testing.assert_allclose(risk[:, 1], 9 * risk[:, 0])
@@ -343,3 +345,40 @@ def test_a_source_without_one_invariant_law_still_gives_its_risks(spec):
     spec["regression"] = {"function": [1, 3], "sigma": 0}
     with pytest.warns(ms.Notice, match="rho is NaN"):
         assert run(spec).risk.values == pytest.approx(4.5)
+
+
+def test_one_row_has_no_gap_and_is_no_failure(spec):
+    result = run({**spec, "n_target": 1, "measure": {}})
+    assert result.attrs["failed_cells"] == 0
+    assert result.gap_target_estimate.isnull().all()
+
+
+def test_a_table_gives_the_function_on_numbered_states():
+    result = run(
+        tomllib.loads("""
+        n_source = 5
+        n_target = 2
+        source = { kind = "finite", matrix = [[0.5, 0.5, 0], [0, 0.5, 0.5], [0.75, 0, 0.25]] }
+        target = { kind = "finite", matrix = [[0.2, 0.3, 0.5], [0.1, 0.3, 0.6], [0.1, 0.1, 0.8]] }
+        regression = { function = { 2 = 4, 0 = 1, 1 = 2 }, L = 2, F = 4 }
+        measure = { variables = ["exact_risk", "risk_bound"], h = [0.5, 1] }
+        """)
+    )
+    assert result.exact_risk.values == pytest.approx([0.34373024966842, 0.83061455661839])
+    assert result.risk_bound.values == pytest.approx([17, 17.526193255])
+
+
+def test_swept_objects_have_labels_without_addresses(spec):
+    spec.update(n_source=20, repeats=1)
+    spec["sweep"] = {"source": [stats.t(3), stats.t(5)], "regression.sigma": [partial(np.abs)]}
+    spec["regression"]["function"] = partial(lambda X: X)
+    result = run(spec)
+    assert result.source.values.tolist() == ["t(3)", "t(5)"]
+    assert "0x" not in result.attrs["spec"]
+
+
+def test_a_classifier_or_a_bad_step_is_refused_before_any_work(spec):
+    with pytest.raises(TypeError, match="regressor"):
+        run({**spec, "estimators": {"a": LogisticRegression()}})
+    with pytest.raises(TypeError, match=r"estimators\.a: The 'alpha'"):
+        run({**spec, "estimators": {"a": make_pipeline(KernelRidge(alpha=-1))}})
