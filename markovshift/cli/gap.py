@@ -1,6 +1,7 @@
 """``gap``: the pseudo spectral gap of a chain, a transition matrix or trajectories."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ import typer
 from markovshift.cli import options, outputs
 from markovshift.cli.chains import matrix_chain, named_chain, names_chain, refuse_settings
 from markovshift.cli.terminal import note, print_json, progress_bar, say
+from markovshift.errors import AccuracyError
 
 if TYPE_CHECKING:
     from markovshift.chains.base import Chain
@@ -120,6 +122,24 @@ def _report(subject: "Chain | Gap", json: bool, plot: Path | None) -> None:
         print_json(found.to_dict())
         return
     say(found)
+    if not isinstance(subject, Gap) and (facts := _other_facts(subject)):
+        say("; ".join(facts))
     slow = [f"{name} ({share:.0%})" for name, share in found.columns.items() if share >= 0.005]
     if slow and len(found.columns) > 1:
         say(f"slowest columns: {', '.join(slow[:_SLOW_COLUMNS_SHOWN])}")
+
+
+def _other_facts(chain: "Chain") -> list[str]:
+    """Whichever of these the chain can answer."""
+    questions = [
+        lambda: f"absolute gap {chain.absolute_spectral_gap():.6g}",
+        lambda: f"mixing time {chain.mixing_time():,}".replace("inf", "infinite"),
+    ]
+    # Reversibility ignores transient states, and would be true of every absorbing chain.
+    if "transient-states" not in chain.pseudo_spectral_gap().flags:
+        questions.append(lambda: "reversible" if chain.is_reversible else "not reversible")
+    facts = []
+    for ask in questions:
+        with suppress(NotImplementedError, AccuracyError, ValueError):
+            facts.append(ask())
+    return facts

@@ -20,6 +20,13 @@ def test_a_named_chain_and_a_toml_file(command):
     assert Path("s.svg").stat().st_size > 0
 
 
+def test_a_chain_also_gives_its_absolute_gap_mixing_time_and_reversibility(command):
+    assert "absolute gap 0.5; mixing time infinite; reversible" in command("gap ar1-fast").out
+    assert "absolute gap 1; mixing time 5; not reversible" in command("gap shift-register").out
+    Path("p.csv").write_text("from,a,b\na,.9,.1\nb,0,1\n")
+    assert command("gap p.csv --matrix").out.endswith("absolute gap 0.1; mixing time 14\n")
+
+
 def test_a_matrix_needs_its_option(command):
     Path("p.csv").write_text(MATRIX)
     assert "p.csv looks like a transition matrix; pass --matrix" in command("gap p.csv").error
