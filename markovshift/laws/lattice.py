@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from markovshift._checks import Floats
-from markovshift.laws.base import Law, Masses, Nodes
+from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
 from markovshift.laws.quadrature import log_difference, log_sums
 from markovshift.laws.univariate import ScipyLaw
 from markovshift.neighbors.metrics import Metric, reach
@@ -40,11 +40,26 @@ class LatticeLaw(Law):
         return np.where(np.abs(scores) <= _DEEPEST, points, np.nan)
 
     def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
-        points = self.listed()
-        weights = np.exp(self.logpmf(points))
-        if weights.sum() > 1 - 1e-12:
-            return Nodes(points[weights > 0, None], weights[weights > 0] / weights.sum())
-        return super().rule(size, rng, depth)
+        """The listed atoms, and beyond them one atom out of each of ever longer ranges."""
+        points, counts = [self.listed()], [np.ones(len(self.listed()))]
+        rest = 1 - np.exp(self.logpmf(points[0])).sum()
+        for side, end in zip((-1, 1), self.support, strict=True) if rest > 1e-12 else ():
+            edges = self._ranges(side, abs(end - self.median), size, depth)
+            counts.append(np.diff(edges))
+            points.append(
+                self.median + side * np.ceil(edges[1:] - counts[-1] * rng.random(len(counts[-1])))
+            )
+        atoms = np.concatenate(points)
+        return usable_nodes(atoms[:, None], np.exp(self.logpmf(atoms)) * np.concatenate(counts))
+
+    def _ranges(self, side: int, room: float, size: int, depth: float) -> Floats:
+        """Whole distances from the median, out to where far less than ``depth`` is left."""
+        if room <= _LISTED:
+            return np.empty(0)
+        probes = np.geomspace(_LISTED, min(room, 1e150), 512).round()
+        held = self.logpmf(self.median + side * probes) + np.log(probes) > np.log(depth) - 15
+        last = probes[min(np.flatnonzero(held).max(initial=0) + 1, len(probes) - 1)]
+        return np.unique(np.geomspace(_LISTED, last, size).round())
 
     def listed(self) -> Floats:
         """The atoms nearest to the median."""

@@ -11,8 +11,7 @@ from markovshift.laws.base import Law, Masses, Nodes, as_probabilities, own_metr
 from markovshift.laws.convert import as_law
 from markovshift.laws.convolution import mix_masses
 from markovshift.laws.finite import choose
-from markovshift.laws.quadrature import log_of
-from markovshift.laws.univariate import UnivariateLaw
+from markovshift.laws.univariate import UnivariateLaw, invert_tail
 from markovshift.neighbors.metrics import Metric
 
 
@@ -140,19 +139,10 @@ class UnivariateMixture(Mixture, UnivariateLaw):
 
     def _invert(self, log_tail: Any, quantiles: list[Floats], p: ArrayLike) -> Floats:
         """A mixture's quantile lies between those of its components."""
-        from scipy.optimize.elementwise import find_root
-
         low, high = np.min(quantiles, axis=0), np.max(quantiles, axis=0)
-        levels = log_of(np.asarray(p, dtype=np.float64))
-
-        def excess(x: Floats, level: Floats) -> Floats:
-            return np.maximum(log_tail(x) - level, -1e3)
-
-        with np.errstate(all="ignore"):
-            root = find_root(excess, (low, high), args=(levels,)).x
-            # No sign changes at p = 0 or 1, or where the components agree: the root is an end.
-            rising = log_tail == self.logcdf
-            end = np.where((levels < np.log(0.5)) == rising, low, high)
+        root = invert_tail(log_tail, low, high, p)
+        # No sign changes at p = 0 or 1, or where the components agree: the root is an end.
+        end = np.where(np.less(p, 0.5) == (log_tail == self.logcdf), low, high)
         return np.where(np.isnan(root), end, root)
 
     from_scores = UnivariateLaw.from_scores

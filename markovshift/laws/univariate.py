@@ -21,6 +21,7 @@ from markovshift.neighbors.metrics import Metric
 
 _BOOLE = np.array([7, 32, 12, 32, 7]) / 90
 _SIMPSON = np.array([1, 0, 4, 0, 1]) / 6
+_QUARTILES = np.array([0.25, 0.5, 0.75])
 _NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
@@ -62,7 +63,7 @@ class UnivariateLaw(Law):
 
     @cached_property
     def quartiles(self) -> Floats:
-        return self.ppf(np.array([0.25, 0.5, 0.75]))
+        return self.ppf(_QUARTILES)
 
     def from_tails(self, tail: Floats, upper: Any) -> Floats:
         """The points that have the mass ``tail`` above them where ``upper``, else below."""
@@ -199,10 +200,33 @@ class ScipyLaw(UnivariateLaw):
         return logs
 
     def ppf(self, p: ArrayLike) -> Floats:
-        return self.evaluate("ppf", p)
+        return self._quantiles("ppf", np.asarray(p, dtype=np.float64))
 
     def isf(self, p: ArrayLike) -> Floats:
-        return self.evaluate("isf", p)
+        return self._quantiles("isf", np.asarray(p, dtype=np.float64))
+
+    def _quantiles(self, method: str, p: Floats) -> Floats:
+        """Where a family has no formula, SciPy would search for one quantile at a time."""
+        from scipy.stats import rv_continuous as generic
+
+        family: Any = type(getattr(self.dist, "dist", None))
+        searches = issubclass(family, generic) and family._ppf is generic._ppf
+        searches = searches and family._cdf is not generic._cdf  # or each value is a quadrature
+        if not searches or p.size <= len(_QUARTILES):
+            return self.evaluate(method, p)
+        self._check_on_line()
+        first, middle, third = self.quartiles
+        steps = (third - first) * 2.0 ** np.arange(-60, 300, 0.5)
+        grid = np.unique(np.r_[middle - steps, middle + steps].clip(*self.support))
+        log_tail, grid = (self.logcdf, grid) if method == "ppf" else (self.logsf, grid[::-1])
+        # Far out a formula may fail, so the table is made to fall all the way from the bulk.
+        logs = np.minimum.accumulate(np.nan_to_num(log_tail(grid), nan=0)[::-1])[::-1]
+        after = np.searchsorted(logs, log_of(p)).clip(1, len(grid) - 1)
+        low, high = np.sort([grid[after - 1], grid[after]], axis=0)
+        x = invert_tail(log_tail, low, high, p)
+        missed = (np.isnan(x) & (p > 1e-15)) | (p == 0) | (p == 1)
+        x[missed] = self.evaluate(method, p[missed])
+        return x
 
     @cached_property
     def exact_tails(self) -> bool:  # type: ignore[override]
@@ -236,6 +260,17 @@ class ScipyLaw(UnivariateLaw):
             return " ".join(str(self.dist).split())
         arguments = [*map(str, self.dist.args), *(f"{k}={v}" for k, v in self.dist.kwds.items())]
         return f"{self.dist.dist.name}({', '.join(arguments)})"
+
+
+def invert_tail(log_tail: Any, low: Floats, high: Floats, p: ArrayLike) -> Floats:
+    """Where a tail has the mass p, between ``low`` and ``high``; NaN if it has not."""
+    from scipy.optimize.elementwise import find_root
+
+    def excess(x: Floats, level: Floats) -> Floats:
+        return np.maximum(log_tail(x) - level, -1e3)
+
+    with np.errstate(all="ignore"):
+        return find_root(excess, (low, high), args=(np.log(p),)).x
 
 
 def tail_strata(size: int, rng: np.random.Generator, depth: float) -> tuple[Floats, Any, Floats]:

@@ -96,3 +96,10 @@ def test_a_mixture_on_the_line_has_quantiles_and_survives_pickling():
     np.testing.assert_allclose(law.sf(law.isf(levels)), levels, rtol=1e-9)
     assert law.pdf(1.0) == pytest.approx(stats.norm.pdf(4) / 4 + 0.75 / np.e)
     assert stats.kstest(law.sample(5000, rng=0)[:, 0], law.cdf).pvalue > 0.01
+
+
+def test_quantiles_without_a_formula_hold_in_the_tails():
+    law, tails = as_law(stats.foldnorm(0, scale=2)), np.geomspace(1e-100, 0.9, 30)
+    assert law.isf(tails) == pytest.approx(stats.halfnorm(scale=2).isf(tails), rel=1e-9)
+    levels = np.array([0, 1e-6, 0.1, 0.5, 0.9, 1])
+    assert law.ppf(levels) == pytest.approx(stats.halfnorm(scale=2).ppf(levels), rel=1e-9)
