@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -106,15 +107,24 @@ class FiniteLaw(Law):
 
 
 def check_same_places(source: Law, target: Law) -> None:
-    """Two laws that list the same named states in different orders do not share a space."""
-    ours, theirs = _places(source), _places(target)
-    if all(list(table) == list(range(len(table))) for table in (ours, theirs)):
+    """Refuse two laws whose named states were numbered apart, so that they share no space."""
+    ours, theirs = tables = _places(source), _places(target)
+    if all(list(table) == list(range(len(table))) for table in tables):
         return
     for state, point in ours.items():
         if theirs.get(state, point) != point:
             raise ValueError(
                 f"the state {state!r} lies at {point} in the source but at "
                 f"{theirs[state]} in the target; list the states in one order, or give points"
+            )
+    # Unnamed states go by position, so they clash only with labels that are other numbers.
+    numbered = all(list(table.values()) == [[i] for i in range(len(table))] for table in tables)
+    unnamed = any(list(table) == list(range(len(table))) for table in tables)
+    for i, (state, other) in enumerate(zip(ours, theirs, strict=False) if numbered else ()):
+        if state != other and (not unnamed or isinstance(state, Real) == isinstance(other, Real)):
+            raise ValueError(
+                f"the source's state {state!r} and the target's {other!r} both lie at {i}; give "
+                "each state its own point, as in chain.replace(points=...), or the same label"
             )
 
 

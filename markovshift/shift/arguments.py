@@ -13,9 +13,19 @@ from markovshift.laws.convert import as_law
 
 def as_pair(source: Any, target: Any) -> tuple[Law, Law]:
     """The laws of a source and a target on one space."""
-    laws = as_law(source, "source"), as_law(target, "target")
+    laws = as_law(source, "source"), as_law(in_order_of(source, target), "target")
     check_same_dim(laws[0].dim, laws[1].dim)
     return laws
+
+
+def in_order_of(source: Any, target: Any) -> Any:
+    """The target, its columns matched to the source's by name if both are DataFrames."""
+    if not (hasattr(source, "columns") and hasattr(target, "columns")):
+        return target
+    ours, theirs = list(source.columns), list(target.columns)
+    if set(ours) != set(theirs):
+        raise ValueError(f"the target must have the source's columns {ours}, got {theirs}")
+    return target if ours == theirs else target[ours]
 
 
 def check_same_dim(source: int, target: int) -> None:

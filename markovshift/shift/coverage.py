@@ -21,6 +21,7 @@ from markovshift.gaps.memory import dependence_margin
 from markovshift.gaps.result import Gap
 from markovshift.neighbors.index import Index, build_index
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
+from markovshift.shift.arguments import in_order_of
 from markovshift.shift.empirical import (
     as_sample,
     by_trajectory,
@@ -200,10 +201,8 @@ def _read(
     X_source: Any, X_target: Any, columns: Sequence[str] | None
 ) -> tuple[Floats, Floats, list[str]]:
     if hasattr(X_source, "columns") and hasattr(X_target, "columns"):
-        ours, theirs = list(X_source.columns), list(X_target.columns)
-        if set(ours) != set(theirs):
-            raise ValueError(f"X_target must have X_source's columns {ours}, got {theirs}")
-        X_target, columns = X_target[ours], ours if columns is None else columns
+        X_target = in_order_of(X_source, X_target)
+        columns = list(X_source.columns) if columns is None else columns
     source = as_sample("X_source", X_source)
     dim = source.shape[1]
     names = [f"column {i}" for i in range(dim)] if columns is None else list(map(str, columns))

@@ -17,6 +17,7 @@ from markovshift.errors import Notice
 from markovshift.laws.base import as_radii
 from markovshift.neighbors.index import build_index
 from markovshift.neighbors.metrics import Metric, as_metric
+from markovshift.shift.arguments import in_order_of, shaped
 
 STRETCHES = 16
 _CHUNK_CELLS = 2**22  # counts held at once
@@ -92,16 +93,12 @@ def empirical_rho(
     else:
         if margin is not None:
             raise ValueError(f"margin={margin!r} applies to a sample's own similarity only")
-        target = as_sample("X_target", X_target, train.shape[1])
+        target = as_sample("X_target", in_order_of(X_train, X_target), train.shape[1])
         train = train[by_trajectory(groups, len(train))[0]] if groups is not None else train
         found = cross_profile(train, target, radii, space, return_error, n_jobs)
-
-    def shaped(values: Floats) -> Any:
-        return values[np.searchsorted(radii, h)] if np.ndim(h) else float(values[0])
-
-    if return_error:
-        return shaped(found.rho), shaped(jackknife_error(found.without))
-    return shaped(found.rho)
+    places = np.searchsorted(radii, h)
+    value = shaped(found.rho[places], h)
+    return (value, shaped(jackknife_error(found.without)[places], h)) if return_error else value
 
 
 def cross_profile(

@@ -19,7 +19,14 @@ from markovshift.laws.convert import as_law
 from markovshift.laws.functions import evaluate
 from markovshift.laws.mixture import Mixture
 from markovshift.neighbors.metrics import as_metric
-from markovshift.shift.arguments import check_same_dim, check_sizes, checked_start, is_law, shaped
+from markovshift.shift.arguments import (
+    check_same_dim,
+    check_sizes,
+    checked_start,
+    in_order_of,
+    is_law,
+    shaped,
+)
 from markovshift.shift.bounds import RiskBound, contribution, largest_variance
 from markovshift.shift.expectation import Integrand, expectation, quick_expectation
 from markovshift.shift.responses import Noise, as_function, check_same_states
@@ -73,6 +80,7 @@ class ShiftModel:
         metric: Any = None,
         noise: Any = None,
     ) -> None:
+        target = in_order_of(source, target)
         self.source, self.target = chains = _as_chain("source", source), _as_chain("target", target)
         check_same_dim(self.source.dim, self.target.dim)
         own = own_metric(chains) if metric is None else as_metric(metric)  # type: ignore[arg-type]

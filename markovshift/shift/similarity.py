@@ -16,14 +16,14 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Estimate, Law, as_radii, common_metric
-from markovshift.laws.convert import as_law
 from markovshift.laws.finite import check_same_places
-from markovshift.laws.gaussian import Normal
+from markovshift.laws.gaussian import GaussianLaw, Normal
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import coordinates
 from markovshift.laws.quadrature import EPS, log_of
 from markovshift.laws.univariate import UnivariateLaw
+from markovshift.shift.arguments import as_pair
 from markovshift.shift.finiteness import Finiteness
 from markovshift.shift.integrand import DIVERGENT, UNDECIDED, Integrand, LogIntegral, add_integrals
 from markovshift.shift.line_integral import LineIntegral
@@ -125,12 +125,9 @@ def integrate_masses(
 
 
 def _check_laws(sources: Sequence[Any], target: Any, metric: Any) -> tuple[list[Law], Law, Any]:
-    laws, target = [as_law(law, "source") for law in sources], as_law(target, "target")
+    first, target = as_pair(sources[0], target)
+    laws = [first, *(as_pair(law, target)[0] for law in sources[1:])]
     for law in laws:
-        if law.dim != target.dim:
-            raise ValueError(
-                f"source and target must have one dimension, got {law.dim} and {target.dim}"
-            )
         for (ours, _), (theirs, _) in product(law.components(), target.components()):
             check_same_places(ours, theirs)
     return laws, target, common_metric([*laws, target], metric)
@@ -191,21 +188,32 @@ def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) ->
             LogIntegral(log + math.log(weight), error)
             for log, error in _over(integrand, law, radii, rtol)
         ]
-        for law, weight in _pieces(target)
+        for law, weight in _pieces(integrand, target)
     ]
     return [add_integrals(terms) for terms in zip(*parts, strict=True)]
 
 
-def _pieces(target: Law) -> list[tuple[Law, float]]:
-    """The target's components, with a crowd of normal laws taken as one density.
+def _pieces(integrand: Integrand, target: Law) -> list[tuple[Law, float]]:
+    """The target's components, with a crowd of Gaussian laws taken as one.
 
-    They must overlap: the probes of a tail would step over a narrow one that lies far out.
+    They must overlap: the probes of a tail would step over a narrow one that lies far out. In
+    several dimensions, whether ρ is finite is known for each component only.
     """
     parts = dict(target.components())
-    normals = [law for law in parts if isinstance(law, Normal)]
-    if len(normals) > _FEW:
-        sd, mean = sorted((law.sd, law.mean) for law in normals)[len(normals) // 2]
-        crowd = [law for law in normals if sd / 4 < law.sd and abs(law.mean - mean) < 8 * sd]
+    kinds = (Normal,) if integrand.reciprocal else (Normal, GaussianLaw)
+    widths = {
+        law: law.sd if isinstance(law, Normal) else float(np.linalg.norm(law.root, 2))
+        for law in parts
+        if isinstance(law, kinds)
+    }
+    if len(widths) > _FEW:
+        typical = sorted(widths, key=widths.__getitem__)[len(widths) // 2]
+        crowd = [
+            law
+            for law, width in widths.items()
+            if width > widths[typical] / 4
+            and np.linalg.norm(law.mean - typical.mean) < 8 * widths[typical]
+        ]
         weights = [parts.pop(law) for law in crowd]
         parts[Mixture(crowd, weights)] = sum(weights)
     return list(parts.items())

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
@@ -91,3 +92,21 @@ def test_the_error_matches_the_spread_between_dependent_samples(own):
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         ms.empirical_rho(*arguments, **options)
+
+
+@pytest.mark.parametrize(
+    "similarity",
+    [
+        lambda source, target: ms.empirical_rho(source, target, 0.2),
+        lambda source, target: ms.effective_rho(source, target, 0.2, 100),
+        lambda source, target: ms.ShiftModel(source, target, np.sin, 1).effective_rho(0.2, 100),
+        lambda source, target: ms.alpha(source, target).value,
+    ],
+)
+def test_dataframes_are_matched_by_name(rng, similarity):
+    source, target = (
+        pd.DataFrame(rng.random((2000, 2)) + np.array([0, 5]), columns=["a", "b"]) for _ in "st"
+    )
+    assert similarity(source, target[["b", "a"]]) == similarity(source.values, target.values)
+    with pytest.raises(ValueError, match=r"the source's columns \['a', 'b'\]"):
+        similarity(source, target.rename(columns={"b": "c"}))

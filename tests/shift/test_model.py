@@ -5,7 +5,7 @@ import pickle
 import networkx as nx
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
@@ -205,3 +205,28 @@ def test_the_states_of_a_discrete_distribution_are_its_values():
     assert list(model.truth([1, 2, 3])) == [1, 2, 4]
     assert model.sample(1).X[0] == 1
     assert model.exact_risk(0, 1) == pytest.approx(0.5 * 2**2 + 0.25 * 4**2)
+
+
+@pytest.mark.parametrize(
+    ("target", "centre", "expected"),
+    [
+        (stats.zipf(3.5), 0, special.zeta(1.5) / special.zeta(3.5)),
+        (stats.zipf(3), 0, math.inf),
+        (stats.geom(1e-4), 1e4, (1 - 1e-4) * 1e8),
+        (stats.poisson(1e8), 1e8, 1e8),
+    ],
+)
+def test_the_risk_under_a_wide_discrete_target(target, centre, expected):
+    constant = DummyRegressor().fit([[0]], [centre])
+    model = ms.ShiftModel(target, target, lambda X: X, 0.5)
+    assert model.risk(constant) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("abc", "abd"), ([0, 1, 2], [0, 1, 5])])
+def test_different_states_are_not_taken_for_one(ours, theirs):
+    source, target = (ms.FiniteChain.fit(list(states) * 3) for states in (ours, theirs))
+    with pytest.raises(ValueError, match="both lie at 2"):
+        ms.rho(source, target, 0)
+    with pytest.raises(ValueError, match="both lie at 2"):
+        ms.ShiftModel(source, target, np.sin, 0.5)
+    assert ms.rho(source, target.replace(points=[0, 1, 5]), 0) == math.inf

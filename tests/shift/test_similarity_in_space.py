@@ -8,6 +8,7 @@ from scipy import integrate, special
 from scipy.spatial import cKDTree
 from scipy.stats import beta, binom, chi2, expon, lognorm, norm, t, uniform
 
+import markovshift as ms
 from markovshift.errors import AccuracyError
 from markovshift.laws.convert import as_law
 from markovshift.laws.convolution import ORDERS
@@ -179,7 +180,7 @@ def test_undecidable_divergence_is_refused(source, target):
 
 
 def test_dimensions_must_agree():
-    with pytest.raises(ValueError, match="one dimension, got 2 and 3"):
+    with pytest.raises(ValueError, match="share a space, but have 2 and 3"):
         rho(PLANE, SPACE, 1)
 
 
@@ -216,3 +217,11 @@ def test_a_finite_rho_on_an_unbounded_surface_is_never_called_infinite(source, t
 def test_a_target_that_leaves_a_surface_has_an_infinite_rho():
     assert rho(EmbeddedLaw(norm(), _wave), PLANE, 0.3) == np.inf
     assert rho(EmbeddedLaw(PLANE, _wave), SPACE, 0.3) == np.inf
+
+
+def test_a_crowd_of_gaussian_laws_agrees_with_counting():
+    chain = ms.DoeblinChain(0.3, GaussianLaw([1, 1], np.eye(2) / 4), ms.AR1(0.6, dim=2))
+    source, target = (chain.stationary.sample(n, rng=n) for n in (100_000, 20_000))
+    masses = cKDTree(source).query_ball_point(target, 0.3, return_length=True) / len(source)
+    expected = np.mean(1 / (0.01 + masses))
+    assert effective_rho(chain, chain, 0.3, 100) == pytest.approx(expected, rel=0.03)
