@@ -27,6 +27,8 @@ from markovshift.experiments.jobs import Job, describe, perform
 from markovshift.experiments.store import Cell
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+# glibc would hand each repeat's arrays back to the system, and fault them in again for the next.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _KEPT_CHAINS = 4
 
 
@@ -47,8 +49,10 @@ class _LocalWorkers:
                 return self._send(pool, payload)
             except BrokenExecutor:
                 pool.shutdown()
-        start = {"initializer": _prepare_worker, "initargs": (os.getpid(),), "env": _ONE_THREAD}
-        return self._send(ProcessPoolExecutor(1, **start), payload)
+        pool = ProcessPoolExecutor(
+            1, initializer=_prepare_worker, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
+        )
+        return self._send(pool, payload)
 
     def _send(self, pool: Any, payload: bytes) -> Future[Any]:
         future: Future[Any] = pool.submit(_perform_remotely, payload, __version__)
@@ -138,7 +142,7 @@ def _outcome(
     return [], job.singly()
 
 
-class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _JobPickler(cloudpickle.Pickler):
     """Packs each chain apart, so that a worker knows it again."""
 
     def reducer_override(self, value: Any) -> Any:
