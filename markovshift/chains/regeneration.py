@@ -142,7 +142,9 @@ def invariant_law(epsilon: float, regeneration: Law, residual: Chain) -> Law:
     if isinstance(residual, AR1 | VAR1) and (law := _gaussian_sum(epsilon, regeneration, residual)):
         return law
     moved = partial(_draw_moved, epsilon, regeneration, residual)
-    later = SimulatedLaw(moved, residual.dim, metric=residual.metric)
+    mixes = isinstance(residual, AR1 | VAR1 | CopulaAR1 | BetaChain)
+    reaches = residual.stationary if mixes else None
+    later = SimulatedLaw(moved, residual.dim, metric=residual.metric, reaches=reaches)
     return Mixture([regeneration, later], [epsilon, 1 - epsilon])
 
 

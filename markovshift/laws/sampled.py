@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, as_points, check_count
-from markovshift.laws.base import Nodes
+from markovshift.laws.base import Law, Nodes
 from markovshift.laws.cloud import CloudLaw
 from markovshift.laws.finite import FiniteLaw
 from markovshift.neighbors.metrics import as_metric
@@ -32,15 +32,22 @@ class SimulatedLaw(CloudLaw):
         ``draw(n, rng)`` returns n points. They may depend on each other, as a stationary path
         does, provided that separate calls are independent.
     dim : int
+    reaches : Law, optional
+        A law whose support lies within this one's, and whose tails this one's come close to.
     """
 
     n_scores = 0
     simulated = True
 
     def __init__(
-        self, draw: Callable[[int, np.random.Generator], ArrayLike], dim: int, *, metric: Any = None
+        self,
+        draw: Callable[[int, np.random.Generator], ArrayLike],
+        dim: int,
+        *,
+        metric: Any = None,
+        reaches: Law | None = None,
     ) -> None:
-        self.simulate = draw
+        self.simulate, self.reaches = draw, reaches
         self.dim = check_count("dim", dim, 1)
         self.metric = None if metric is None else as_metric(metric)
 

@@ -44,7 +44,7 @@ class Finiteness:
 
     def __call__(self, h: float) -> bool | None:
         if self.target.simulated:
-            return self._by_draws(h)
+            return self._by_simulation(h)
         if h == 0:
             return False
         if self._bounded and any(law is self.target for law, _ in self.source.components()):
@@ -177,6 +177,16 @@ class Finiteness:
         if False in verdicts:
             return False
         return True if all(verdicts) and self._farthest[1] < h * (1 - _MARGIN) else None
+
+    def _by_simulation(self, h: float) -> bool | None:
+        """Draws miss the far tails, where a law that the target is known to reach has a say."""
+        reached = getattr(self.target, "reaches", None)
+        parts = reached.components() if reached and not self.source.simulated else []
+        outer = [Finiteness(self.source, law, self.metric) for law, _ in parts]
+        if any(part._farthest[0] > h * (1 + _MARGIN) for part in outer):
+            return False
+        verdict = self._by_draws(h)
+        return None if verdict and any(part(h) is False for part in outer) else verdict
 
     @cached_property
     def _draws(self) -> Floats:

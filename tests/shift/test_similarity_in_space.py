@@ -225,3 +225,13 @@ def test_a_crowd_of_gaussian_laws_agrees_with_counting():
     masses = cKDTree(source).query_ball_point(target, 0.3, return_length=True) / len(source)
     expected = np.mean(1 / (0.01 + masses))
     assert effective_rho(chain, chain, 0.3, 100) == pytest.approx(expected, rel=0.03)
+
+
+def test_a_restarting_target_goes_where_its_residual_chain_does():
+    target = ms.DoeblinChain(0.9, uniform(), ms.AR1(0.5, sd=0.5))  # no draw leaves [−4, 4]
+    assert rho(uniform(-4, 8), target, 0.2) == np.inf
+    wide = rho(norm(0, 2), target, 0.2)
+    draws = target.stationary.sample(20_000, rng=0)
+    assert wide == pytest.approx(np.mean(1 / ms.ball_mass(norm(0, 2), draws, 0.2)), rel=0.01)
+    with pytest.raises(AccuracyError, match="may be infinite"):
+        rho(norm(0.5, 0.49), target, 0.2)
