@@ -1,6 +1,8 @@
 """Nadaraya–Watson and constant k-NN, fit and predict, beside the fastest peer in each cell."""
 
 import itertools
+import time
+import warnings
 
 import numpy as np
 from pykdtree.kdtree import KDTree
@@ -17,7 +19,7 @@ DATA = {
     "tied": lambda rng, shape: np.round(4 * rng.normal(size=shape)),
 }
 NEIGHBORS_LISTED = 4_000_000  # for a peer at one time, so that its lists fit in memory
-TRIAL_QUERIES = 100
+TRIAL_QUERIES = (40, 200)
 
 
 def problem(kind, n, dim, queries):
@@ -91,28 +93,27 @@ def in_batches(predict, Q, k):
     return np.concatenate([predict(batch) for batch in batches])
 
 
-def contenders(peers, Q):
-    """The peers that a trial on a few queries puts within twice the time of the quickest."""
-    expected = {}
-    for name, fit in peers.items():
-        fitting, predict = best_time(fit, repeats=1)
-        few, more = (
-            best_time(lambda size=size, predict=predict: predict(Q[:size]), 0.05, 2)[0]
-            for size in (TRIAL_QUERIES // 5, TRIAL_QUERIES)
-        )
-        per_query = max(more - few, 0) / (TRIAL_QUERIES * 4 / 5)
-        expected[name] = fitting + few + per_query * len(Q)
-    least = min(expected.values())
-    return {name: peers[name] for name in peers if expected[name] < 2 * least + 0.05}
+def expected_time(fit, Q):
+    """A peer's time for all the queries, from a trial on a few."""
+    fitting, predict = best_time(fit, repeats=1)
+    few, more = (
+        best_time(lambda size=size: predict(Q[:size]), 0.05, 3)[0] for size in TRIAL_QUERIES
+    )
+    return fitting + few + max(more - few, 0) * len(Q) / (TRIAL_QUERIES[1] - TRIAL_QUERIES[0])
 
 
 def race(ours, peers, X, y, Q, k, comparable):
+    """Time in full every peer whose trial leaves it a chance of being the fastest."""
     ours.fit(X[:99], y[:99]).predict(Q[:9])
-    seconds, prediction = best_time(lambda: ours.fit(X, y).predict(Q))
+    time.sleep(0.1)  # a peer's OpenMP threads spin for a while after its work
+    seconds, prediction = best_time(lambda: ours.fit(X, y).predict(Q), budget=0.4, repeats=15)
+    expected = {name: expected_time(fit, Q) for name, fit in peers.items()}
     times = {}
-    for name, fit in peers.items():
-        times[name], theirs = best_time(lambda fit=fit: in_batches(fit(), Q, k), budget=0.3)
-        np.testing.assert_allclose(theirs[comparable], prediction[comparable], atol=1e-9)
+    for name in sorted(peers, key=expected.get):
+        if expected[name] < 2 * min(times.values(), default=np.inf) + 0.1:
+            fit = peers[name]
+            times[name], theirs = best_time(lambda fit=fit: in_batches(fit(), Q, k), 0.2, 15)
+            np.testing.assert_allclose(theirs[comparable], prediction[comparable], atol=1e-9)
     fastest = min(times, key=times.get)
     return times[fastest] / seconds, fastest, seconds
 
@@ -134,7 +135,7 @@ def cell(kind, n, dim, queries, only=""):
         ("N–W", radius, radius_peers(X, y, h), slice(None)),
         ("k-NN", knn, knn_peers(X, y, k), untied),
     ]:
-        peers = contenders({name: fit for name, fit in peers.items() if only in name}, Q)
+        peers = {name: fit for name, fit in peers.items() if only in name}
         ratio, peer, seconds = race(ours, peers, X, y, Q, k, comparable)
         row |= {f"{label} ms": 1000 * seconds, f"{label} peer": peer, f"{label} ×": ratio}
     print(*row.values(), flush=True)
@@ -174,7 +175,5 @@ def main():
 
 
 if __name__ == "__main__":
-    import warnings
-
     warnings.filterwarnings("ignore", "One or more samples have no neighbors")
     main()

@@ -151,7 +151,9 @@ class Gap:
         digits = 3 if self.method == "estimated" else 6
         value, low, high = (f"{end:.{digits}g}" for end in (self.value, self.low, self.high))
         notes: list[str] = [self.method]
-        if low != high:
+        if self.method == "exact" and self.low == self.value and low != high:
+            notes = [f"a lower bound; at most {high}"]
+        elif low != high:
             kind = f"{100 * self.level:g}% interval" if self.level else "from"
             notes.append(f"{kind} {low} to {high}")
         line = f"pseudo spectral gap {value} at lag {self.lag} ({', '.join(notes)})"

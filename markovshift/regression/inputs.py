@@ -10,7 +10,16 @@ from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.folds import check_length, group_codes
 from markovshift.regression.sample import Rows, check_rows
 
-_AS_FLOATS = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
+
+def _as_floats(name: str, values: Any, **options: Any) -> Floats:
+    """scikit-learn's conversion, skipped where idle, as it would double a small fit's time."""
+    if type(values) is np.ndarray and values.dtype == np.float64 and values.size:
+        ndims = (2,) if options.get("ensure_2d", True) else (1, 2)
+        if values.ndim in ndims:
+            return np.ascontiguousarray(values)
+    return check_array(
+        values, dtype=np.float64, order="C", ensure_all_finite=False, input_name=name, **options
+    )
 
 
 def read_queries(estimator: Any, X: Any) -> Floats:
@@ -19,7 +28,7 @@ def read_queries(estimator: Any, X: Any) -> Floats:
     given = list(getattr(X, "columns", ()))
     if given != names and len(given) == len(names) and set(given) == set(names):
         X = X[names]
-    points = check_array(X, ensure_min_samples=0, input_name="X", **_AS_FLOATS)
+    points = _as_floats("X", X, ensure_min_samples=0)
     check_finite("X", points)
     validate_data(estimator, X, reset=False, skip_check_array=True)
     return points
@@ -33,10 +42,11 @@ def read_rows(estimator: Any, X: Any, y: Any, sample_domain: Any, groups: Any) -
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None"
         )
-    points = validate_data(estimator, X, **_AS_FLOATS)
+    points = _as_floats("X", X, estimator=estimator)
+    validate_data(estimator, X, skip_check_array=True)
     n = len(points)
     check_rows(points, metric)
-    given = check_array(y, ensure_2d=False, ensure_min_samples=0, input_name="y", **_AS_FLOATS)
+    given = _as_floats("y", y, ensure_2d=False, ensure_min_samples=0)
     check_length("y", given, n)
     responses = given.reshape(n, -1)
     in_target = None if sample_domain is None else _read_domain(sample_domain, n)

@@ -138,3 +138,8 @@ def test_bad_input_is_named():
         Embedded(AR1(0.5), lambda x: x.T)
     with pytest.raises(ValueError, match="the result of embed must be finite"):
         Embedded(AR1(0.5), lambda x: np.where(x > 0, x, np.nan)).sample(50, rng=0)
+
+
+def test_a_folded_gap_prints_as_a_bound():
+    line = str(Embedded(AR1(0.9), np.abs).pseudo_spectral_gap())
+    assert "0.19 at lag 1 (a lower bound; at most 1)" in line
