@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from markovshift._checks import Floats
 from markovshift.errors import AccuracyError
+from markovshift.gaps.blas import numpy_threads_only
 from markovshift.gaps.matrix_irreducible import RTOL, Correlation, Irreducible
 from markovshift.gaps.matrix_powers import MAX_DENSE_STATES, Powers, mixing_time, worst_distance
 from markovshift.gaps.matrix_projection import Model, is_slow, project
@@ -100,6 +101,7 @@ class Analysis:
             others.append(transient_gap(csr_array(self.P), states, self.classes.labels))
         return self._on_closed_class(lambda chain: _least([closed_gap(chain), *others]))
 
+    @numpy_threads_only()
     def _on_closed_class(self, compute: Callable[[Irreducible], T]) -> T:
         """Where the sparse methods fall short and the dense matrix fits, use that."""
         chain = self.closed_classes[0]

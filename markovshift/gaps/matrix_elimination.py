@@ -16,6 +16,7 @@ from scipy.sparse import csc_array, csr_array, diags_array
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import kernel
+from markovshift.gaps.blas import numpy_threads_only
 from markovshift.gaps.matrix_structure import Matrix, rescale, restrict, with_data
 
 _BLOCK = 96  # below this a compiled loop beats calls to BLAS
@@ -105,7 +106,8 @@ def eliminate(
     leak = np.zeros(len(order)) if leak is None else leak[order]
     if isinstance(P, np.ndarray) and not in_logs:
         packed = -P if (np.diff(order) == 1).all() else -restrict(P, order)
-        with np.errstate(all="ignore"):  # a zero pivot is for the caller to find
+        # A zero pivot is for the caller to find.
+        with np.errstate(all="ignore"), numpy_threads_only():
             _eliminate_blocks(packed, -leak)
         return DenseFactors(order, packed)
     P = restrict(csr_array(P), order)

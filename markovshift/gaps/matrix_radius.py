@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from markovshift._checks import Floats, Ints
+from markovshift.gaps.blas import numpy_threads_only
 from markovshift.gaps.matrix_elimination import eliminate, elimination_order
 from markovshift.gaps.matrix_irreducible import RTOL, Irreducible
 from markovshift.gaps.matrix_lanczos import Operator, largest_eigenvalue, random_direction
@@ -148,6 +149,7 @@ def _arnoldi_radius(apply: Operator, size: int, restarts: int = 15) -> float:
     return float(scale * np.abs(values).max())
 
 
+@numpy_threads_only()
 def transient_gap(P: csr_array, states: Ints, labels: Ints) -> Bounded:
     """1 − the largest Perron root among the classes of these transient states."""
     rows = rows_of(P)
