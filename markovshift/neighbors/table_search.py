@@ -10,8 +10,8 @@ from markovshift._compiled import in_blocks
 from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import FiniteMetric
 from markovshift.neighbors.search import Search
-from markovshift.neighbors.tree import CHEBYSHEV
-from markovshift.neighbors.tree_search import BlockSearch, Work, as_table
+from markovshift.neighbors.tree import CHEBYSHEV, Tree
+from markovshift.neighbors.tree_search import BlockSearch, Work
 
 _TILE_DISTANCES = 2**19
 _FARTHEST = np.finfo(np.float64).max / 4
@@ -25,7 +25,8 @@ class TableSearch(BlockSearch):
         self.n_rows = float(sums[:, 0].sum())
         padded = np.pad(sums, [(0, -len(sums) % WIDTH), (0, 0)])
         leaves = padded.reshape(-1, WIDTH, sums.shape[1]).transpose(0, 2, 1)
-        self.tree = as_table(CHEBYSHEV, np.empty((0, 1, WIDTH)), leaves.copy())
+        nothing = np.empty((0, 1, WIDTH))
+        self.tree = Tree(CHEBYSHEV, nothing, leaves.copy(), nothing, np.empty(0, dtype=np.int64))
 
     def unweighted(self) -> Search:
         return TableSearch(self.columns, np.ones((len(self.columns), 1)), self.metric)

@@ -24,8 +24,8 @@ from markovshift.neighbors.lanes import (
     load,
     lowest,
     maximum,
+    minimum,
     splat,
-    store,
     total,
     where,
 )
@@ -36,6 +36,7 @@ EUCLIDEAN, CHEBYSHEV, MANHATTAN = range(len(NORMS))
 MAX_PENDING = 16 * WIDTH  # blocks on a depth-first stack: under WIDTH for each level
 
 _BLOCKS_PER_TASK = 2048
+_NO_BOUNDS = np.empty((0, 0, WIDTH))
 
 
 class Tree(NamedTuple):
@@ -46,6 +47,7 @@ class Tree(NamedTuple):
     sums: Floats  # (nodes + leaves, 1 + p, WIDTH)
     boxes: Floats  # (nodes, 2d, WIDTH): the lower and the upper end on each axis
     first_child: Ints  # (nodes,)
+    leaf_bounds: Floats = _NO_BOUNDS  # (bottom nodes, queries, WIDTH), from ``bound_leaves``
 
 
 def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tree:
@@ -158,10 +160,14 @@ def leaf_keys(tree: Tree, block: int, queries: Floats, i: int) -> Any:
 
 
 @kernel(_nrt=False)
-def fill_table(tree: Tree, queries: Floats, keys: Floats) -> None:
-    """Every leaf's keys for each query. Four sums at a time keep the vector unit busy."""
-    leaves, last, norm = len(tree.points), len(queries) - 1, tree.norm
-    for leaf in range(leaves):
+def bound_leaves(tree: Tree, queries: Floats) -> None:
+    """Fill ``tree.leaf_bounds`` with each query's least key in each leaf.
+
+    In many dimensions a box says little, and a query would pull the whole tree through the cache.
+    Here each leaf is read once for all the queries, four at a time to keep the vector unit busy.
+    """
+    last, norm = len(queries) - 1, tree.norm
+    for leaf in range(len(tree.points)):
         for i in range(0, len(queries), 4):
             rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
             a = b = c = d = splat(0.0)
@@ -171,13 +177,17 @@ def fill_table(tree: Tree, queries: Floats, keys: Floats) -> None:
                 b = _extend(b, points - queries[rows[1], j], norm)
                 c = _extend(c, points - queries[rows[2], j], norm)
                 d = _extend(d, points - queries[rows[3], j], norm)
-            for row, result in zip(rows, (a, b, c, d)):  # noqa: B905 (numba has no strict)
-                store(keys, (row * leaves + leaf, 0, 0), result)
+            for row, keys in zip(rows, (a, b, c, d)):  # noqa: B905 (numba has no strict)
+                least = lowest(minimum(keys, splat(np.inf)))
+                tree.leaf_bounds[leaf // WIDTH, row, leaf % WIDTH] = least
 
 
 @inlined
 def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
-    """The least key that each child's box allows."""
+    """The least key that each child's box allows, or that its leaf is known to hold."""
+    bottom = node - len(tree.boxes) + len(tree.leaf_bounds)
+    if bottom >= 0:
+        return load(tree.leaf_bounds, (bottom, i, 0))
     keys = splat(0.0)
     for j in range(queries.shape[1]):
         below, above = _offsets(tree, node, queries[i, j], j)

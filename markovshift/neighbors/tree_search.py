@@ -15,14 +15,14 @@ from markovshift.neighbors.metrics import NORMS, magnitudes
 from markovshift.neighbors.rank_search import RUN, new_workspace, sum_ranked
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.spatial_order import spatial_order
-from markovshift.neighbors.tree import Tree, aligned_empty, build_tree, fill_table, unweighted_tree
+from markovshift.neighbors.tree import Tree, bound_leaves, build_tree, unweighted_tree
 
 Work: TypeAlias = Callable[[Tree, Floats, Floats, Ints, slice], None]
 """Answers the queries ``order`` among ``rows``: work(tree, queries, magnitudes, order, rows)."""
 
-_TILE = 24  # queries that share one pass over the leaves
-_CACHED_BYTES = 2**19
-_PROBES = 8
+_TILE = 64  # queries that share one pass over the leaves
+_CACHED_BYTES = 2**17
+_PROBES = 3
 _LEAST_DIM_TO_SCAN = 12
 
 
@@ -100,7 +100,7 @@ class TreeSearch(BlockSearch):
     ) -> bool:
         """Would a typical query pull much of the tree through the cache?"""
         tree = self.tree
-        small = tree.points.nbytes < _CACHED_BYTES or len(queries) < 4 * _PROBES
+        small = tree.points.nbytes < _CACHED_BYTES or len(queries) < _TILE // 2
         if small or queries.shape[1] < _LEAST_DIM_TO_SCAN:
             return False
         rows = np.linspace(0, len(queries) - 1, _PROBES).astype(np.int64)
@@ -112,16 +112,11 @@ class TreeSearch(BlockSearch):
 
     def _scan(self, work: Work, queries: Floats, sizes: Floats, n_jobs: int | None) -> None:
         def block(start: int, stop: int) -> None:
-            keys = aligned_empty(_TILE * len(self.tree.points), 1)
-            table = as_table(self.tree.norm, keys, self.tree.sums[len(self.tree.boxes) :])
+            bounds = np.full((math.ceil(len(self.tree.points) / WIDTH), _TILE, WIDTH), np.nan)
+            tree = self.tree._replace(leaf_bounds=bounds)
             for first in range(start * _TILE, stop * _TILE, _TILE):
                 rows = slice(first, first + _TILE)
-                fill_table(self.tree, queries[rows], keys)
-                work(table, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
+                bound_leaves(tree, queries[rows])
+                work(tree, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
 
         in_blocks(block, math.ceil(len(queries) / _TILE), n_jobs)
-
-
-def as_table(norm: int, keys: Floats, sums: Floats) -> Tree:
-    """A tree without nodes, whose ``keys`` hold one set of leaves for each query."""
-    return Tree(norm, keys, sums, np.empty((0, 2, WIDTH)), np.empty(0, dtype=np.int64))
