@@ -62,7 +62,7 @@ def ar1_rows():
             peer = partial(by_lfilter, n, dim)
             yield compare(f"AR(1), d = {dim}", chain, A, n, "`lfilter`", peer, 1)
     name, chain, n = "AR(1), d = 1", ms.AR1(PHI), 100_000
-    yield compare(name, chain, PHI, n, "`arma_generate_sample`", partial(by_arma, n), 1)
+    yield compare(name, chain, PHI, n, "`arma_generate_sample`", partial(by_arma, n), 10)
 
 
 def var1_rows():
@@ -90,8 +90,8 @@ def main():
         "Simulating chains",
         "Both sides draw their own noise from NumPy, on one thread, and least squares on each path "
         "must give back the coefficients. The goal is to be no slower than SciPy's `lfilter`, and "
-        "10 times faster than statsmodels' `varsim`. statsmodels' `arma_generate_sample` is a call "
-        "to `lfilter`, and is held to that goal. The ratio is the peer's time over ours.",
+        "10 times faster than statsmodels, whose `arma_generate_sample` is itself a call "
+        "to `lfilter`. The ratio is the peer's time over ours.",
         table([*ar1_rows(), *var1_rows()]),
         "## Every chain of the catalogue",
         table(list(catalogue_rows())),
