@@ -122,8 +122,9 @@ class Point:
             return None
         with within(key):
             start = self._law(start)
-            if start is not None:
-                self._parts.once(_check_start, self.chains[key == "target_start"], start)
+            chain = self.chains[key == "target_start"]
+            if start is not None or type(chain).step is not Chain.step:
+                self._parts.once(_try_out, chain, start)
         return start
 
     def _law(self, entry: Any) -> Any:
@@ -183,8 +184,15 @@ def _chain(entry: Any, folder: Path | None) -> Chain:
     return entry if isinstance(entry, Chain) else IID(entry)
 
 
-def _check_start(chain: Chain, start: Any) -> None:
-    chain.sample(1, start=start, rng=0)
+def _try_out(chain: Chain, start: Any) -> None:
+    """A few steps show a bad start or a user's faulty ``step``, without waiting for a pilot run."""
+    start = chain.initial_state if start is None else start
+    one, other = (chain.sample(32, start=start, rng=0) for _ in range(2))
+    if (one != other).any():
+        raise ValueError(
+            f"{chain!r} gave two paths from one seed, so no result could be reproduced; its step "
+            "must draw from the rng that it is given, as in rvs(random_state=rng)"
+        )
 
 
 def _by_state(values: Any, chain: Chain) -> dict[Any, Any]:

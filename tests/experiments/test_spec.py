@@ -1,6 +1,7 @@
 """A bad spec is refused, by its place, before any work."""
 
 import pytest
+from scipy import stats
 
 import markovshift as ms
 from markovshift.experiments.sweep import with_setting
@@ -79,3 +80,14 @@ def test_whole_tables_and_lockstep_settings_get_readable_coordinates():
     assert result.gap_source.sel(source="kind=ar1 phi=0.9") == pytest.approx(0.19)
     spec["sweep"] = {"together": {"speed": {"source": chains, "labels": ["fast", "slow"]}}}
     assert ms.run(spec, n_jobs=1).gap_source.sel(speed="fast") == pytest.approx(0.75)
+
+
+def test_a_chain_that_ignores_its_rng_is_refused(spec):
+    class Unseeded(ms.Chain):
+        stationary = ms.as_law(stats.norm())
+
+        def step(self, state, rng):
+            return stats.norm.rvs()
+
+    with pytest.raises(ValueError, match="two paths from one seed"):
+        ms.run(spec | {"source": Unseeded(), "sweep": {"n_source": [50]}}, n_jobs=1)
