@@ -44,7 +44,7 @@ def main():
         "Growth",
         "Each size runs in a new process, whose peak resident memory includes the libraries and "
         "the data. The neighbour rows answer n/10 queries. The larger size leaves the processor's "
-        "caches and pays for fresh memory, as plain AR(1) simulation shows. Goal: memory linear "
+        "caches and pays for fresh memory. Goal: memory linear "
         "in the input, and under 2,000 MB for a fit on ten million points in three dimensions.",
         table(rows),
     )

@@ -114,7 +114,10 @@ class Results:
             for key, values in along.items():
                 coordinates[dimension_name(key)] = _coordinate(dimension.name, values, key)
             same = [key for key, v in along.items() if np.array_equal(v, dimension.coordinate)]
-            title = " = ".join(same) or dimension.name
+            title = " = ".join(same)
+            # Several long paths would overflow a legend, and the user has named their group.
+            if not same or (len(same) > 1 and len(title) > 30):
+                title = dimension.name
             coordinates[dimension.name] = _coordinate(dimension.name, dimension.coordinate, title)
         return coordinates
 

@@ -382,3 +382,9 @@ def test_a_classifier_or_a_bad_step_is_refused_before_any_work(spec):
         run({**spec, "estimators": {"a": LogisticRegression()}})
     with pytest.raises(TypeError, match=r"estimators\.a: The 'alpha'"):
         run({**spec, "estimators": {"a": make_pipeline(KernelRidge(alpha=-1))}})
+
+
+def test_a_lockstep_group_of_long_paths_goes_by_its_own_name(spec):
+    together = {"estimators.nw.bandwidth": [0.2, 0.4], "regression.sigma": [0.2, 0.4]}
+    result = ms.run(spec | {"n_source": 50, "sweep": {"together": {"s": together}}}, n_jobs=1)
+    assert result["s"].long_name == "s"
