@@ -14,6 +14,8 @@ Ints: TypeAlias = NDArray[np.int64]
 Seed: TypeAlias = Any
 """Anything that ``numpy.random.default_rng`` takes."""
 
+EPS = float(np.finfo(np.float64).eps)
+
 
 def check_number(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "()"

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats
 from markovshift.errors import AccuracyError
 from markovshift.gaps.blas import numpy_threads_only
 from markovshift.gaps.matrix_irreducible import RTOL, Correlation, Irreducible
@@ -21,7 +21,6 @@ from markovshift.gaps.matrix_powers import MAX_DENSE_STATES, Powers, mixing_time
 from markovshift.gaps.matrix_projection import Model, is_slow, project
 from markovshift.gaps.matrix_radius import Bounded, closed_gap, transient_gap
 from markovshift.gaps.matrix_structure import (
-    EPS,
     Classes,
     Matrix,
     as_dense,

@@ -14,14 +14,13 @@ import numpy as np
 from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats
 from markovshift.gaps.matrix_elimination import elimination_order
 from markovshift.gaps.matrix_invariant import log_invariant
 from markovshift.gaps.matrix_lanczos import Ritz, deflate, largest_eigenvalue, random_direction
 from markovshift.gaps.matrix_laplacian import laplacian_gap
 from markovshift.gaps.matrix_powers import Powers
 from markovshift.gaps.matrix_structure import (
-    EPS,
     Matrix,
     as_dense,
     detailed_balance,

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array, eye_array
 from scipy.sparse.linalg import SuperLU, splu
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 from markovshift.gaps.matrix_elimination import eliminate
 from markovshift.gaps.matrix_lanczos import Operator, Ritz, deflate, largest_eigenvalue
-from markovshift.gaps.matrix_structure import EPS, Matrix, restrict
+from markovshift.gaps.matrix_structure import Matrix, restrict
 
 _LEAST_PIVOT = 1e-290
 _RTOL = 1e-12

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 from markovshift.gaps.blas import numpy_threads_only
 from markovshift.gaps.matrix_elimination import eliminate, elimination_order
 from markovshift.gaps.matrix_irreducible import RTOL, Irreducible
 from markovshift.gaps.matrix_lanczos import Operator, largest_eigenvalue, random_direction
 from markovshift.gaps.matrix_laplacian import shifted_factors
 from markovshift.gaps.matrix_projection import Model, is_slow, project, repeated
-from markovshift.gaps.matrix_structure import EPS, as_dense, rescale, restrict, rows_of, with_data
+from markovshift.gaps.matrix_structure import as_dense, rescale, restrict, rows_of, with_data
 
 _NOISE = 2e-15
 _ARNOLDI_STATES = 400

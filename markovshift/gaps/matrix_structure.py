@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components, dijkstra
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 
 Matrix: TypeAlias = Floats | csr_array
 """Dense, or sparse with sorted indices and no stored zero."""
 
-EPS = float(np.finfo(np.float64).eps)
 _BALANCE_RTOL = 1e-12  # the rounding that a matrix made from energies or weights may carry
 _LARGEST_EXPONENT = 700.0
 

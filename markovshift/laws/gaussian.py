@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from markovshift._checks import Floats, Ints, as_points, check_number
+from markovshift._checks import EPS, Floats, Ints, as_points, check_number
 from markovshift.laws.base import Law, Masses
 from markovshift.laws.convolution import ORDERS, product_masses, remaining_radius
 from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.quadrature import EPS, log_integrals, log_of
+from markovshift.laws.quadrature import log_integrals, log_of
 from markovshift.laws.scores import sobol
 from markovshift.laws.univariate import UnivariateLaw
 from markovshift.neighbors.metrics import Metric

@@ -10,9 +10,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 
-EPS = float(np.finfo(np.float64).eps)
 LOG_TINY = -744.5  # of the least positive float
 
 LogIntegrand: TypeAlias = Callable[[Floats, Ints], tuple[Floats, Floats]]

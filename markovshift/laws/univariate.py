@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.quadrature import EPS, log_difference, log_integrals, log_of
+from markovshift.laws.quadrature import log_difference, log_integrals, log_of
 from markovshift.neighbors.metrics import Metric
 
 _BOOLE = np.array([7, 32, 12, 32, 7]) / 90

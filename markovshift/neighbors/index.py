@@ -91,11 +91,10 @@ class Index:
 
     def _choose_search(self, locations: Floats) -> Search:
         if isinstance(self.metric, FiniteMetric):
-            return TableSearch(locations[:, 0].astype(np.int64), locations[:, 1:], self.metric)
+            return TableSearch(locations, self.metric)
         if self.metric == "precomputed":
             # Row numbers are no order to add in; the sums themselves are one.
-            locations = locations[np.lexsort(locations[:, 1:].T)]
-            return TableSearch(locations[:, 0].astype(np.int64), locations[:, 1:], None)
+            return TableSearch(locations[np.lexsort(locations[:, 1:].T)], None)
         dim = locations.shape[1] - 1 - len(self._centre)
         if dim == 1:
             return LineSearch(locations)

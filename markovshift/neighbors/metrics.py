@@ -12,10 +12,10 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike
 
-from markovshift._checks import Floats, Ints, check_choice
+from markovshift._checks import EPS, Floats, Ints, check_choice
 
 NORMS = ("euclidean", "chebyshev", "manhattan")
-SLACK = 4 * float(np.finfo(np.float64).eps)
+SLACK = 4 * EPS
 
 
 class FiniteMetric(ABC):

@@ -18,10 +18,11 @@ _FARTHEST = np.finfo(np.float64).max / 4
 
 
 class TableSearch(BlockSearch):
-    """Locations are ``columns`` of the distances, which ``metric`` or else the queries hold."""
+    """Each location names a column of the distances, which ``metric`` or else the queries hold."""
 
-    def __init__(self, columns: Ints, sums: Floats, metric: FiniteMetric | None) -> None:
-        self.columns, self.metric = columns, metric
+    def __init__(self, locations: Floats, metric: FiniteMetric | None) -> None:
+        self.columns, self.metric = locations[:, 0].astype(np.int64), metric
+        sums = locations[:, 1:]
         self.n_rows = float(sums[:, 0].sum())
         padded = np.pad(sums, [(0, -len(sums) % WIDTH), (0, 0)])
         leaves = padded.reshape(-1, WIDTH, sums.shape[1]).transpose(0, 2, 1)
@@ -29,7 +30,7 @@ class TableSearch(BlockSearch):
         self.tree = Tree(CHEBYSHEV, nothing, leaves.copy(), nothing, np.empty(0, dtype=np.int64))
 
     def unweighted(self) -> Search:
-        return TableSearch(self.columns, np.ones((len(self.columns), 1)), self.metric)
+        return TableSearch(np.column_stack([self.columns, np.ones(len(self.columns))]), self.metric)
 
     def ball_sums(self, queries: Floats, radii: Floats, n_jobs: int | None) -> Floats:
         first, repeats = self._distinct(queries, radii)
@@ -48,7 +49,8 @@ class TableSearch(BlockSearch):
             return slice(None), slice(None)
         asked = np.hstack([queries, settings])
         order = np.lexsort(asked.T[::-1])
-        new = (asked[order] != np.roll(asked[order], 1, axis=0)).any(axis=1)
+        asked = asked[order]
+        new = (asked != np.roll(asked, 1, axis=0)).any(axis=1)
         new[:1] = True
         repeats = np.empty_like(order)
         repeats[order] = np.cumsum(new) - 1

@@ -1,4 +1,4 @@
-"""Searches in two or more dimensions, and over tables of distances, spread across threads."""
+"""How queries reach the tree's kernels, spread across threads."""
 
 import math
 from abc import abstractmethod

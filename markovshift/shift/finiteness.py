@@ -17,13 +17,12 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats
 from markovshift.laws.base import Law
 from markovshift.laws.convolution import ORDERS
 from markovshift.laws.gaussian import GaussianLaw, Normal
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import coordinates
-from markovshift.laws.quadrature import EPS
 from markovshift.laws.scores import sobol
 from markovshift.laws.support import farthest, is_bounded
 from markovshift.neighbors.metrics import Metric, reach

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats
 from markovshift.laws.base import SIGMAS, Law, Masses
 from markovshift.laws.gaussian import Normal
-from markovshift.laws.quadrature import EPS, LOG_TINY, log_of
+from markovshift.laws.quadrature import LOG_TINY, log_of
 from markovshift.neighbors.metrics import Metric, reach
 
 _NUDGE = 1e-4  # of a log mass, for a difference quotient

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.gaussian import Normal
 from markovshift.laws.lattice import LatticeLaw
-from markovshift.laws.quadrature import EPS, LOG_TINY, log_difference, log_integrals, log_sums
+from markovshift.laws.quadrature import LOG_TINY, log_difference, log_integrals, log_sums
 from markovshift.laws.univariate import UnivariateLaw, distance_to_intervals, merge_intervals
 from markovshift.shift.integrand import DIVERGENT, UNDECIDED, Integrand, LogIntegral, add_integrals
 from markovshift.shift.octaves import BLOCK, OCTAVES, Approach, extrapolate

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from markovshift._checks import Floats, check_number
+from markovshift._checks import EPS, Floats, check_number
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Estimate, Law, as_radii, common_metric
 from markovshift.laws.finite import check_same_places
@@ -21,7 +21,7 @@ from markovshift.laws.gaussian import GaussianLaw, Normal
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import coordinates
-from markovshift.laws.quadrature import EPS, log_of
+from markovshift.laws.quadrature import log_of
 from markovshift.laws.univariate import UnivariateLaw
 from markovshift.shift.arguments import as_pair
 from markovshift.shift.finiteness import Finiteness
