@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 import markovshift as ms
 from benchmarks.gap_chains import cases
 from benchmarks.harness import geometric_mean, publish, table
-from markovshift.gaps.search import search_lags
+from markovshift.gap import search_lags
 
 FIRST_SEED = 2_000_000  # the constants were tuned on seeds below 1,000
 REPEATS = 100

@@ -5,10 +5,10 @@ from deeptime.decomposition import VAMP
 
 import markovshift as ms
 from benchmarks.harness import best_time, geometric_mean, measure_process, publish, table
-from markovshift.gaps.basis import column_scores, smooth_basis
-from markovshift.gaps.blocks import PairMoments, blocks_in_sequence
-from markovshift.gaps.canonical import canonical_pairs
-from markovshift.gaps.trajectories import read_runs
+from markovshift.diagnostics.basis import column_scores, smooth_basis
+from markovshift.diagnostics.blocks import PairMoments, blocks_in_sequence
+from markovshift.diagnostics.canonical import canonical_pairs
+from markovshift.diagnostics.runs import read_runs
 
 SETTINGS = [  # steps, columns, φ of the slowest
     (3_000, 1, 0.9),
@@ -51,7 +51,7 @@ def beside_vamp(n, d, phi):
 
 def growth(n):
     setup = (
-        "import markovshift as ms\nfrom markovshift.gaps.memory import dependence_margin\n"
+        "import markovshift as ms\nfrom markovshift.diagnostics.memory import dependence_margin\n"
         f"x = ms.AR1(0.99).sample({n}, rng=0)\nms.estimate_gap(x[:2000])"
     )
     seconds, megabytes = measure_process(setup, "ms.estimate_gap(x)")

@@ -7,7 +7,7 @@ from benchmarks.harness import best_time, publish, table
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import ProductLaw
-from markovshift.shift.similarity import rho
+from markovshift.similarity.rho import rho
 
 RADII = np.geomspace(1e-3, 1, 50)
 GOAL = 0.5

@@ -11,14 +11,14 @@ from .chains.doeblin import IID as IID
 from .chains.doeblin import DoeblinChain as DoeblinChain
 from .chains.finite import FiniteChain as FiniteChain
 from .chains.metropolis import Metropolis as Metropolis
+from .diagnostics.estimate import estimate_gap as estimate_gap
 from .errors import AccuracyError as AccuracyError
 from .errors import Notice as Notice
 from .experiments.analysis import fit_rate as fit_rate
 from .experiments.analysis import tidy as tidy
 from .experiments.results import open_result as open_result
 from .experiments.runner import run as run
-from .gaps.estimate import estimate_gap as estimate_gap
-from .gaps.result import Gap as Gap
+from .gap import Gap as Gap
 from .laws.base import Law as Law
 from .laws.convert import as_law as as_law
 from .laws.convert import ball_mass as ball_mass
@@ -30,15 +30,15 @@ from .regression.density import knn_density as knn_density
 from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
 from .regression.nadaraya_watson import NadarayaWatsonRegressor as NadarayaWatsonRegressor
 from .regression.splitter import BlockedKFold as BlockedKFold
-from .shift.coverage import coverage as coverage
-from .shift.density_exponents import density_ratio_exponent as density_ratio_exponent
-from .shift.density_exponents import pseudo_moment_order as pseudo_moment_order
-from .shift.empirical import empirical_rho as empirical_rho
-from .shift.exponents import alpha as alpha
-from .shift.exponents import transfer_bound as transfer_bound
-from .shift.model import ShiftModel as ShiftModel
-from .shift.rates import rates as rates
-from .shift.similarity import effective_rho as effective_rho
-from .shift.similarity import rho as rho
+from .risk.density_exponents import density_ratio_exponent as density_ratio_exponent
+from .risk.density_exponents import pseudo_moment_order as pseudo_moment_order
+from .risk.exponents import alpha as alpha
+from .risk.exponents import transfer_bound as transfer_bound
+from .risk.model import ShiftModel as ShiftModel
+from .risk.rates import rates as rates
+from .samples.empirical import empirical_rho as empirical_rho
+from .samples.report import coverage as coverage
+from .similarity.rho import effective_rho as effective_rho
+from .similarity.rho import rho as rho
 
 __version__: str

@@ -12,7 +12,10 @@ import pytest
 import markovshift as ms
 
 SOURCE = Path(ms.__file__).parent
-LAYERS = "cli plots experiments shift regression chains gaps laws neighbors tables".split()  # noqa: SIM905
+LAYERS = [
+    "cli", "plots", "experiments", "risk", "samples", "similarity", "regression", "chains",
+    "diagnostics", "matrices", "gap", "laws", "neighbors", "tables",
+]  # fmt: skip
 
 
 def python(code, **options):
@@ -34,7 +37,7 @@ def test_imports_run_down_the_layout(layer):
     above = tuple(f"markovshift.{name}." for name in LAYERS[: LAYERS.index(layer)])
     upward = [
         (path.name, module)
-        for path in (SOURCE / layer).glob("*.py")
+        for path in [*SOURCE.glob(f"{layer}/*.py"), *SOURCE.glob(f"{layer}.py")]
         for module in imported_modules(path)
         if f"{module}.".startswith(above)
     ]

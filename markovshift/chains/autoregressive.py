@@ -26,8 +26,7 @@ from markovshift.chains.covariance import (
     square_root,
 )
 from markovshift.chains.scores import normal_cells, normal_scores, quantiles_at_scores
-from markovshift.gaps.result import Gap
-from markovshift.gaps.search import search_lags
+from markovshift.gap import Gap, search_lags
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.embedded import EmbeddedLaw

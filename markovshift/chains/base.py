@@ -21,8 +21,7 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, as_points, check_count
 from markovshift.errors import AccuracyError
-from markovshift.gaps.result import Gap
-from markovshift.gaps.search import search_lags
+from markovshift.gap import Gap, search_lags
 
 if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
@@ -251,7 +250,7 @@ class Chain:
     @cached_property
     def _pilot(self) -> tuple[list[Floats], Gap]:
         """Seeded runs past their burn-in, and their gap; made longer while the chain looks slow."""
-        from markovshift.gaps.estimate import estimate_gap
+        from markovshift.diagnostics.estimate import estimate_gap
 
         if self.initial_state is None and not self._knows_its_law():
             raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")

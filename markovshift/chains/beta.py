@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_count, check_number
 from markovshift._compiled import kernel
 from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
 from markovshift.laws.quadrature import log_of
 from markovshift.laws.univariate import UnivariateLaw
 

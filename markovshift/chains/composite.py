@@ -17,12 +17,11 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, check_finite
 from markovshift.chains.base import Chain, Distance, check_chain, draw_state
+from markovshift.chains.finite_parts import product_matrix
 from markovshift.chains.forwarding import ForwardingChain
-from markovshift.chains.matrices import product_matrix
 from markovshift.chains.preimages import Preimages
 from markovshift.errors import Notice
-from markovshift.gaps.result import Gap, Method
-from markovshift.gaps.search import search_lags
+from markovshift.gap import Gap, Method, search_lags
 from markovshift.laws.base import Law
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.product import ProductLaw

@@ -20,8 +20,8 @@ from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain, Distance, check_chain, log_or_minus_infinity
 from markovshift.chains.beta import BetaChain
 from markovshift.chains.composite import Embedded
+from markovshift.chains.finite_parts import regenerating_matrix
 from markovshift.chains.forwarding import ForwardingChain
-from markovshift.chains.matrices import regenerating_matrix
 from markovshift.chains.metropolis import Metropolis
 from markovshift.chains.regeneration import (
     Stay,
@@ -32,7 +32,7 @@ from markovshift.chains.regeneration import (
     invariant_law,
     same_law,
 )
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.mixture import Mixture

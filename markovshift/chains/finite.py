@@ -16,9 +16,9 @@ from markovshift.chains.finite_input import listed, read_matrix, read_points
 from markovshift.chains.finite_starts import Places
 from markovshift.chains.walks import AliasTable, advance_walks, alias_table, walk
 from markovshift.errors import AccuracyError
-from markovshift.gaps.matrix import Analysis
-from markovshift.gaps.matrix_structure import Matrix, as_dense
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
+from markovshift.matrices.analysis import Analysis
+from markovshift.matrices.structure import Matrix, as_dense
 from markovshift.neighbors.metrics import FiniteMetric, as_metric
 
 if TYPE_CHECKING:

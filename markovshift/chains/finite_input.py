@@ -11,8 +11,8 @@ from scipy.sparse import csr_array, issparse
 
 from markovshift._checks import EPS, Floats, as_points
 from markovshift.errors import Notice
-from markovshift.gaps.matrix_powers import MAX_DENSE_STATES
-from markovshift.gaps.matrix_structure import Matrix, rows_of
+from markovshift.matrices.powers import MAX_DENSE_STATES
+from markovshift.matrices.structure import Matrix, rows_of
 
 _NOTICED, _REFUSED = 1e-3, 0.02  # how far a row's sum may be from 1
 _ROUNDING = 1e-12

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from markovshift.chains.finite_input import listed
+from markovshift.diagnostics.runs import read_runs
 from markovshift.errors import AccuracyError
-from markovshift.gaps.matrix_structure import communicating_classes, rows_of, with_data
-from markovshift.gaps.trajectories import read_runs
+from markovshift.matrices.structure import communicating_classes, rows_of, with_data
 
 _MOST_ITERATIONS = 1_000_000
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from markovshift.chains.base import Chain, Distance
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
 
 
 class ForwardingChain(Chain):

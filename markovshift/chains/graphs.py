@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from markovshift._checks import Floats, Ints, check_number
-from markovshift.gaps.matrix_structure import Matrix, rows_of
+from markovshift.matrices.structure import Matrix, rows_of
 from markovshift.neighbors.metrics import GraphMetric
 
 if TYPE_CHECKING:

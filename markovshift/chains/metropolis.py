@@ -27,8 +27,7 @@ from markovshift.chains.densities import (
 )
 from markovshift.chains.scores import normal_cells
 from markovshift.errors import AccuracyError
-from markovshift.gaps.result import Gap
-from markovshift.gaps.search import decay_at_rate
+from markovshift.gap import Gap, decay_at_rate
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.univariate import UnivariateLaw

@@ -14,7 +14,7 @@ from markovshift._checks import Floats
 from markovshift.chains.base import TOLERANCE, Distance
 from markovshift.chains.scores import normal_scores, quantiles_at_scores
 from markovshift.errors import AccuracyError
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw

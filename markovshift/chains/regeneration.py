@@ -11,8 +11,8 @@ from markovshift._checks import Floats, Ints
 from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain, Distance
 from markovshift.chains.beta import BetaChain
-from markovshift.chains.matrices import identity_matrix
-from markovshift.gaps.result import Gap
+from markovshift.chains.finite_parts import identity_matrix
+from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.gaussian import GaussianLaw, Normal, gaussian

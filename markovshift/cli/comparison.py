@@ -10,7 +10,7 @@ from markovshift._checks import Floats
 from markovshift.cli.chains import checked_steps, coordinate_names, named_chain
 from markovshift.cli.terminal import note, print_table, progress_bar, say
 from markovshift.errors import AccuracyError
-from markovshift.shift.coverage import Coverage, coverage
+from markovshift.samples.report import Coverage, coverage
 from markovshift.tables.columns import choose_columns, run_column, same_columns
 from markovshift.tables.samples import complete_sample
 from markovshift.tables.table import Table, listing
@@ -95,7 +95,7 @@ def of_tables(
 def of_chains(source_name: str, target_name: str, steps: float, seed: int) -> Comparison:
     """Compare a path of each chain, in the chains' own units, beside what their laws give."""
     from markovshift.laws.base import common_metric
-    from markovshift.shift.responses import check_same_states
+    from markovshift.risk.responses import check_same_states
 
     source, target = named_chain(source_name), named_chain(target_name)
     if source.dim != target.dim:
@@ -122,7 +122,7 @@ def of_chains(source_name: str, target_name: str, steps: float, seed: int) -> Co
 
 
 def _law_rho(source: "Chain", target: "Chain", h: Floats) -> Floats | None:
-    from markovshift.shift.similarity import rho
+    from markovshift.similarity.rho import rho
 
     try:
         return np.asarray(rho(source, target, h))

@@ -14,7 +14,7 @@ from markovshift.errors import AccuracyError
 
 if TYPE_CHECKING:
     from markovshift.chains.base import Chain
-    from markovshift.gaps.result import Gap
+    from markovshift.gap import Gap
     from markovshift.tables.table import Table
 
 _SLOW_COLUMNS_SHOWN = 5
@@ -86,7 +86,7 @@ def gap(
 def _estimate(
     tables: Sequence["Table"], columns: list[str], runs: str | None, labels: bool, discard: int
 ) -> "Gap":
-    from markovshift.gaps.estimate import estimate_gap
+    from markovshift.diagnostics.estimate import estimate_gap
     from markovshift.tables.matrix import looks_like_matrix
     from markovshift.tables.samples import chain_runs
     from markovshift.tables.table import counted, listing
@@ -110,7 +110,7 @@ def _estimate(
 
 
 def _report(subject: "Chain | Gap", json: bool, plot: Path | None) -> None:
-    from markovshift.gaps.result import Gap
+    from markovshift.gap import Gap
 
     found = subject if isinstance(subject, Gap) else subject.pseudo_spectral_gap()
     if plot is not None:

@@ -11,7 +11,7 @@ from markovshift._checks import Floats
 from markovshift.cli.terminal import note, progress_bar, say
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
 from markovshift.regression.local_mean import Estimate
-from markovshift.shift.scaling import source_spread
+from markovshift.samples.scaling import source_spread
 from markovshift.tables.columns import choose_columns, run_column, same_columns
 from markovshift.tables.read import without_summary
 from markovshift.tables.samples import Sample, complete_sample

@@ -18,8 +18,8 @@ from markovshift.experiments.functions import FUNCTIONS, NamedFunction
 from markovshift.experiments.schedules import is_schedule, scheduled
 from markovshift.experiments.schema import Settings, check_keys
 from markovshift.experiments.spec import within
-from markovshift.shift.model import ShiftModel
-from markovshift.shift.rates import rates
+from markovshift.risk.model import ShiftModel
+from markovshift.risk.rates import rates
 
 MAX_NUMBERS = 200_000_000
 """Most coordinates in one training sample."""

@@ -17,11 +17,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from markovshift._checks import Floats
+from markovshift.diagnostics.estimate import estimate_gap
 from markovshift.experiments.estimators import KINDS, Estimator, parameters_named
-from markovshift.gaps.estimate import estimate_gap
-from markovshift.gaps.result import Gap
+from markovshift.gap import Gap
 from markovshift.regression.base import BallRegressor
-from markovshift.shift.model import ShiftModel
+from markovshift.risk.model import ShiftModel
 
 SOURCE, TARGET, _NODES, _FIT, _FUTURE = range(5)
 _RTOL = 0.05  # of one repeat's prediction error; the repeats differ by far more

@@ -18,8 +18,8 @@ from markovshift.experiments.point import Point
 from markovshift.experiments.schema import Measure, Transfer
 from markovshift.experiments.spec import within
 from markovshift.experiments.trial import SOURCE, TARGET, Design, Trial
-from markovshift.shift.exponents import transfer_bound
-from markovshift.shift.similarity import rho
+from markovshift.risk.exponents import transfer_bound
+from markovshift.similarity.rho import rho
 
 Entry: TypeAlias = Task | float
 """A task, or a number that needs no work: NaN where the variable does not apply."""

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from markovshift._checks import Floats
 from markovshift.chains.finite import FiniteChain
-from markovshift.gaps.matrix_structure import as_dense
+from markovshift.matrices.structure import as_dense
 from markovshift.plots.style import COLORS, GREY, literal, styled
 
 _MOST_STATES = 60

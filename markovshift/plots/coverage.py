@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 from markovshift.plots.style import COLORS, DASHES, GREY, MARKERS, new_panels, styled
 
 if TYPE_CHECKING:
-    from markovshift.shift.coverage import Coverage
+    from markovshift.samples.report import Coverage
 
 
 def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:

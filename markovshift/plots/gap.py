@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from markovshift._checks import Floats, Ints
 from markovshift.chains.base import Chain
-from markovshift.gaps.result import Correlations, Gap, Trace
+from markovshift.gap import Correlations, Gap, Trace
 from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, literal, new_panels, styled
 
 _MOST_RUNS = 4

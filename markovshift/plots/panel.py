@@ -190,7 +190,7 @@ class PanelPlot:
 
     def _rate_curve(self, where: Mapping[str, Any], x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The whole curve behind the rates, where it is a function of x and passes through them."""
-        from markovshift.shift import rates
+        from markovshift.risk import rates
 
         known = self._data["rate"].attrs
         beta, dim = known["beta"], known["dimension"]

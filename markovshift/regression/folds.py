@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from markovshift._checks import Floats, Ints
-from markovshift.gaps.memory import dependence_margin
+from markovshift.diagnostics.memory import dependence_margin
 
 
 class Fold(NamedTuple):

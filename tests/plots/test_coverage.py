@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from markovshift.plots import plot_coverage, save_figure
-from markovshift.shift.coverage import coverage
+from markovshift.samples.report import coverage
 
 
 def test_the_figure_shows_the_reports_curves(rng, tmp_path):

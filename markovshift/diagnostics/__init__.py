@@ -1,0 +1,1 @@
+"""The gap from trajectories, and what can be wrong with a run."""

@@ -1,1 +1,0 @@
-"""The search over lags, transition-matrix algebra, and estimation from trajectories."""

@@ -1,0 +1,1 @@
+"""The algebra of transition matrices: structure, elimination, spectrum and powers."""

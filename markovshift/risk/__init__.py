@@ -1,0 +1,1 @@
+"""The (source, target) model: risk, bounds, exponents and rates."""

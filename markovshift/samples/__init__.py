@@ -1,0 +1,1 @@
+"""ρ, α and coverage from two samples."""

@@ -1,1 +1,0 @@
-"""The (source, target) model: similarity, risk, bounds, exponents and rates."""

@@ -1,0 +1,167 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from markovshift import AR1
+from markovshift.diagnostics.runs import read_runs
+from markovshift.errors import Notice
+
+
+def transitions(x, **options):
+    runs = read_runs(x, **options)
+    return [(runs.state(t), runs.state(t + 1)) for t in np.flatnonzero(runs.joined)]
+
+
+CUBE = np.arange(24.0).reshape(3, 4, 2)  # chains, draws, columns
+DATASET = xr.Dataset(
+    {"theta": (("draw", "side", "chain"), CUBE.transpose(1, 2, 0)), "fixed": ("side", [1, 2])},
+    coords={"side": ["left", "right"]},
+)
+LONG = pd.DataFrame(
+    {"chain": np.repeat(range(3), 4), "draw": np.tile(range(4), 3)}
+    | {"a": CUBE[..., 0].ravel(), "b": CUBE[..., 1].ravel()}
+)
+
+
+@pytest.mark.parametrize(
+    ("x", "chain_axis"),
+    [
+        (list(CUBE), None),
+        (tuple(CUBE), None),
+        (CUBE, 0),
+        (CUBE.transpose(1, 0, 2), 1),
+        (CUBE.transpose(1, 2, 0), -1),
+        ([pd.DataFrame(run, columns=["a", "b"]) for run in CUBE], None),
+        (xr.DataArray(CUBE, dims=["chain", "draw", "column"]), None),
+        (DATASET, None),
+        (xr.DataTree.from_dict({"posterior": DATASET}), None),
+        (SimpleNamespace(posterior=DATASET), None),
+        (SimpleNamespace(get_chain=lambda: CUBE.transpose(1, 0, 2)), None),
+        (LONG.sample(frac=1, random_state=0), None),
+        (LONG.set_index(["chain", "draw"]), None),
+    ],
+)
+def test_every_layout_gives_the_same_runs(x, chain_axis):
+    runs = read_runs(x, chain_axis=chain_axis)
+    np.testing.assert_array_equal(runs.values, CUBE.reshape(12, 2))
+    assert runs.edges.tolist() == [0, 4, 8, 12]
+
+
+def test_columns_keep_their_names():
+    assert read_runs(DATASET).names == ("theta[left]", "theta[right]")
+    assert read_runs(CUBE[0]).names == ("x[0]", "x[1]")
+    assert read_runs(pd.Series([1, 2], name="speed")).names == ("speed",)
+
+
+def test_frames_are_matched_by_column_name():
+    first = pd.DataFrame({"a": [1, 2], "b": [10, 20]})
+    assert transitions([first, first[["b", "a"]]]) == [((1, 10), (2, 20))] * 2
+    with pytest.raises(ValueError, match=r"run 1 has \['a', 'c'\]"):
+        read_runs([first, first.rename(columns={"b": "c"})])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        [1, 2, None, 3, 4],
+        [1, 2, float("nan"), 3, 4],
+        np.ma.masked_equal([1, 2, 9, 3, 4], 9),
+        pd.Series([1, 2, pd.NA, 3, 4], dtype="Int64"),
+        pd.Series([1, 2, None, 3, 4], dtype="category"),
+        [np.array([1, 2]), np.array([]), np.array([3, 4])],
+    ],
+)
+def test_no_transition_crosses_a_hole(x):
+    assert transitions(x) == [(1, 2), (3, 4)]
+
+
+def test_labels_are_kept_and_shared_between_runs():
+    runs = [pd.Series(["b", "c"], dtype="category"), pd.Series(["a", "b", None, "c"])]
+    assert transitions(runs) == [("b", "c"), ("a", "b")]
+    assert read_runs(runs).states() == ["a", "b", "c"]
+    assert read_runs([True, False]).labels == ((False, True),)
+    assert read_runs(np.array([7, 100, 7], dtype=np.float32)).states() == [7, 100]
+    assert transitions([["a", "b", "a"], ["b", "b"]]) == [("a", "b"), ("b", "a"), ("b", "b")]
+
+
+def test_discard_drops_the_start_of_each_run():
+    assert transitions([np.arange(4), np.arange(10, 13)], discard=1) == [(1, 2), (2, 3), (11, 12)]
+
+
+def test_time_stamps_and_empty_columns_are_left_out():
+    frame = pd.DataFrame({"t": pd.date_range("2020", periods=3), "v": [3, 1, 2], "note": None})
+    with pytest.warns(Notice) as notices:
+        assert read_runs(frame).names == ("v",)
+    assert len(notices) == 2
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "error", "message"),
+    [
+        ([[1, 2], [3, 4], [5, 6]], {}, ValueError, r"np.array\(x\)"),
+        ([["a", "b"], ["a", "b"], ["b", "b"]], {}, ValueError, "rows or runs"),
+        (np.zeros((4, 100)), {}, ValueError, "chain_axis"),
+        (np.zeros((100, 4, 2)), {}, ValueError, "chain_axis"),
+        (np.zeros((100, 4)), {"chain_axis": 2}, ValueError, "chain_axis must be"),
+        ([np.zeros(5)], {"chain_axis": 0}, ValueError, "is for arrays"),
+        (xr.DataArray(CUBE), {}, ValueError, "'chain' and 'draw'"),
+        ([], {}, ValueError, "empty"),
+        ([1.0], {}, ValueError, "no transition"),
+        ([1, None, 2], {}, ValueError, "no transition"),
+        ([1, 2, 3], {"discard": 2}, ValueError, "discard=2"),
+        ([1, 2, 3], {"discard": -1}, ValueError, "discard must be"),
+        ([0.5, "n/a", 0.7], {}, ValueError, "mixes numbers with text such as 'n/a'"),
+        (np.array([1j, 2j]), {}, TypeError, "complex"),
+        ("abab", {}, TypeError, "got str"),
+        ({"a": [1, 2]}, {}, TypeError, "got dict"),
+        (None, {}, TypeError, "got NoneType"),
+    ],
+)
+def test_what_is_ambiguous_or_empty_is_refused(x, options, error, message):
+    with pytest.raises(error, match=message):
+        read_runs(x, **options)
+
+
+@pytest.mark.parametrize("places", [("chain", "draw"), ("chain__", "iter__")])
+@pytest.mark.parametrize("thin", [1, 10])
+def test_a_draw_that_a_long_table_lacks_is_a_hole(places, thin):
+    draws = thin * np.array([0, 1, 3, 4, 0, 1])
+    frame = pd.DataFrame({places[0]: [1, 1, 1, 1, 2, 2], places[1]: draws, "x": range(6)})
+    assert transitions(frame[::-1]) == [(0, 1), (2, 3), (4, 5)]
+    with pytest.raises(ValueError, match="pivot"):
+        read_runs(pd.concat([frame, frame]))
+
+
+def test_states_appended_step_by_step_are_not_taken_for_runs():
+    path = AR1(0.9, dim=3).sample(2000, rng=0)
+    with pytest.raises(ValueError, match=r"np.array\(x\) for the steps"):
+        read_runs(list(path))
+
+
+@pytest.mark.parametrize("length", [2, 3, 20])
+def test_short_runs_may_be_cut_from_one_or_sorted_by_their_starts(length):
+    chain = AR1(0.6)
+    cut = list(chain.sample(600 * length, rng=0).reshape(600, length))
+    starts = np.linspace(-20, 20, 600)
+    spread = [chain.sample(length, start=x, rng=i)[:, 0] for i, x in enumerate(starts)]
+    for runs in (cut, spread):
+        assert read_runs(runs).joined.sum() == 600 * (length - 1)
+
+
+def test_a_nan_that_numpy_turned_into_text_is_missing():
+    assert transitions(np.array(["a", "b", np.nan, "b", "c"])) == [("a", "b"), ("b", "c")]
+
+
+def test_a_structured_array_is_a_table():
+    assert read_runs(LONG[["a", "b"]].to_records(index=False)).names == ("a", "b")
+
+
+def test_times_of_any_type_and_stans_columns_are_left_out_but_durations_are_numbers():
+    days = pd.date_range("2020-01-01", periods=4)
+    others = {"date": days.date, "period": days.to_period(), "since": days - days[0], "lp__": 1.0}
+    with pytest.warns(Notice, match="left out"):
+        runs = read_runs(pd.DataFrame(others | {"wait": pd.to_timedelta([3, 1, 2, 1], "min")}))
+    assert (runs.names, runs.values.ravel().tolist()) == (("wait",), [180, 60, 120, 60])
