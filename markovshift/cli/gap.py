@@ -9,17 +9,19 @@ import typer
 
 from markovshift.cli import options, outputs
 from markovshift.cli.chains import matrix_chain, named_chain, names_chain, refuse_settings
-from markovshift.cli.terminal import note, print_json, progress_bar, say
+from markovshift.cli.terminal import print_json, progress_bar, say
 from markovshift.errors import AccuracyError
 
 if TYPE_CHECKING:
     from markovshift.chains.base import Chain
     from markovshift.gap import Gap
+    from markovshift.tables.options import ReadOptions
     from markovshift.tables.table import Table
 
 _SLOW_COLUMNS_SHOWN = 5
 
 
+@options.reads_tables
 def gap(
     inputs: Annotated[
         list[str],
@@ -41,11 +43,8 @@ def gap(
     settings: options.Settings = None,
     json: options.Json = False,
     plot: options.Plot = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    missing: options.Missing = None,
+    *,
+    reading: "ReadOptions",
 ) -> None:
     """Compute or estimate how fast a chain mixes.
 
@@ -55,11 +54,9 @@ def gap(
       markovshift gap output_*.csv --plot gap.png
       markovshift gap transitions.csv --matrix --json
     """
-    from markovshift.tables.options import ReadOptions
 
     outputs.check_output(plot, inputs, outputs.FIGURE_SUFFIXES)
     outputs.check_distinct(inputs)
-    reading = ReadOptions(separator, decimal, header, sheet, missing)
     named = [source for source in inputs if names_chain(source)]
     if (named or matrix) and (len(inputs) > 1 or columns or discard or runs or labels):
         raise ValueError(
@@ -69,14 +66,10 @@ def gap(
     if named:
         _report(named_chain(inputs[0], settings), json, plot)
         return
-    from markovshift.tables.read import read_table
+    from markovshift.cli.inputs import read_tables
 
     refuse_settings(settings)
-    with progress_bar("reading") as update:
-        tables = []
-        for source in inputs:
-            tables.append(read_table(source, reading))
-            update(len(tables), len(inputs))
+    tables = read_tables(inputs, reading)
     if matrix:
         _report(matrix_chain(tables[0]), json, plot)
     else:
@@ -86,22 +79,11 @@ def gap(
 def _estimate(
     tables: Sequence["Table"], columns: list[str], runs: str | None, labels: bool, discard: int
 ) -> "Gap":
+    from markovshift.cli.inputs import trajectories
     from markovshift.diagnostics.estimate import estimate_gap
-    from markovshift.tables.matrix import looks_like_matrix
-    from markovshift.tables.samples import chain_runs
-    from markovshift.tables.table import counted, listing
+    from markovshift.tables.table import listing
 
-    for table in tables:
-        if looks_like_matrix(table):
-            raise ValueError(f"{table.name} looks like a transition matrix; pass --matrix")
-        if table.header is None and len(table.columns) > len(table) and not columns:
-            raise ValueError(
-                f"{table.name} has {counted(len(table), 'row')} and {len(table.columns):,} "
-                "columns; transpose it, so that each row is a step"
-            )
-    frames = chain_runs(tables, columns, runs, labels)
-    size = f"{counted(sum(map(len, tables)), 'row')} in {counted(len(frames), 'run')}"
-    note(f"columns used: {listing(list(frames[0]))} ({size})")
+    frames = trajectories(tables, columns, runs, labels)
     with progress_bar("estimating"):
         try:
             return estimate_gap(frames, discrete=labels or None, discard=discard)

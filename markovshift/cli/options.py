@@ -1,9 +1,11 @@
 """The options that several commands share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,22 +35,33 @@ Settings = Annotated[
     _option("--set", metavar="KEY=VALUE", help="Change a parameter of the chain. May be repeated."),
 ]
 
-Separator = Annotated[
-    str | None,
-    _option(
-        "--separator", metavar="NAME", help="Between cells: comma, semicolon, tab, pipe, space."
-    ),
-]
-Decimal = Annotated[
-    str | None, _option("--decimal", metavar="NAME", help="The decimal mark: point or comma.")
-]
-Header = Annotated[
-    int | None, _option("--header", metavar="LINE", help="The line of column names; 0 for none.")
-]
-Sheet = Annotated[str | None, _option("--sheet", metavar="NAME", help="The sheet of a workbook.")]
-Missing = Annotated[
-    str | None, _option("--missing", metavar="TEXT", help="A code for a missing value, as -999.")
-]
+# How to read a file: the type, the placeholder and the help for each field of ReadOptions.
+_READING: dict[str, tuple[type, str, str]] = {
+    "separator": (str, "NAME", "Between cells: comma, semicolon, tab, pipe, space."),
+    "decimal": (str, "NAME", "The decimal mark: point or comma."),
+    "header": (int, "LINE", "The line of column names; 0 for none."),
+    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "missing": (str, "TEXT", "A code for a missing value, as -999."),
+}
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of the table reader. They reach it as its ``reading``."""
+
+    @wraps(command)
+    def with_reading(**given: Any) -> None:
+        from markovshift.tables.options import ReadOptions
+
+        reading = ReadOptions(**{name: given.pop(name) for name in _READING})
+        command(**given, reading=reading)
+
+    parameters = [p for p in signature(command).parameters.values() if p.name != "reading"]
+    for name, (kind, metavar, help) in _READING.items():
+        option = Annotated[kind | None, _option(f"--{name}", metavar=metavar, help=help)]  # type: ignore[valid-type]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    with_reading.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    with_reading.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_reading
 
 
 def column_names(given: Sequence[str] | None) -> list[str]:

@@ -1,12 +1,16 @@
 """``predict``: a self-tuned local k-NN fit on one table, evaluated at the rows of another."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from markovshift.cli import options, outputs
 
+if TYPE_CHECKING:
+    from markovshift.tables.options import ReadOptions
 
+
+@options.reads_tables
 def predict(
     train: Annotated[
         str, typer.Argument(metavar="TRAIN", help="The source's rows, in time order, with y.")
@@ -21,11 +25,8 @@ def predict(
     runs: options.Runs = None,
     scale: options.Scale = True,
     output: options.Output = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    missing: options.Missing = None,
+    *,
+    reading: "ReadOptions",
 ) -> None:
     """Predict a column at new rows, by self-tuned local k-NN.
 
@@ -36,14 +37,12 @@ def predict(
     Example:
       markovshift predict summer.csv winter.csv --y count --columns hour,temp -o out.csv
     """
-    from markovshift.tables.options import ReadOptions
     from markovshift.tables.read import read_table
 
     inputs = [train, new, *filter(None, [labelled])]
     outputs.check_output(output, inputs)
     outputs.check_one_stream(inputs)
     outputs.check_distinct([train, *filter(None, [labelled])])
-    reading = ReadOptions(separator, decimal, header, sheet, missing)
     known = [read_table(path, reading) for path in filter(None, [train, labelled])]
     unknown = read_table(new, reading, verbatim=True)
 

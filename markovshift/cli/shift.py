@@ -1,6 +1,6 @@
 """``shift``: how well one sample, or one chain, covers another."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +8,11 @@ from markovshift.cli import options, outputs
 from markovshift.cli.chains import names_chain
 from markovshift.cli.terminal import print_json
 
+if TYPE_CHECKING:
+    from markovshift.tables.options import ReadOptions
 
+
+@options.reads_tables
 def shift(
     source: Annotated[
         str,
@@ -24,11 +28,8 @@ def shift(
     seed: Annotated[int, typer.Option(min=0, metavar="S", help="The simulation's seed.")] = 0,
     json: options.Json = False,
     plot: options.Plot = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header: options.Header = None,
-    sheet: options.Sheet = None,
-    missing: options.Missing = None,
+    *,
+    reading: "ReadOptions",
 ) -> None:
     """Say how well the source covers the target.
 
@@ -37,13 +38,11 @@ def shift(
       markovshift shift summer.csv winter.csv --columns temp,humidity --plot shift.png
       markovshift shift ar1-slow ar1-fast
     """
-    from markovshift.tables.options import ReadOptions
     from markovshift.tables.read import read_table
 
     inputs = [source, target]
     outputs.check_output(plot, inputs, outputs.FIGURE_SUFFIXES)
     outputs.check_one_stream(inputs)
-    reading = ReadOptions(separator, decimal, header, sheet, missing)
     if names_chain(source) != names_chain(target):
         raise ValueError("give two tables or two chains; `markovshift simulate` makes a table")
     from markovshift.cli import comparison
