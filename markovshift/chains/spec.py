@@ -31,17 +31,17 @@ from markovshift.laws.product import ProductLaw
 
 __all__ = ["chain_from_table", "import_function", "law_from_table"]
 
-Table = Mapping[str, Any]
+TomlTable = Mapping[str, Any]
 
 
-def chain_from_table(table: Table, *, folder: Path | None = None) -> Chain:
+def chain_from_table(table: TomlTable, *, folder: Path | None = None) -> Chain:
     """Build the chain that a table describes. Files and modules are looked for in ``folder``."""
     expanded = _expanded(table, folder, ())
     with _inside(table.get("chain") if isinstance(table, Mapping) else None):
         return _chain(expanded)
 
 
-def law_from_table(table: Table | str, *, folder: Path | None = None) -> Law:
+def law_from_table(table: TomlTable | str, *, folder: Path | None = None) -> Law:
     """Build the law that a table describes. A chain's table gives its invariant law."""
     return _law(_expanded(table, folder, ()))
 
@@ -66,7 +66,7 @@ def _expanded(value: Any, folder: Path | None, files: tuple[str, ...]) -> Any:
     return _merged(_expanded(chain_table(file), file.parent, (*files, str(file))), table)
 
 
-def _merged(table: Table, overrides: Table) -> dict[str, Any]:
+def _merged(table: TomlTable, overrides: TomlTable) -> dict[str, Any]:
     merged = dict(table)
     for dotted, value in overrides.items():
         key, _, rest = dotted.partition(".")
@@ -118,7 +118,7 @@ def _embedding(value: Any) -> Any:
     return partial(EMBEDDINGS[name], **arguments) if arguments else EMBEDDINGS[name]
 
 
-def _call(name: str, build: Callable[..., Any], arguments: Table, nested: Table) -> Any:
+def _call(name: str, build: Callable[..., Any], arguments: TomlTable, nested: TomlTable) -> Any:
     _check_keys(name, list(inspect.signature(build).parameters.values()), arguments)
     built = dict(arguments)
     for key in arguments.keys() & nested.keys():
@@ -127,7 +127,7 @@ def _call(name: str, build: Callable[..., Any], arguments: Table, nested: Table)
     return build(**built)
 
 
-def _check_keys(name: str, parameters: list[inspect.Parameter], arguments: Table) -> None:
+def _check_keys(name: str, parameters: list[inspect.Parameter], arguments: TomlTable) -> None:
     named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     keys = [parameter.name for parameter in named]
     listed = ", ".join(keys) or "none"

@@ -10,11 +10,11 @@ import pandas as pd
 from markovshift._checks import Floats
 from markovshift.cli.terminal import note, progress_bar, say
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
-from markovshift.regression.local_mean import Estimate
+from markovshift.regression.local_mean import Prediction
 from markovshift.samples.scaling import source_spread
 from markovshift.tables.columns import choose_columns, run_column, same_columns
 from markovshift.tables.read import without_summary
-from markovshift.tables.samples import Sample, complete_sample
+from markovshift.tables.samples import CompleteRows, complete_sample
 from markovshift.tables.table import Table, listing, name_key
 from markovshift.tables.write import write_table
 
@@ -62,7 +62,7 @@ def _observed(source: Table, response: str, new: Table) -> Floats | None:
     return new.numbers(name) if name and new.kind(name) != "empty" else None
 
 
-def _estimate(samples: Sequence[Sample], queries: Floats, scale: bool) -> Estimate:
+def _estimate(samples: Sequence[CompleteRows], queries: Floats, scale: bool) -> Prediction:
     """Fit on the samples, whose last column is y, with the queries as unlabelled target rows."""
     unlabelled = np.column_stack([queries, np.full(len(queries), np.nan)])
     rows = np.vstack([*(sample.values for sample in samples), unlabelled])

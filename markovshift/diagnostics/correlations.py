@@ -80,7 +80,7 @@ class Correlation(NamedTuple):
         )
 
 
-class Estimate(NamedTuple):
+class GapFit(NamedTuple):
     """A gap with its interval.
 
     It rests on ``source``, and would be ``uncorrected`` but for hidden memory. ``reach`` is the
@@ -133,7 +133,7 @@ class Correlogram:
         low, high = found.band(self.errors)
         return low if self._is_clear(found) else 0.0, high
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> GapFit:
         lag = search_lags(self._decay, max_lag=self._last_drop(), rtol=1e-3, budget=24).lag
         source = self._source(lag)
         high, low = (_gap(s, source.lag, lag) for s in self.band(source))
@@ -145,7 +145,7 @@ class Correlogram:
         own = self.at(lag).value
         lasting = [f.lag for f in self.long_lags if self.band(f)[0] > own ** (f.lag // lag)]
         reach = max(lasting, default=1)
-        return Estimate(value, low, high, lag, source, uncorrected, reach)
+        return GapFit(value, low, high, lag, source, uncorrected, reach)
 
     def least_gap(self, lag: int) -> float:
         """The low end where memory is presumed: what any lag clear of the noise leaves open."""

@@ -26,7 +26,7 @@ from markovshift.diagnostics.basis import (
     standardised,
 )
 from markovshift.diagnostics.blocks import BLOCKS, blocks_in_sequence, blocks_in_time
-from markovshift.diagnostics.correlations import Correlogram, Estimate, find_echo
+from markovshift.diagnostics.correlations import Correlogram, GapFit, find_echo
 from markovshift.diagnostics.flags import NEVER_MOVES, RESOLVED, diagnose
 from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.states import StateBasis, state_basis
@@ -140,7 +140,7 @@ def _count_states(runs: Runs) -> int | None:
 
 def _measure(
     runs: Runs, bases: list[Basis], level: float, echo: tuple[int, float]
-) -> tuple[Correlogram, Estimate]:
+) -> tuple[Correlogram, GapFit]:
     """Runs of one length may be walkers that interact, so their blocks are stretches of time.
 
     Where those are too brief to be independent, the runs are cut end to end as well, and the
@@ -163,7 +163,7 @@ def _measure(
     return correlogram, found
 
 
-def _sharpened(found: Estimate, states: StateBasis) -> Estimate:
+def _sharpened(found: GapFit, states: StateBasis) -> GapFit:
     """Beyond lag 1, powers of the count matrix are less noisy than counts at the lag itself.
 
     They presume a Markov chain, and are biased where s_k is near 0, so they must pass both tests.

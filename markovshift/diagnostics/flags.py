@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import kernel
 from markovshift.diagnostics.batches import Batches
-from markovshift.diagnostics.correlations import Estimate
+from markovshift.diagnostics.correlations import GapFit
 from markovshift.diagnostics.runs import Runs
 from markovshift.diagnostics.states import StateBasis
 from markovshift.gap import Gap
@@ -26,7 +26,7 @@ NEVER_MOVES = (
 
 
 def diagnose(
-    runs: Runs, found: Estimate, series: Floats, slow: list[Floats], states: StateBasis | None
+    runs: Runs, found: GapFit, series: Floats, slow: list[Floats], states: StateBasis | None
 ) -> Gap:
     """The estimate with its flags. Any that makes it unreliable takes the interval down to 0."""
     checks = _Checks(runs, found, series, slow, states)
@@ -52,7 +52,7 @@ class _Checks:
     def __init__(
         self,
         runs: Runs,
-        found: Estimate,
+        found: GapFit,
         series: Floats,
         slow: list[Floats],
         states: StateBasis | None,

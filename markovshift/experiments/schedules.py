@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from markovshift.experiments.schema import Positive, Table
+from markovshift.experiments.schema import Positive, StrictTable
 
 THEORY = "theory"
 Exponent = Annotated[float, Field(ge=-10, le=10)]
 
 
-class Schedule(Table):
+class Schedule(StrictTable):
     """``power = "theory"`` stands for the theory's choice with constant 1."""
 
     scale: Positive = 1.0

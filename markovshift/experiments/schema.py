@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from markovshift._checks import check_count, suggestion
 
-T = TypeVar("T", bound="Table")
+T = TypeVar("T", bound="StrictTable")
 
 
 def _listed(value: Any) -> Any:
@@ -23,7 +23,7 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 Scale = Literal["linear", "log"]
 
 
-class Table(BaseModel):
+class StrictTable(BaseModel):
     """A table with a fixed set of keys."""
 
     model_config = ConfigDict(frozen=True)
@@ -60,7 +60,7 @@ def check_keys(table: Mapping[Any, Any], allowed: list[str]) -> None:
             raise ValueError(f"unknown key {key!r}{hint}")
 
 
-class Regression(Table):
+class Regression(StrictTable):
     """Y = f(X) + σ(X)·noise, and the constants of f that the bounds need."""
 
     function: Any = "sine"
@@ -71,7 +71,7 @@ class Regression(Table):
     beta: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
-class Transfer(Table):
+class Transfer(StrictTable):
     """The constants of the kernels from which ``transfer_bound`` follows."""
 
     exponent: Annotated[float, Field(ge=0)]
@@ -80,7 +80,7 @@ class Transfer(Table):
     diameter: Positive = 1.0
 
 
-class Settings(Table):
+class Settings(StrictTable):
     """All that can be swept."""
 
     seed: Count = 0
@@ -96,7 +96,7 @@ class Settings(Table):
     transfer: dict[str, Any] = {}
 
 
-class Measure(Table):
+class Measure(StrictTable):
     """What is recorded."""
 
     variables: Names | None = None
@@ -108,7 +108,7 @@ class Measure(Table):
     nodes: Annotated[Count, Field(ge=64, le=10_000_000)] = 2048
 
 
-class Mark(Table):
+class Mark(StrictTable):
     """A tick at x = ``at`` / a variable, for each line."""
 
     at: Positive
@@ -116,7 +116,7 @@ class Mark(Table):
     label: str = ""
 
 
-class Panel(Table):
+class Panel(StrictTable):
     """One plot, or with ``column`` a row of them."""
 
     x: str | None = None

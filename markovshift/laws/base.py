@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, as_points, check_count, check_number
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.scores import log_normal_density, spread_scores
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
@@ -27,13 +28,6 @@ class Nodes(NamedTuple):
 
     points: Floats
     weights: Floats
-
-
-class Estimate(NamedTuple):
-    """A value and the absolute error that it may carry."""
-
-    value: Any
-    error: Any
 
 
 class Masses(NamedTuple):

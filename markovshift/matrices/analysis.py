@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from markovshift._checks import EPS, Floats
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, Peak, search_lags
 from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.irreducible import RTOL, Correlation, Irreducible
 from markovshift.matrices.powers import MAX_DENSE_STATES, Powers, mixing_time, worst_distance
 from markovshift.matrices.projection import Model, is_slow, project
-from markovshift.matrices.radius import Bounded, closed_gap, transient_gap
+from markovshift.matrices.radius import closed_gap, transient_gap
 from markovshift.matrices.structure import (
     Classes,
     Matrix,
@@ -179,13 +180,13 @@ def _log_correlation(chain: Irreducible, lag: int) -> float:
     else:
         found = chain.correlation(lag)
     # A lag at which nothing has decayed yet can only be known to within rounding.
-    _require(f"1 − s_k² at lag {lag}", Bounded(found.decay, found.error), 1e-3, 1e-12)
+    _require(f"1 − s_k² at lag {lag}", Estimate(found.decay, found.error), 1e-3, 1e-12)
     return found.log
 
 
 def _gap(chain: Irreducible) -> Gap:
     (value, lag, high), error = _projected_peak(chain) if _needs_projection(chain) else _peak(chain)
-    _require("the pseudo spectral gap", Bounded(value, error), _WIDEST_INTERVAL)
+    _require("the pseudo spectral gap", Estimate(value, error), _WIDEST_INTERVAL)
     low, high = (
         value if abs(end - value) <= RTOL * value else end
         for end in (value - error, max(high, value + error))
@@ -193,10 +194,10 @@ def _gap(chain: Irreducible) -> Gap:
     return Gap(value, low, high, lag, "exact")
 
 
-def _least(gaps: list[Bounded]) -> float:
+def _least(gaps: list[Estimate]) -> float:
     value = min(gap.value for gap in gaps)
     error = max(gap.error for gap in gaps if gap.value - gap.error <= value)
-    _require("the absolute spectral gap", Bounded(value, error), _WIDEST_FLOAT)
+    _require("the absolute spectral gap", Estimate(value, error), _WIDEST_FLOAT)
     return min(float(value), 1.0)
 
 
@@ -240,7 +241,7 @@ def _projected_peak(chain: Irreducible) -> tuple[Peak, float]:
     return peak._replace(high=peak.high + error), error
 
 
-def _require(what: str, found: Bounded, rtol: float, atol: float = 0.0) -> None:
+def _require(what: str, found: Estimate, rtol: float, atol: float = 0.0) -> None:
     value, error = found
     if not error <= rtol * value + atol:
         raise AccuracyError(

@@ -15,9 +15,10 @@ from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from markovshift._checks import EPS, Floats
+from markovshift._estimate import Estimate
 from markovshift.matrices.elimination import elimination_order
 from markovshift.matrices.invariant import log_invariant
-from markovshift.matrices.lanczos import Ritz, deflate, largest_eigenvalue, random_direction
+from markovshift.matrices.lanczos import deflate, largest_eigenvalue, random_direction
 from markovshift.matrices.laplacian import laplacian_gap
 from markovshift.matrices.powers import Powers
 from markovshift.matrices.structure import (
@@ -145,7 +146,7 @@ class Irreducible:
             deviation = A - np.outer(self.root, self.root)
             square = np.linalg.eigvalsh(deviation @ deviation.T)[-1]
             if square < 1 - _SMALL_DECAY:
-                return _from_square(Ritz(square, 0.0))
+                return _from_square(Estimate(square, 0.0))
         there_and_back = rescale(A @ A.T, -self.log_masses / 2)
         # Only masses beyond the range of floats lose a move, and it leads to a far heavier state.
         lost = 1 - there_and_back.sum(axis=1)
@@ -195,7 +196,7 @@ class Irreducible:
 
     def _lanczos(
         self, factors: list[Matrix], steps: int, scale: Floats | None = None, patient: bool = False
-    ) -> Ritz:
+    ) -> Estimate:
         """The squared norm of a product of matrices, which ``scale`` balances if they are not."""
         transposes = [factor.T for factor in factors]
 
@@ -209,21 +210,21 @@ class Irreducible:
                 x = factor @ x
             return deflate(x if scale is None else x / scale, self.root)
 
-        def settled(ritz: Ritz) -> bool:
+        def settled(ritz: Estimate) -> bool:
             too_small = not patient and 1 - ritz.value < _SMALL_DECAY
             return too_small or ritz.error <= max(_tolerance(ritz), 4 * EPS * ritz.value, 1e-30)
 
         return largest_eigenvalue(apply, self.size, steps, settled)
 
 
-def _tolerance(ritz: Ritz) -> float:
+def _tolerance(ritz: Estimate) -> float:
     return RTOL / 2 * min(ritz.value, 1 - ritz.value)
 
 
-def _is_exact(ritz: Ritz) -> bool:
+def _is_exact(ritz: Estimate) -> bool:
     return 1 - ritz.value >= _SMALL_DECAY and ritz.error <= max(_tolerance(ritz), 1e-30)
 
 
-def _from_square(ritz: Ritz) -> Correlation:
+def _from_square(ritz: Estimate) -> Correlation:
     square = min(ritz.value, 1.0)
     return Correlation(math.log(square) / 2 if square > 0 else -math.inf, ritz.error)

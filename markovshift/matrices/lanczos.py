@@ -3,27 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dstemr
 
 from markovshift._checks import Floats
+from markovshift._estimate import Estimate
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
 
-class Ritz(NamedTuple):
-    """A value from below, and the distance within which an eigenvalue lies."""
-
-    value: float
-    error: float
-
-
 def largest_eigenvalue(
-    apply: Operator, size: int, steps: int, settled: Callable[[Ritz], bool]
-) -> Ritz:
+    apply: Operator, size: int, steps: int, settled: Callable[[Estimate], bool]
+) -> Estimate:
     """Run Lanczos's recurrence until ``settled`` or for ``steps``.
 
     It keeps three vectors. They lose their orthogonality, which repeats eigenvalues that have
@@ -45,7 +39,7 @@ def largest_eigenvalue(
                 diagonal[:step], beside[1 : step + 1].copy(), 2, 0, 0, step, step
             )
             error = min(error, beside[step] * abs(vectors[-1, 0]))
-            ritz = Ritz(float(values[0]), float(error))
+            ritz = Estimate(float(values[0]), float(error))
             if exhausted or settled(ritz):
                 break
             next_check = step + 3 + step // 8

@@ -10,8 +10,9 @@ from scipy.sparse import csc_array, csr_array, eye_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from markovshift._checks import EPS, Floats, Ints
+from markovshift._estimate import Estimate
 from markovshift.matrices.elimination import eliminate
-from markovshift.matrices.lanczos import Operator, Ritz, deflate, largest_eigenvalue
+from markovshift.matrices.lanczos import Operator, deflate, largest_eigenvalue
 from markovshift.matrices.structure import Matrix, restrict
 
 _LEAST_PIVOT = 1e-290
@@ -46,7 +47,7 @@ def shifted_factors(M: csr_array, shift: float) -> SuperLU:
 def _nearest_eigenvalue(solve: Operator, root: Floats, shift: float) -> tuple[float, float]:
     """The least eigenvalue of M on the vectors orthogonal to root, from (M − shift)⁻¹."""
 
-    def settled(ritz: Ritz) -> bool:
+    def settled(ritz: Estimate) -> bool:
         return ritz.error <= _RTOL * ritz.value * (1 + shift * ritz.value)
 
     value, error = largest_eigenvalue(

@@ -7,12 +7,12 @@ with noise added, and the difference is the error.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from markovshift._checks import EPS, Floats, Ints
+from markovshift._estimate import Estimate
 from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.elimination import eliminate, elimination_order
 from markovshift.matrices.irreducible import RTOL, Irreducible
@@ -25,18 +25,11 @@ _NOISE = 2e-15
 _ARNOLDI_STATES = 400
 
 
-class Bounded(NamedTuple):
-    """A value and its absolute error."""
-
-    value: float
-    error: float = 0.0
-
-
-def closed_gap(chain: Irreducible) -> Bounded:
+def closed_gap(chain: Irreducible) -> Estimate:
     """1 − λ* of an irreducible chain."""
     if chain.period > 1 or chain.is_normal:
         log, error = chain.correlation(1)
-        return Bounded(-math.expm1(log) + 0.0, min(error * math.exp(-max(log, -700)), error**0.5))
+        return Estimate(-math.expm1(log) + 0.0, min(error * math.exp(-max(log, -700)), error**0.5))
     if (merged := _merge_twins(chain.P)).shape != chain.P.shape:
         return closed_gap(Irreducible(merged))
     if not chain.is_large:
@@ -46,13 +39,13 @@ def closed_gap(chain: Irreducible) -> Bounded:
         )
     if is_slow(chain):
         value, error, _ = project(chain, Model.slowest_mode)
-        return Bounded(value, error + 4 * EPS)
+        return Estimate(value, error + 4 * EPS)
     A, root = chain.balanced, chain.root
     radii = [_arnoldi_radius(repeated(M, root, 32), chain.size) for M in (A, A.T)]
     return _gap_from_radii(radii, 32)
 
 
-def _error(gap: Bounded) -> float:
+def _error(gap: Estimate) -> float:
     return gap.error
 
 
@@ -71,7 +64,7 @@ def _merge_twins(P: Floats | csr_array) -> Floats | csr_array:
     return P
 
 
-def _from_powers(chain: Irreducible) -> Bounded:
+def _from_powers(chain: Irreducible) -> Estimate:
     """Read λ* off the first square whose spectral radius stands clear of 1."""
 
     def deviation(level: int) -> Floats:
@@ -90,7 +83,7 @@ def _from_powers(chain: Irreducible) -> Bounded:
     return _gap_from_radii([radius, _radius(_with_noise(deviation(level)))], 2**level)
 
 
-def _rebalanced(chain: Irreducible) -> Bounded:
+def _rebalanced(chain: Irreducible) -> Estimate:
     """Try again on the similar matrix of least Frobenius norm, which is the nearest to normal.
 
     Its scaling x minimises Σ A_ij² exp(2x_i − 2x_j). Newton's steps solve a Laplacian system.
@@ -109,18 +102,18 @@ def _rebalanced(chain: Irreducible) -> Bounded:
     for M in A, _with_noise(A):
         eigenvalues = np.linalg.eigvals(M)
         radii.append(np.abs(np.delete(eigenvalues, np.argmin(np.abs(eigenvalues - 1)))).max())
-    return Bounded(*np.add(_gap_from_radii(radii, 1), (0, _NOISE)))
+    return Estimate(*np.add(_gap_from_radii(radii, 1), (0, _NOISE)))
 
 
 def _with_noise(M: Floats) -> Floats:
     return M.T + np.random.default_rng(0).normal(scale=_NOISE / math.sqrt(len(M)), size=M.shape)
 
 
-def _gap_from_radii(radii: list[float], lag: int) -> Bounded:
+def _gap_from_radii(radii: list[float], lag: int) -> Estimate:
     if np.isnan(radii).any():
-        return Bounded(0.5, 0.5)
+        return Estimate(0.5, 0.5)
     gaps = [-math.expm1(math.log(radius) / lag) if radius > 0 else 1.0 for radius in radii]
-    return Bounded(max(gaps[0], 0.0), abs(gaps[0] - gaps[1]))
+    return Estimate(max(gaps[0], 0.0), abs(gaps[0] - gaps[1]))
 
 
 def _radius(B: Floats) -> float:
@@ -150,7 +143,7 @@ def _arnoldi_radius(apply: Operator, size: int, restarts: int = 15) -> float:
 
 
 @numpy_threads_only()
-def transient_gap(P: csr_array, states: Ints, labels: Ints) -> Bounded:
+def transient_gap(P: csr_array, states: Ints, labels: Ints) -> Estimate:
     """1 − the largest Perron root among the classes of these transient states."""
     rows = rows_of(P)
     inside = labels[rows] == labels[P.indices]
@@ -163,7 +156,7 @@ def transient_gap(P: csr_array, states: Ints, labels: Ints) -> Bounded:
     low, high = _bracket(moves, leak, classes, order)
     if order is not None and high - low > RTOL * low:
         low, high = _bisect(restrict(moves, order), leak[order], low, high)
-    return Bounded((low + high) / 2, (high - low) / 2)
+    return Estimate((low + high) / 2, (high - low) / 2)
 
 
 def _bracket(

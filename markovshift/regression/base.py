@@ -14,7 +14,7 @@ from markovshift._compiled import thread_count
 from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.folds import check_length
 from markovshift.regression.inputs import read_column, read_queries, read_rows
-from markovshift.regression.local_mean import Estimate, LocalMean, Neighborhoods
+from markovshift.regression.local_mean import LocalMean, Neighborhoods, Prediction
 from markovshift.regression.sample import Rows
 
 
@@ -80,7 +80,7 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         balls = self._local_mean.balls(queries)
         return Neighborhoods(balls.count, balls.radius)
 
-    def estimate(self, X: ArrayLike) -> Estimate:
+    def estimate(self, X: ArrayLike) -> Prediction:
         """``predict`` and ``neighborhoods`` in one pass: ``prediction``, ``count``, ``radius``."""
         queries = self._queries(X)
         found = self._local_mean.estimate(queries)

@@ -13,7 +13,7 @@ import numpy as np
 from markovshift._checks import Floats
 from markovshift.regression.ladder import Ladder
 from markovshift.regression.rules import Balance, Bandwidth, Constant, Density, Rule
-from markovshift.regression.sample import Sample
+from markovshift.regression.sample import IndexedRows
 
 # Validation can barely tell these apart on the source, and yet they differ where it is sparse.
 # β = 2 suits a smooth f, and a constant k is the safe choice for a flat one.
@@ -38,7 +38,7 @@ class Family(ABC):
     def rule(self, parameter: float) -> Rule:
         """The member with this k, κ or h."""
 
-    def pilot(self, sample: Sample, Q: Floats) -> Floats:
+    def pilot(self, sample: IndexedRows, Q: Floats) -> Floats:
         """A number for each held-out row, where the keys need more than the ladder."""
         return np.zeros(len(Q))
 
@@ -71,7 +71,7 @@ class DensityFamily(Family):
     def label(self) -> str:
         return f"density, β = {self.template.beta:g}"
 
-    def pilot(self, sample: Sample, Q: Floats) -> Floats:
+    def pilot(self, sample: IndexedRows, Q: Floats) -> Floats:
         """The logarithm of k/κ; −∞ where the rule keeps to the rows at distance 0."""
         balls = self.template.pilot(sample, Q)
         with np.errstate(divide="ignore"):

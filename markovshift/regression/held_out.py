@@ -11,7 +11,7 @@ from markovshift._compiled import thread_map
 from markovshift.regression.families import Family
 from markovshift.regression.folds import Fold, auto_margin, blocked_folds
 from markovshift.regression.ladder import Ladder, Units, climb, rung_ranks
-from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.sample import IndexedRows, Rows
 from markovshift.regression.target_weights import target_weights
 
 _FOLDS = 10
@@ -48,7 +48,7 @@ def hold_out(rows: Rows, families: Sequence[Family]) -> HeldOut | None:
     fold_rows = rows if n > _MANY_ROWS else replace(rows, n_jobs=1)
 
     def validate(fold: Fold) -> tuple[Ints, Ladder, list[Floats]]:
-        sample, Q = Sample(fold_rows, fold.train), rows.X[fold.test]
+        sample, Q = IndexedRows(fold_rows, fold.train), rows.X[fold.test]
         ladder = climb(fold_rows, fold, sample, ranks, units)
         return fold.test, ladder, [family.pilot(sample, Q) for family in families]
 

@@ -14,7 +14,7 @@ import numpy as np
 from markovshift._checks import Floats, Ints
 from markovshift.neighbors.metrics import NORMS
 from markovshift.regression.folds import Fold
-from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.sample import IndexedRows, Rows
 
 _LAST_EXACT = 8
 _THINNING = 19
@@ -78,7 +78,7 @@ def rung_ranks(n: int, dim: int) -> Ints:
     return np.unique(np.round(np.exp2(powers)).astype(np.int64))
 
 
-def climb(rows: Rows, fold: Fold, sample: Sample, ranks: Ints, units: Units) -> Ladder:
+def climb(rows: Rows, fold: Fold, sample: IndexedRows, ranks: Ints, units: Units) -> Ladder:
     """The ladder around each test row of a fold, whose training rows are ``sample``."""
     Q, y = rows.X[fold.test], rows.y[fold.test]
     on_line = rows.metric in NORMS and sample.dim == 1
@@ -95,7 +95,7 @@ def climb(rows: Rows, fold: Fold, sample: Sample, ranks: Ints, units: Units) -> 
         return Ladder(np.log(k), count, np.log(radius), spaced, error, swing)
 
 
-def _by_rank(sample: Sample, Q: Floats, ranks: Ints) -> Iterator[list[np.ndarray]]:
+def _by_rank(sample: IndexedRows, Q: Floats, ranks: Ints) -> Iterator[list[np.ndarray]]:
     """k, count, mean and radius. Past repeated rows, a rung takes just the next tied group."""
     at_once = sample.index.n_locations == sample.size and len(Q) <= _FEW_QUERIES
     count = np.zeros(len(Q), dtype=np.int64)
@@ -106,16 +106,16 @@ def _by_rank(sample: Sample, Q: Floats, ranks: Ints) -> Iterator[list[np.ndarray
         yield [k, *(field.reshape(*k.shape, *field.shape[1:]) for field in balls)]
 
 
-def _thinned(rows: Rows, chosen: np.ndarray) -> Iterator[Sample]:
+def _thinned(rows: Rows, chosen: np.ndarray) -> Iterator[IndexedRows]:
     """Every 19th of the chosen rows, every 19th of those, and so on down to a handful."""
     kept = np.flatnonzero(chosen)
     while len(kept := kept[::_THINNING]) > _LAST_EXACT:
         chosen = np.zeros(len(chosen), dtype=bool)
         chosen[kept] = True
-        yield Sample(rows, chosen)
+        yield IndexedRows(rows, chosen)
 
 
-def _outer_radii(samples: list[Sample], Q: Floats, least: Floats, ranks: Ints) -> Floats:
+def _outer_radii(samples: list[IndexedRows], Q: Floats, least: Floats, ranks: Ints) -> Floats:
     """Radii (m, r) that hold roughly these ranks: R_k among every s-th row is about R_{sk}."""
     k, n = _LAST_EXACT, samples[0].size
     known = [least, *(sample.nearest(Q, k).radius for sample in samples[1:])]

@@ -12,7 +12,7 @@ from markovshift.regression.density import log_size
 from markovshift.regression.families import BALANCE_PRIOR, BalanceFamily, DensityFamily, Family
 from markovshift.regression.local_mean import LocalMean
 from markovshift.regression.rules import Balance, Constant, Density, Rule
-from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.sample import IndexedRows, Rows
 from markovshift.regression.tuning import tune
 from markovshift.regression.validation import Validation
 
@@ -121,7 +121,7 @@ class LocalKNeighborsRegressor(BallRegressor):
         self.rule_ = type(rule).__name__.lower()
         self.k_, self.kappa_, self.beta_ = (getattr(rule, a, None) for a in ("k", "kappa", "beta"))
         self.min_k_ = getattr(rule, "min_k", 1)
-        return LocalMean([Sample(rows, rows.labelled)], [rule], companions)
+        return LocalMean([IndexedRows(rows, rows.labelled)], [rule], companions)
 
     def _settings(self) -> _Settings:
         rule = check_choice("rule", self.rule, ("auto", *_TAKES))
@@ -178,14 +178,14 @@ def _rule(settings: _Settings, n: int) -> Rule:
 def _fixed(rows: Rows, settings: _Settings, n: int) -> LocalMean:
     pair = settings.k or settings.kappa
     if not isinstance(pair, tuple):
-        return LocalMean([Sample(rows, rows.labelled)], [_rule(settings, n)])
+        return LocalMean([IndexedRows(rows, rows.labelled)], [_rule(settings, n)])
     if rows.in_target is None:
         raise ValueError(f"the (source, target) pair {pair} needs sample_domain in fit")
     samples, rules = [], []
     for side, chosen in enumerate((~rows.in_target, rows.in_target & rows.labelled)):
         if pair[side] and chosen.any():
             own = _Settings(*(v[side] if isinstance(v, tuple) else v for v in settings))
-            samples.append(Sample(rows, chosen))
+            samples.append(IndexedRows(rows, chosen))
             rules.append(_rule(own, n))
     if not samples:
         raise ValueError(f"k={pair} takes no neighbour from a sample that has labelled rows")

@@ -9,7 +9,7 @@ import numpy as np
 from markovshift._checks import Floats, Ints
 from markovshift.neighbors.index import Balls
 from markovshift.regression.rules import Companion, Rule
-from markovshift.regression.sample import Sample
+from markovshift.regression.sample import IndexedRows
 
 
 class Neighborhoods(NamedTuple):
@@ -19,7 +19,7 @@ class Neighborhoods(NamedTuple):
     radius: Floats
 
 
-class Estimate(NamedTuple):
+class Prediction(NamedTuple):
     """Predictions with their neighbourhoods."""
 
     prediction: Floats
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 class LocalMean:
     """The mean of y over one ball in each sample, averaged with the means of further rules."""
 
-    samples: Sequence[Sample]
+    samples: Sequence[IndexedRows]
     rules: Sequence[Rule]
     """One for each sample."""
     companions: Sequence[Companion] = ()
@@ -48,11 +48,11 @@ class LocalMean:
         mean = np.sum([part.mean * (part.count / count)[:, None] for part in parts], axis=0)
         return Balls(count, mean, np.max([part.radius for part in parts], axis=0))
 
-    def estimate(self, Q: Floats) -> Estimate:
+    def estimate(self, Q: Floats) -> Prediction:
         count, central, radius = self.balls(Q)
         if not self.companions:
-            return Estimate(central, count, radius)
+            return Prediction(central, count, radius)
         (sample,) = self.samples
         closest = sample.nearest(Q, 1).radius
         departure = sum(rule.balls(sample, Q, closest).mean - central for rule in self.companions)
-        return Estimate(central + departure / (1 + len(self.companions)), count, radius)
+        return Prediction(central + departure / (1 + len(self.companions)), count, radius)

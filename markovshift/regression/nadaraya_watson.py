@@ -8,7 +8,7 @@ from markovshift.regression.base import BallRegressor, is_auto
 from markovshift.regression.families import BandwidthFamily
 from markovshift.regression.local_mean import LocalMean
 from markovshift.regression.rules import Bandwidth
-from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.sample import IndexedRows, Rows
 from markovshift.regression.tuning import tune
 from markovshift.regression.validation import Validation
 
@@ -75,7 +75,7 @@ class NadarayaWatsonRegressor(BallRegressor):
             h = rule.h  # type: ignore[union-attr]
         self.bandwidth_ = float(h)
         return LocalMean(
-            [Sample(rows, rows.labelled)],
+            [IndexedRows(rows, rows.labelled)],
             [Bandwidth(self.bandwidth_, min_k=int(empty == "nearest"))],
             empty_value=0.0 if empty == "zero" else math.nan,
         )

@@ -16,7 +16,7 @@ import numpy as np
 
 from markovshift._checks import Floats
 from markovshift.neighbors.index import Balls
-from markovshift.regression.sample import Sample
+from markovshift.regression.sample import IndexedRows
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Bandwidth:
     h: float
     min_k: int = 0
 
-    def balls(self, sample: Sample, Q: Floats) -> Balls:
+    def balls(self, sample: IndexedRows, Q: Floats) -> Balls:
         return widened(sample.within(Q, self.h), sample, Q, self.min_k)
 
 
@@ -32,7 +32,7 @@ class Bandwidth:
 class Constant:
     k: int
 
-    def balls(self, sample: Sample, Q: Floats) -> Balls:
+    def balls(self, sample: IndexedRows, Q: Floats) -> Balls:
         return sample.nearest(Q, min(self.k, sample.size))
 
 
@@ -44,14 +44,14 @@ class Density:
     log_size: float
     """λ, from the size of both samples together."""
 
-    def balls(self, sample: Sample, Q: Floats) -> Balls:
+    def balls(self, sample: IndexedRows, Q: Floats) -> Balls:
         pilot = self.pilot(sample, Q)
         with np.errstate(over="ignore"):
             wanted = np.ceil(self.kappa * self.k_per_kappa(pilot, sample.dim))
         k = np.where(pilot.radius > 0, np.maximum(wanted, math.ceil(self.log_size)), pilot.count)
         return sample.nearest(Q, np.minimum(k, sample.size).astype(np.int64))
 
-    def pilot(self, sample: Sample, Q: Floats) -> Balls:
+    def pilot(self, sample: IndexedRows, Q: Floats) -> Balls:
         """The balls of the density estimate."""
         return sample.nearest(Q, min(self.ell, sample.size), distinct=True)
 
@@ -68,7 +68,7 @@ class Balance:
     beta: float
     min_k: int = 1
 
-    def balls(self, sample: Sample, Q: Floats) -> Balls:
+    def balls(self, sample: IndexedRows, Q: Floats) -> Balls:
         return widened(sample.balanced(Q, self.kappa, self.beta), sample, Q, self.min_k)
 
 
@@ -85,7 +85,7 @@ class Companion:
     slack: float
     min_k: int
 
-    def balls(self, sample: Sample, Q: Floats, closest: Floats) -> Balls:
+    def balls(self, sample: IndexedRows, Q: Floats, closest: Floats) -> Balls:
         with np.errstate(over="ignore"):
             allowance = self.slack * closest ** (2 * self.beta) if self.slack else 0
         return widened(sample.balanced(Q, self.kappa + allowance, self.beta), sample, Q, self.min_k)
@@ -94,7 +94,7 @@ class Companion:
 Rule: TypeAlias = Bandwidth | Constant | Density | Balance
 
 
-def widened(balls: Balls, sample: Sample, Q: Floats, min_k: int) -> Balls:
+def widened(balls: Balls, sample: IndexedRows, Q: Floats, min_k: int) -> Balls:
     """Grow each ball that holds fewer than ``min_k`` rows until it holds that many."""
     short = np.flatnonzero(balls.count < min_k)
     if len(short):

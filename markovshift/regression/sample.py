@@ -40,7 +40,7 @@ def check_rows(X: Floats, metric: Metric) -> None:
             raise ValueError(f"X must be square for metric='precomputed', got shape {X.shape}")
 
 
-class Sample:
+class IndexedRows:
     """Some training rows under an index, queried by points as the user gives them."""
 
     def __init__(self, rows: Rows, chosen: np.ndarray) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import in_blocks
 from markovshift.neighbors.metrics import distances, reach
-from markovshift.regression.sample import Rows, Sample
+from markovshift.regression.sample import IndexedRows, Rows
 
 _MOST_TARGETS = 400
 _MOST_ROWS = 500_000
@@ -23,7 +23,7 @@ def target_weights(rows: Rows, usable: np.ndarray) -> Floats | None:
         return None
     pool = np.zeros(len(usable), dtype=bool)
     pool[_at_most(np.flatnonzero(usable), _MOST_ROWS)] = True
-    sample, members = Sample(rows, pool), np.flatnonzero(pool)
+    sample, members = IndexedRows(rows, pool), np.flatnonzero(pool)
     Q = rows.X[_at_most(np.flatnonzero(rows.in_target), _MOST_TARGETS)]
     count, _, radius = sample.nearest(Q, math.isqrt(sample.size))
     limit = reach(Q, radius, rows.metric)[:, None]

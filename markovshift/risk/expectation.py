@@ -15,8 +15,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from markovshift._checks import Floats, Ints, Seed, check_number
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
-from markovshift.laws.base import SIGMAS, Estimate, Law
+from markovshift.laws.base import SIGMAS, Law
 from markovshift.laws.quadrature import log_of
 from markovshift.laws.univariate import UnivariateLaw
 

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints, Seed, as_points, check_count, check_number
+from markovshift._estimate import Estimate
 from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
-from markovshift.laws.base import Estimate, Law, as_radii, own_metric
+from markovshift.laws.base import Law, as_radii, own_metric
 from markovshift.laws.convert import as_law
 from markovshift.laws.functions import evaluate
 from markovshift.laws.mixture import Mixture

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import EPS, Floats, check_number
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
-from markovshift.laws.base import Estimate, Law, as_radii, common_metric
+from markovshift.laws.base import Law, as_radii, common_metric
 from markovshift.laws.finite import check_same_places
 from markovshift.laws.gaussian import GaussianLaw, Normal
 from markovshift.laws.lattice import LatticeLaw

@@ -14,7 +14,7 @@ from markovshift.tables.table import FEW_CODES, Table, listing, name_key
 _LARGEST = 1e150
 
 
-class Sample(NamedTuple):
+class CompleteRows(NamedTuple):
     """A table's complete rows, run after run."""
 
     values: Floats
@@ -73,7 +73,9 @@ def _notice_near_twins(table: Table, name: str, labels: Sequence[str]) -> None:
             return
 
 
-def complete_sample(table: Table, names: Sequence[str], runs: str | None, fate: str) -> Sample:
+def complete_sample(
+    table: Table, names: Sequence[str], runs: str | None, fate: str
+) -> CompleteRows:
     """The rows that have a number in each of these columns. The others meet their ``fate``."""
     frame = table.frame(names)
     if len(huge := np.argwhere(frame.abs() > _LARGEST)):
@@ -87,4 +89,4 @@ def complete_sample(table: Table, names: Sequence[str], runs: str | None, fate: 
     steps = np.flatnonzero(table.complete_rows(frame, fate)[order])
     rows = order[steps]
     breaks = (np.diff(steps, prepend=steps[0]) > 1) | (np.diff(codes[rows], prepend=0) > 0)
-    return Sample(frame.to_numpy()[rows], rows, codes[rows], np.cumsum(breaks))
+    return CompleteRows(frame.to_numpy()[rows], rows, codes[rows], np.cumsum(breaks))
