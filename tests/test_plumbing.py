@@ -3,6 +3,7 @@ import pytest
 
 from markovshift._checks import as_points, check_count, check_number
 from markovshift._compiled import in_blocks, thread_count, thread_map
+from markovshift._display import html_table
 
 
 @pytest.mark.parametrize("value", [1, -1.0, np.nan, "0.5", True, None, [0.5]])
@@ -45,3 +46,9 @@ def test_no_jobs_is_refused():
 def test_an_error_in_any_thread_reaches_the_caller(failing):
     with pytest.raises(ZeroDivisionError):
         thread_map(lambda i: 1 / (i - failing), range(20), n_jobs=4)
+
+
+def test_a_notebook_table_keeps_text_as_text():
+    page = html_table("<c>", [("<r>", 1 / 3, "<v>")], ["", "<h>", "b"], ["<n>"])
+    assert "<td>0.3333</td>" in page
+    assert [tag for tag in "crvhn" if f"&lt;{tag}&gt;" not in page] == []
