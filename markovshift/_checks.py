@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -15,6 +16,7 @@ Seed: TypeAlias = Any
 """Anything that ``numpy.random.default_rng`` takes."""
 
 EPS = float(np.finfo(np.float64).eps)
+_MEMORY = psutil.virtual_memory().total
 
 
 def check_number(
@@ -45,6 +47,15 @@ def check_count(name: str, value: Any, minimum: int = 0) -> int:
     raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
 
 
+def check_memory(name: str, n_bytes: float) -> None:
+    """Refuse, before anything is allocated, what this machine cannot hold."""
+    if n_bytes > _MEMORY:
+        raise ValueError(
+            f"{name} would take {n_bytes / 1e9:,.1f} GB, and the limit is this machine's memory, "
+            f"{_MEMORY / 1e9:,.1f} GB"
+        )
+
+
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> str:
     """Return ``value`` if it is one of ``choices``, else name them and the nearest."""
     allowed = list(choices)
@@ -73,8 +84,10 @@ def as_points(name: str, x: ArrayLike, dim: int | None = None) -> Floats:
     """Return finite float64 points of shape (n, d).
 
     A flat array is n points on the line, or one point where ``dim`` is its length and above 1.
+    A masked value is missing, like NaN.
     """
     try:
+        x = x.astype(np.float64).filled(np.nan) if isinstance(x, np.ma.MaskedArray) else x
         points = np.atleast_1d(np.asarray(x, dtype=np.float64))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from markovshift._checks import as_points, check_count, check_number
+from markovshift._checks import as_points, check_count, check_memory, check_number
 from markovshift._compiled import in_blocks, thread_count, thread_map
 from markovshift._display import html_table
 
@@ -52,3 +52,14 @@ def test_a_notebook_table_keeps_text_as_text():
     page = html_table("<c>", [("<r>", 1 / 3, "<v>")], ["", "<h>", "b"], ["<n>"])
     assert "<td>0.3333</td>" in page
     assert [tag for tag in "crvhn" if f"&lt;{tag}&gt;" not in page] == []
+
+
+def test_what_cannot_fit_in_memory_is_refused_with_the_limit():
+    check_memory("a row", 8)
+    with pytest.raises(ValueError, match=r"a path would take 8,000,000\.0 GB, and the limit is"):
+        check_memory("a path", 8 * 10**15)
+
+
+def test_a_masked_value_is_missing():
+    with pytest.raises(ValueError, match="row 1 holds NaN"):
+        as_points("x", np.ma.masked_equal([1, -999, 3], -999))
