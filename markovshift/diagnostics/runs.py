@@ -92,10 +92,23 @@ class Runs:
         return [self.state(row) for row in np.unique(self.codes, return_index=True)[1]]
 
 
-def read_runs(x: Any, *, chain_axis: int | None = None, discard: int = 0) -> Runs:
-    """Read any layout that ``estimate_gap`` takes. At least one transition must remain."""
+def read_runs(
+    x: Any, *, chain_axis: int | None = None, discard: int = 0, weights: Any = None
+) -> Runs:
+    """Read any layout that ``estimate_gap`` takes. At least one transition must remain.
+
+    A row is repeated as often as its entry of ``weights`` says, before ``discard`` is counted.
+    """
     discard = check_count("discard", discard)
     table, lengths = stack_runs(x, chain_axis)
+    if weights is not None:
+        counts = stack_runs(weights, chain_axis and -1)[0]
+        counts = np.ravel(counts).astype(np.float64)
+        if len(counts) != len(table) or not ((counts >= 0) & (counts % 1 == 0)).all():
+            raise ValueError("weights must be a whole number of steps for each row")
+        rows = np.repeat(np.arange(len(table)), counts.astype(np.int64))
+        table = table.take(rows, axis=0)
+        lengths = np.diff(np.searchsorted(rows, np.cumsum(lengths)), prepend=0)
     if not len(table):
         raise ValueError("the trajectory is empty: it needs at least 2 steps")
     if discard and discard >= lengths.max() - 1:

@@ -165,3 +165,9 @@ def test_times_of_any_type_and_stans_columns_are_left_out_but_durations_are_numb
     with pytest.warns(Notice, match="left out"):
         runs = read_runs(pd.DataFrame(others | {"wait": pd.to_timedelta([3, 1, 2, 1], "min")}))
     assert (runs.names, runs.values.ravel().tolist()) == (("wait",), [180, 60, 120, 60])
+
+
+def test_a_row_counts_as_many_steps_as_its_weight():
+    assert transitions([5, 6, 7], weights=[2, 0, 1]) == [(5, 5), (5, 7)]
+    runs, weights = [np.array([1, 2]), np.array([3])], [np.array([3, 1]), np.array([3])]
+    assert transitions(runs, weights=weights, discard=1) == [(1, 1), (1, 2), (3, 3)]
