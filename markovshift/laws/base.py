@@ -7,6 +7,7 @@ gives log P(B(x, h)), with the errors of whatever approximation it took.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, Seed, as_points, check_count, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
-from markovshift.laws.scores import log_normal_density, spread_scores
+from markovshift.laws.scores import log_normal_density, spread_scores, survey
+from markovshift.laws.tails import Tail, read_tail
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
 
 MAX_EFFORT = 4
@@ -69,6 +71,8 @@ class Law(ABC):
     """How many normal scores make one point."""
     simulated: bool = False
     """Whether some part is known by its draws alone, so that its tails and support are not."""
+    scale_ratio: float | None = None
+    """The factor by which a self-similar law repeats itself, and with it the wobble of ρ."""
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """Draw ``n`` independent points, as an array of shape (n, dim)."""
@@ -170,6 +174,44 @@ class Law(ABC):
     @abstractmethod
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         """A lower and an upper bound on each point's distance from the support."""
+
+    def log_density(self, x: Floats) -> Floats | None:
+        """log p at (m, d) points; None for a law that has no density, or does not know it."""
+        return None
+
+    @cached_property
+    def has_density(self) -> bool:
+        """Whether `log_density` answers."""
+        return self.log_density(np.zeros((1, self.dim))) is not None
+
+    def tail(self, direction: Floats) -> Tail:
+        """Where the support ends along a unit vector (d,), and how the density falls there."""
+        if (atoms := self.atoms()) is not None:
+            return Tail(end=float((atoms.points @ direction).max()))
+        if self.simulated:
+            return Tail()
+        rng = np.random.default_rng(0)
+        scores = survey(self.n_scores, rng)
+        points = self.from_scores(scores, rng)
+        finite = np.isfinite(points).all(axis=1)
+        depth, along = np.abs(scores[finite]).max(axis=1), points[finite] @ direction
+        inner = along[depth < 0.7 * depth.max()]
+        if along.max() <= inner.max() + 0.01 * np.ptp(inner):
+            return Tail(end=float(along.max()))
+        if not self.has_density:
+            return Tail()
+        low, centre, high = np.quantile(points[:1024], [0.25, 0.5, 0.75], axis=0)
+        ladder = np.linalg.norm(high - low) * 2.0 ** np.arange(0, 200, 0.5)
+        return read_tail(lambda t: self.log_density(centre + t[:, None] * direction), ladder)  # type: ignore[arg-type, return-value]
+
+    @cached_property
+    def bounded(self) -> bool:
+        """Whether the support is known to end in every direction."""
+        return all(self.tail(side * axis).bounded for axis in np.eye(self.dim) for side in (-1, 1))
+
+    def integrate(self, integrand: Any, radii: Floats, rtol: float) -> list[Estimate] | None:
+        """The log integral over this law at each radius, if it has a rule of its own for that."""
+        return None
 
     def atoms(self) -> Nodes | None:
         """The points and probabilities of a finite law; None for any other."""

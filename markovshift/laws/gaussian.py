@@ -16,9 +16,11 @@ from scipy import special
 from markovshift._checks import EPS, Floats, Ints, as_points, check_number
 from markovshift.laws.base import Law, Masses
 from markovshift.laws.convolution import ORDERS, product_masses, remaining_radius
+from markovshift.laws.covariance import check_covariance
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.quadrature import log_integrals, log_of
-from markovshift.laws.scores import sobol
+from markovshift.laws.scores import log_normal_density, sobol
+from markovshift.laws.tails import Tail
 from markovshift.laws.univariate import UnivariateLaw
 from markovshift.neighbors.metrics import Metric
 
@@ -62,6 +64,9 @@ class Normal(UnivariateLaw):
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
         return self.mean + self.sd * scores
 
+    def tail(self, direction: Floats) -> Tail:
+        return Tail(2.0, 0.5 / self.sd**2)
+
     def log_mass_over(self, other: "Normal", x: Floats, h: Floats) -> tuple[Floats, Floats]:
         """log(P(B(x, h)) / other's density at x), and its rounding error.
 
@@ -83,14 +88,9 @@ class GaussianLaw(Law):
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         self.mean = as_points("mean", mean, 1)[:, 0].copy()
         self.dim = len(self.mean)
-        cov = as_points("cov", cov)
-        if cov.shape != (self.dim, self.dim):
-            raise ValueError(f"cov must have shape ({self.dim}, {self.dim}), got {cov.shape}")
+        cov = check_covariance(cov, self.dim)
         self.cov = (cov + cov.T) / 2
         variances, self._axes = np.linalg.eigh(self.cov)
-        tolerance = 1e-10 * np.abs(cov).max()
-        if np.abs(cov - cov.T).max() > tolerance or variances[0] < -tolerance:
-            raise ValueError(f"cov must be symmetric and positive semidefinite, got {cov.tolist()}")
         self.independent = not np.any(self.cov - np.diag(self.cov.diagonal()))
         if self.independent:
             variances, self._axes = self.cov.diagonal().clip(0), np.eye(self.dim)
@@ -102,6 +102,20 @@ class GaussianLaw(Law):
 
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
         return self.mean + scores @ self.root.T
+
+    def log_density(self, x: Floats) -> Floats | None:
+        if self.n_scores < self.dim:
+            return None
+        with np.errstate(over="ignore"):
+            scores = (x - self.mean) @ self._axes / self._sds
+            return log_normal_density(scores) - np.log(self._sds).sum()
+
+    def tail(self, direction: Floats) -> Tail:
+        if not np.any(direction @ self.root):
+            return Tail(end=float(direction @ self.mean))
+        if self.n_scores < self.dim:
+            return Tail()
+        return Tail(2.0, float(np.sum((direction @ self._axes / self._sds) ** 2) / 2))
 
     def marginal(self, axis: int) -> Law:
         return gaussian(self.mean[axis], self.cov[axis, axis])

@@ -11,6 +11,7 @@ from markovshift.laws.base import Law, Masses, Nodes, as_probabilities, own_metr
 from markovshift.laws.convert import as_law
 from markovshift.laws.convolution import mix_masses
 from markovshift.laws.finite import choose
+from markovshift.laws.tails import Tail, heaviest
 from markovshift.laws.univariate import UnivariateLaw, invert_tail
 from markovshift.neighbors.metrics import Metric
 
@@ -84,6 +85,15 @@ class Mixture(Law):
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         lower, upper = np.min([law.distance(x, metric) for law in self.laws], axis=0)
         return lower, upper
+
+    def log_density(self, x: Floats) -> Floats | None:
+        if not all(law.has_density for law in self.laws):
+            return None
+        logs = np.array([law.log_density(x) for law in self.laws])
+        return np.logaddexp.reduce(logs + np.log(self.weights)[:, None])
+
+    def tail(self, direction: Floats) -> Tail:
+        return heaviest([law.tail(direction) for law in self.laws])
 
     def intervals(self) -> Any:
         parts = [intervals for law in self.laws if (intervals := law.intervals()) is not None]

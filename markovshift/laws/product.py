@@ -70,6 +70,12 @@ class ProductLaw(Law):
         lower, upper = np.linalg.norm(bounds, ORDERS[metric], axis=0)
         return lower, upper
 
+    def log_density(self, x: Floats) -> Floats | None:
+        if not all(law.has_density for law in self.laws):
+            return None
+        pairs = zip(self.laws, split_columns(self.laws, x), strict=True)
+        return np.sum(np.array([law.log_density(columns) for law, columns in pairs]), axis=0)
+
     def marginal(self, axis: int) -> Law | None:
         law, own_axis = [(law, i) for law in self.laws for i in range(law.dim)][axis]
         return law.marginal(own_axis)

@@ -29,6 +29,14 @@ def spread_scores(dim: int, size: int, rng: np.random.Generator) -> tuple[Floats
     return scores, log_density.sum(axis=1)
 
 
+def survey(dim: int, rng: np.random.Generator) -> Floats:
+    """Scores that cover the bulk, the edges and the corners."""
+    bulk = special.ndtri(sobol(dim, 2**12, rng))
+    few = bulk[:512]
+    scores = np.vstack([bulk, 3 * few, 12 * few, DEEPEST_SCORE * np.sign(few)])
+    return scores.clip(-DEEPEST_SCORE, DEEPEST_SCORE)
+
+
 def log_normal_density(scores: Floats) -> Floats:
     """The standard normal log density of each row."""
     return -0.5 * (np.square(scores).sum(axis=1) + scores.shape[1] * math.log(2 * math.pi))

@@ -5,6 +5,7 @@ are small and in log space. Where the two nearly cancel (a tiny h) or have under
 tail), the density is integrated instead.
 """
 
+import math
 import warnings
 from abc import abstractmethod
 from functools import cached_property
@@ -17,6 +18,7 @@ from scipy import special
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
 from markovshift.laws.quadrature import log_difference, log_integrals, log_of
+from markovshift.laws.tails import Tail, read_tail
 from markovshift.neighbors.metrics import Metric
 
 _BOOLE = np.array([7, 32, 12, 32, 7]) / 90
@@ -78,6 +80,38 @@ class UnivariateLaw(Law):
     def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
         tail, upper, weights = tail_strata(size, rng, depth)
         return usable_nodes(self.from_tails(tail, upper)[:, None], weights)
+
+    def log_density(self, x: Floats) -> Floats:
+        return self.logpdf(x[:, 0])
+
+    def tail(self, direction: Floats) -> Tail:
+        side = float(direction[0])
+        end, (low, middle, high) = self.support[side > 0], self.quartiles
+        if math.isfinite(end):
+            return self.toward(end, side)._replace(end=side * end)
+        ladder = (high - low) * 2.0 ** np.arange(0, 200, 0.5)
+        return read_tail(lambda t: self.logpdf(middle + side * t), ladder)
+
+    def toward(self, point: float, side: float) -> Tail:
+        """How the density behaves as x rises (``side`` 1) or falls (−1) to a point."""
+        ladder = 2.0 ** np.arange(3, 30, 0.5) / np.ptp(self.quartiles)
+        return read_tail(lambda t: self.logpdf(point - side / t), ladder)
+
+    @cached_property
+    def poles(self) -> list[tuple[float, int]]:
+        """Where the density grows without bound, and on which side of that point."""
+        poles = []
+        for point in np.unique(self.landmarks()).tolist():
+            t = max(2.0**-30 * abs(point), 2.0**-200 * np.ptp(self.quartiles))
+            for side in -1, 1:
+                near, far = self.logpdf(point + side * np.array([t, 2 * t]))
+                if (
+                    far > -np.inf
+                    and near - far > 1e-4
+                    and near > -np.log(np.ptp(self.quartiles)) - 10
+                ):
+                    poles.append((point, side))
+        return poles
 
     def intervals(self) -> Floats:
         return np.array([self.support], dtype=np.float64)

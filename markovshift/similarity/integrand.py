@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from markovshift._checks import EPS, Floats
+from markovshift._estimate import Estimate
 from markovshift.laws.base import SIGMAS, Law, Masses
 from markovshift.laws.gaussian import Normal
 from markovshift.laws.quadrature import LOG_TINY, log_of
@@ -15,14 +15,9 @@ from markovshift.neighbors.metrics import Metric, reach
 _NUDGE = 1e-4  # of a log mass, for a difference quotient
 
 
-class LogIntegral(NamedTuple):
-    """A logarithm and the integral's relative error. NaN marks what could not be settled."""
-
-    log: float
-    error: float
-
-
-DIVERGENT, UNDECIDED = LogIntegral(np.inf, 0.0), LogIntegral(np.nan, np.inf)
+LogIntegral = Estimate
+DIVERGENT, UNDECIDED = Estimate(np.inf, 0.0), Estimate(np.nan, np.inf)
+"""An integral is an `Estimate` of its logarithm, so its error is relative. NaN is not settled."""
 
 
 @dataclass(frozen=True)

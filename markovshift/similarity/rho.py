@@ -170,16 +170,16 @@ def _report(
 
 
 def _check_settled(subject: str, result: LogIntegral, rtol: float, log: bool) -> None:
-    if math.isnan(result.log):
+    if math.isnan(result.value):
         advice = "; effective_rho is always finite" if subject.startswith("rho") else ""
         raise AccuracyError(
             f"{subject} may be infinite: the laws' supports and tails, as far as they can be "
             f"computed, do not settle it{advice}"
         )
-    if math.isinf(result.log):
+    if math.isinf(result.value):
         return
-    overflows = result.log > math.log(np.finfo(np.float64).max)
-    size = f"exp({result.log:.6g})" if overflows else f"{math.exp(result.log):.6g}"
+    overflows = result.value > math.log(np.finfo(np.float64).max)
+    size = f"exp({result.value:.6g})" if overflows else f"{math.exp(result.value):.6g}"
     if overflows and not log:
         raise AccuracyError(f"{subject} is finite but overflows: it is {size}; pass log=True")
     if not result.error <= rtol:
@@ -228,6 +228,8 @@ def _pieces(integrand: Integrand, target: Law) -> list[tuple[Law, float]]:
 
 def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
     """The integrals over a law taken whole."""
+    if (own := target.integrate(integrand, radii, rtol)) is not None:
+        return own
     if (atoms := target.atoms()) is not None:
         return sum_over_atoms(integrand, atoms, radii, rtol)
     exact = all(law.intervals() is not None for law in integrand.laws)
