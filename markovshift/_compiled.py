@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+INTERPRETED: bool = bool(numba.config.DISABLE_JIT)
+"""Whether kernels run as plain Python, for a debugger: ``NUMBA_DISABLE_JIT=1``."""
 
 _BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
 
@@ -22,6 +26,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Compile on first call, without the GIL, and cache on disk where something is writable."""
     if function is None:
         return partial(kernel, **options)
+    if INTERPRETED:
+        return np.errstate(all="ignore")(function)  # as compiled arithmetic is
     # numba's cache watches a kernel's own file only, and would miss an edit to one that it calls.
     function.__qualname__ += f"_{_stamp(function.__module__)}"
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)

@@ -82,3 +82,23 @@ def test_a_cached_kernel_follows_an_edit_to_one_that_it_calls(copy):
     for value in ("1", "22"):
         (copy / "inner.py").write_text(f"{header}@inlined\ndef value(): return {value}")
         assert python("from markovshift.outer import call; print(call())", cwd=copy.parent) == value
+
+
+def test_the_kernels_give_the_same_numbers_when_interpreted():
+    code = """
+import numpy as np, markovshift as ms
+rng = np.random.default_rng(0)
+for dim in (1, 3):
+    X, y = rng.random((150, dim)).round(1), rng.random(150)
+    fits = ms.NadarayaWatsonRegressor(0.3), ms.LocalKNeighborsRegressor("constant", k=5)
+    for fit in fits:
+        print(*fit.fit(X, y).predict(X[:5] + 0.01))
+chain = ms.FiniteChain([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.75, 0, 0.25]])
+print(chain.pseudo_spectral_gap().value, ms.estimate_gap(chain.sample(500, rng=0)).value)
+print(ms.estimate_gap(ms.AR1(0.5).sample(500, rng=0)).value)
+"""
+    plain, compiled = (
+        list(map(float, python(code, env=os.environ | {"NUMBA_DISABLE_JIT": off}).split()))
+        for off in "10"
+    )
+    assert plain == pytest.approx(compiled, rel=1e-9)

@@ -2,25 +2,26 @@
 
 LLVM lowers ``Lanes`` to whatever vector unit the machine has, and reorders nothing. Arithmetic
 works lane by lane and broadcasts a number; a comparison gives an integer with one bit per lane,
-which is 0 where the lane is NaN.
+which is 0 where the lane is NaN. Each operation also has a line of NumPy, which stands in for it
+when kernels are interpreted.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from markovshift._compiled import inlined
-
-intrinsic: Any = extending.intrinsic  # its own annotation keeps the argument that numba supplies
+from markovshift._compiled import INTERPRETED, inlined
 
 WIDTH = 16
 
 _LOOKAHEAD = 24  # rows in flight: enough to hide the wait for memory
+_LANE_BITS = 1 << np.arange(WIDTH)
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.IntType(WIDTH)
 _INT32 = ir.IntType(32)
@@ -38,6 +39,36 @@ _lanes = Lanes("Lanes")
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)
+
+
+class _PlainLanes(np.ndarray):
+    """Lanes outside numba."""
+
+    def __le__(self, other: Any) -> Any:
+        return int(_LANE_BITS @ np.less_equal(np.asarray(self), np.asarray(other)))
+
+    def __lt__(self, other: Any) -> Any:
+        return int(_LANE_BITS @ np.less(np.asarray(self), np.asarray(other)))
+
+    def __gt__(self, other: Any) -> Any:
+        return int(_LANE_BITS @ np.greater(np.asarray(self), np.asarray(other)))
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self + other  # lanes are values
+
+
+def _plain(values: Any) -> _PlainLanes:
+    return np.full(WIDTH, values, dtype=np.float64).view(_PlainLanes)
+
+
+def _span(array: Any, index: tuple[int, ...]) -> Any:
+    start = np.ravel_multi_index(index, array.shape)
+    return array.reshape(-1)[start : start + WIDTH]
+
+
+def _intrinsic(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate the code that emits an operation, given the operation in NumPy."""
+    return lambda emitter: plain if INTERPRETED else extending.intrinsic(emitter)
 
 
 def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
@@ -115,7 +146,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(pointer, _VECTOR.as_pointer())
 
 
-@intrinsic
+@_intrinsic(lambda array, index: _plain(_span(array, index)))
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The WIDTH values of a C-contiguous array that start at the tuple ``index``."""
 
@@ -125,7 +156,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return _lanes(array, index), emit
 
 
-@intrinsic
+@_intrinsic(lambda array, index, lanes: np.copyto(_span(array, index), lanes))
 def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     """The reverse of ``load``."""
 
@@ -135,7 +166,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.void(array, index, lanes), emit
 
 
-@intrinsic
+@_intrinsic(lambda array, index: None)
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line of ``array[index]``, which need not be in bounds."""
 
@@ -149,13 +180,13 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), emit
 
 
-@intrinsic
+@_intrinsic(_plain)
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
     return _operation(_lanes(types.float64), _broadcast)
 
 
-@intrinsic
+@_intrinsic(lambda bits, chosen, other: _plain(np.where(bits & _LANE_BITS, chosen, other)))
 def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """``chosen`` in the lanes whose bit is set, and ``other`` in the rest."""
 
@@ -166,19 +197,19 @@ def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
     return _operation(_lanes(types.int64, chosen, other), emit)
 
 
-@intrinsic
+@_intrinsic(lambda a, b: where(a > b, a, b))
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """The larger in each lane, and ``b`` where either is NaN."""
     return _operation(_lanes(a, b), _larger)
 
 
-@intrinsic
+@_intrinsic(lambda a, b: where(a < b, a, b))
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and ``b`` where either is NaN."""
     return _operation(_lanes(a, b), _smaller)
 
 
-@intrinsic
+@_intrinsic(lambda base, lanes: base + lanes * lanes)
 def add_square(typing: Any, base: Any, lanes: Any) -> Any:
     """base + lanes², fused into one instruction where the machine has it."""
 
@@ -190,22 +221,23 @@ def add_square(typing: Any, base: Any, lanes: Any) -> Any:
     return _operation(_lanes(base, lanes), emit)
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
+def _reduction(combine: Callable[..., Any], plain: np.ufunc) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         while (half := vector.type.count // 2) > 0:
             halves = (_shuffle(builder, vector, range(at, at + half)) for at in (0, half))
             vector = combine(builder, *halves)
         return builder.extract_element(vector, _INT32(0))
 
-    return intrinsic(lambda typing, lanes: _operation(types.float64(lanes), emit))
+    define = _intrinsic(lambda lanes: plain.reduce(np.asarray(lanes)))
+    return define(lambda typing, lanes: _operation(types.float64(lanes), emit))
 
 
-total = _reduction(ir.IRBuilder.fadd)
-lowest = _reduction(_smaller)
-highest = _reduction(_larger)
+total = _reduction(ir.IRBuilder.fadd, np.add)
+lowest = _reduction(_smaller, np.fmin)
+highest = _reduction(_larger, np.fmax)
 
 
-@intrinsic
+@_intrinsic(lambda bits: int(bits & -bits).bit_length() - 1)
 def first_bit(typing: Any, bits: Any) -> Any:
     """The lowest lane whose bit is set."""
     return _operation(
@@ -213,7 +245,7 @@ def first_bit(typing: Any, bits: Any) -> Any:
     )
 
 
-@intrinsic
+@_intrinsic(lambda bits: int(bits).bit_count())
 def bit_count(typing: Any, bits: Any) -> Any:
     """How many lanes have their bit set."""
     return _operation(types.int64(types.int64), ir.IRBuilder.ctpop)
