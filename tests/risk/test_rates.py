@@ -82,13 +82,78 @@ def test_a_singular_target_has_no_knn_rate_but_a_k():
         assert found.k(0, 1000) == (0, math.ceil(math.log(1000) ** (1 / 3) * 100))
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "beta", "expected"),
+    [
+        (stats.expon(), stats.expon(scale=2), 1, 0.4),
+        (stats.pareto(2), stats.pareto(1), 0.5, 1 / 4),
+        (stats.norm(), stats.norm(), 1, 2 / 3),  # α = 2 alone would give 1/2
+        (stats.beta(5, 1), stats.uniform(), 0.25, 1 / 6),  # and α = 4 alone 1/9
+    ],
+)
+def test_the_effective_rho_falls_at_the_rate_along_the_bandwidth(source, target, beta, expected):
+    found, sizes = ms.rates(source, target, beta=beta), (10**14, 10**18)
+    assert found.nadaraya_watson.source == pytest.approx(expected, abs=1e-3)
+    radii = [found.bandwidth(n) for n in sizes]
+    variances = [ms.effective_rho(source, target, found.bandwidth(n), n) / n for n in sizes]
+    assert np.log10(variances[0] / variances[1]) / 4 == pytest.approx(expected, abs=0.02)
+    assert 2 * beta * np.log10(radii[0] / radii[1]) / 4 == pytest.approx(expected, abs=1e-3)
+
+
+def test_laws_without_densities_get_their_rate_from_the_bound():
+    # Geometric laws have a mass m of the source on a share m^g of the target, here with g = 1/2.
+    found = ms.rates(stats.geom(0.75), stats.geom(0.5)).nadaraya_watson
+    assert found.source == pytest.approx(0.5, abs=0.02)
+    assert "read off the bound" in found.caveats[0]
+
+
+def test_only_a_polynomial_of_high_enough_degree_gains_from_beta_above_one():
+    found = ms.rates(stats.uniform(), stats.uniform(), beta=3)
+    assert [found.polynomial(p).source for p in range(4)] == pytest.approx(
+        [2 / 3, 4 / 5, 6 / 7, 6 / 7], abs=1e-4
+    )
+    assert found.local_polynomial == found.polynomial(2)
+    assert found.local_knn.source == found.constant_knn.source == pytest.approx(2 / 3)
+    assert "each ball's rows fix the polynomial" in found.local_polynomial.caveats[0]
+    assert found.bandwidth(10**7) == pytest.approx(0.1, rel=1e-3)
+    assert found.bandwidth(10**3, degree=0) == pytest.approx(0.1, rel=1e-3)
+    assert found.nadaraya_watson.minimax[0] == "no: another estimator reaches 0.857"
+    assert "<td>0.8571</td>" in found._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "family", "verdicts"),
+    [
+        (stats.beta(4, 1), stats.uniform(), "nadaraya_watson", ("yes over the α", "yes, by Stone")),
+        (stats.pareto(1), stats.pareto(3), "local_knn", ("yes, by Stone", "as r₀ ≥ 2β")),
+        (stats.pareto(1), stats.pareto(1), "local_knn", ("not known", "below r₀ = 2β")),
+        (stats.pareto(1), stats.pareto(1), "constant_knn", ("reaches 0.500", "reaches 0.500")),
+    ],
+)
+def test_each_rate_says_whether_it_is_minimax(source, target, family, verdicts):
+    found = getattr(ms.rates(source, target), family).minimax
+    assert [part in said for part, said in zip(verdicts, found, strict=True)] == [True, True], found
+
+
+def test_an_unresolved_exponent_gives_no_rate_and_no_bandwidth(rng):
+    found = ms.rates(*rng.normal(size=(2, 4000)))
+    assert np.isnan([found.alpha, *found.nadaraya_watson[:2]]).all()
+    with pytest.raises(ValueError, match=r"no bandwidth: α is at least .* unresolved"):
+        found.bandwidth(1000)
+
+
+def test_an_exponent_from_samples_promises_no_more_than_the_minimax_rate(rng):
+    found = [ms.rates(*rng.random((2, 4000))).nadaraya_watson.source for _ in range(5)]
+    assert 0.64 < min(found) <= max(found) <= 2 / 3
+
+
 def test_a_periodic_chain_is_named():
     flip = ms.FiniteChain([[0, 1], [1, 0]])
     assert "the source chain has no gap" in ms.rates(flip, flip).nadaraya_watson.caveats[0]
 
 
 def test_bad_input_is_named():
-    with pytest.raises(ValueError, match=r"beta must be a number in \(0, 1\]"):
-        ms.rates(stats.norm(), stats.norm(), beta=2)
+    with pytest.raises(ValueError, match=r"beta must be a number in \(0, inf\)"):
+        ms.rates(stats.norm(), stats.norm(), beta=0)
     with pytest.raises(ValueError, match="must share a space"):
         ms.rates(ms.AR1(0, dim=2), stats.norm())
