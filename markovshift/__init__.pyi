@@ -34,6 +34,8 @@ from .laws.noisy import NoisyLaw as NoisyLaw
 from .laws.product import ProductLaw as ProductLaw
 from .laws.self_similar import SelfSimilarLaw as SelfSimilarLaw
 from .laws.sphere import SphereLaw as SphereLaw
+from .laws.tails import Tail as Tail
+from .laws.univariate import UnivariateLaw as UnivariateLaw
 from .regression.density import knn_density as knn_density
 from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
 from .regression.local_polynomial import LocalPolynomialRegressor as LocalPolynomialRegressor

@@ -14,7 +14,25 @@ if TYPE_CHECKING:
 
 
 def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:
-    """Draw ρ beside the target's own and, on a new figure, the share of uncovered rows too."""
+    """Draw ρ beside the target's own and, on a new figure, the share of uncovered rows too.
+
+    Parameters
+    ----------
+    report
+        What `markovshift.coverage` returns.
+    ax
+        Axes to draw ρ on, in place of a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> report = ms.coverage(ms.AR1(0.5).sample(2000, rng=0), ms.AR1(0.5).sample(500, rng=1))
+    >>> len(ms.plots.plot_coverage(report).axes)
+    2
+    """
     panels = new_panels(2) if ax is None else [styled(ax)]
     _draw_similarity(panels[0], report)
     if ax is None:
@@ -37,14 +55,14 @@ def _draw_similarity(ax: Axes, report: "Coverage") -> None:
         ax.plot(report.h[shown], rho[shown], style, color=COLORS[i], markersize=4, label=label)
     ceiling = "ceiling: every ball empty"
     ax.axhline(report.n_source, color=GREY, linestyle=":", linewidth=1, label=ceiling)
-    if report.alpha and report.alpha.h_range[0] > 0:
+    if report.alpha and report.alpha.slope is not None:
         ends = np.array(report.alpha.h_range)
         middle = np.sqrt(ends.prod())
         level = np.interp(np.log(middle), np.log(report.h[shown]), np.log(report.rho[shown]))
-        line = 1.6 * np.exp(level) * (ends / middle) ** -report.alpha.value
-        ax.plot(
-            ends, line, color="black", linewidth=1, label=rf"$\alpha$ = {report.alpha.value:.2f}"
-        )
+        line = 1.6 * np.exp(level) * (ends / middle) ** -report.alpha.slope
+        unresolved = np.isnan(report.alpha.value)
+        claim = f"≥ {report.alpha.low:.2f}" if unresolved else f"= {report.alpha.value:.2f}"
+        ax.plot(ends, line, color="black", linewidth=1, label=rf"$\alpha$ {claim}")
     ax.set(yscale="log", ylabel=r"empirical $\rho_h$ (lower is better)", title="Similarity")
     ax.legend(frameon=False, fontsize="small")
 

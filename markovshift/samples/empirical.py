@@ -17,7 +17,8 @@ from markovshift.errors import Notice
 from markovshift.laws.base import as_radii
 from markovshift.neighbors.index import build_index
 from markovshift.neighbors.metrics import Metric, as_metric
-from markovshift.similarity.arguments import in_order_of, shaped
+from markovshift.similarity.arguments import shaped
+from markovshift.tables.arrays import Numbers, as_numbers, by_group
 
 STRETCHES = 16
 _CHUNK_CELLS = 2**22  # counts held at once
@@ -85,16 +86,28 @@ def empirical_rho(
     -------
     float or ndarray shaped like ``h``
         With ``return_error``, a pair of them.
+
+    References
+    ----------
+    Trottner, "Covariate shift in nonparametric regression with Markovian design",
+    arXiv 2307.08517, for ρ_h. This form for samples is derived in the manual.
+
+    Examples
+    --------
+    One ball holds two of the four rows and the other none, so ρ is 4·(1/3 + 1)/2.
+
+    >>> round(ms.empirical_rho([0, 1, 2, 3], [0.5, 9], h=1), 4)
+    2.6667
     """
-    train = as_sample("X_train", X_train)
-    radii, space = radii_of(h), as_metric(metric)
+    given = as_sample("X_train", X_train)
+    train, radii, space = given.values, radii_of(h), as_metric(metric)
     if X_target is None:
         found = own_profile(train, radii, space, groups, margin, return_error, n_jobs)
     else:
         if margin is not None:
             raise ValueError(f"margin={margin!r} applies to a sample's own similarity only")
-        target = as_sample("X_target", in_order_of(X_train, X_target), train.shape[1])
-        train = train[by_trajectory(groups, len(train))[0]] if groups is not None else train
+        target = as_sample("X_target", X_target, given).values
+        train = train[by_group(groups, len(train))[0]] if groups is not None else train
         found = cross_profile(train, target, radii, space, return_error, n_jobs)
     places = np.searchsorted(radii, h)
     value = shaped(found.rho[places], h)
@@ -129,7 +142,7 @@ def own_profile(
     n_jobs: int | None = -1,
 ) -> Profile:
     """The profile of a sample's balls in itself, without each row's neighbours in time."""
-    order, run = by_trajectory(groups, len(X))
+    order, run = by_group(groups, len(X))
     X = X[order]
     steps = _usable_margin(X, run) if margin is None else check_count("margin", margin)
     marks = _stretch_marks(len(X), errors)
@@ -140,6 +153,13 @@ def own_profile(
         counts = _counts(index.profile(X[block], radii)) - _counts(near.profile(X[block], radii))
         tally.add(block.start, counts, sizes - _sizes(marks[window]))
     return tally.profile(paired=True)
+
+
+def counts_elsewhere(X: Floats, radius: float, metric: Metric) -> Floats:
+    """How many rows of other stretches of time lie in each row's ball."""
+    marks = _stretch_marks(len(X), errors=True)
+    counts = _counts(build_index(X, marks, metric=metric).profile(X, np.array([radius])))
+    return counts[np.arange(len(X)), 0, 1 + marks.argmin(axis=1)]
 
 
 def time_windows(run: Ints, margin: int, blocks: int) -> Iterator[tuple[slice, slice]]:
@@ -157,25 +177,13 @@ def jackknife_error(without: tuple[Floats, ...]) -> Floats:
     return np.sqrt(sum((len(values) - 1) * values.var(axis=0) for values in without))
 
 
-def by_trajectory(groups: ArrayLike | None, n: int) -> tuple[Ints, Ints]:
-    """The order that brings each trajectory's rows together, and their trajectories in it."""
-    if groups is None:
-        return np.arange(n), np.zeros(n, dtype=np.int64)
-    if np.shape(groups) != (n,):
-        raise ValueError(f"groups must have one entry per row, ({n},), got {np.shape(groups)}")
-    import pandas as pd
-
-    run = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
-    order = np.argsort(run, kind="stable")
-    return order, run[order]
-
-
-def as_sample(name: str, X: ArrayLike, dim: int | None = None) -> Floats:
-    """Points of shape (n, d), at least one."""
-    points = as_points(name, X, dim)
+def as_sample(name: str, X: ArrayLike, like: Numbers | None = None) -> Numbers:
+    """At least one finite point, as (n, d). With ``like``, in the columns of that sample."""
+    values, names = as_numbers(name, X, like and like.names)
+    points = as_points(name, values, like and like.values.shape[1])
     if len(points) == 0:
         raise ValueError(f"{name} must have at least one row, got none")
-    return points
+    return Numbers(points, names)
 
 
 def radii_of(h: ArrayLike) -> Floats:

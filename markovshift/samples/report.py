@@ -16,6 +16,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints
+from markovshift._display import html_table
 from markovshift.diagnostics.estimate import estimate_gap
 from markovshift.diagnostics.memory import dependence_margin
 from markovshift.gap import Gap
@@ -23,7 +24,6 @@ from markovshift.neighbors.index import Index, build_index
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
 from markovshift.samples.empirical import (
     as_sample,
-    by_trajectory,
     cross_profile,
     own_profile,
     radii_of,
@@ -31,7 +31,7 @@ from markovshift.samples.empirical import (
 )
 from markovshift.samples.scaling import is_constant, source_spread
 from markovshift.samples.slope import Exponent, fit_alpha, spread_rows
-from markovshift.similarity.arguments import in_order_of
+from markovshift.tables.arrays import by_group, group_codes
 
 TOLERATED = 0.05
 """The share of uncovered target rows, above the source's own, that still counts as covered."""
@@ -132,6 +132,14 @@ class Coverage:
     def __repr__(self) -> str:
         return f"<Coverage: {self.verdict}>"
 
+    def _repr_html_(self) -> str:
+        rows = [
+            ("rows", self.n_source, len(self.distance)),
+            ("uncovered", _percent(self.own_share), _percent(self.uncovered_share)),
+            ("estimated gap", *(_brief(gap) for gap in (self.source_gap, self.target_gap))),
+        ]
+        return html_table("Coverage", rows, ["", "source", "target"], str(self).splitlines())
+
     def __str__(self) -> str:
         return f"{self.alpha or 'α: the samples resolve no range of h'}\n{self.verdict}"
 
@@ -163,22 +171,41 @@ def coverage(
         The columns' names, for the verdict.
     source_groups, target_groups
         The trajectory of each row.
+
+    Returns
+    -------
+    Coverage
+        With ``covered``, the sentence ``verdict``, the curves of ρ, and each row's ``distance``.
+
+    References
+    ----------
+    Pathak, Ma and Wainwright, "A new similarity measure for covariate shift with applications to
+    nonparametric regression", ICML 2022, for ρ_h and α.
+
+    Examples
+    --------
+    >>> source = ms.AR1(0.5).sample(2000, rng=0)
+    >>> target = ms.AR1(0.5, sd=0.5).sample(500, rng=1)
+    >>> ms.coverage(source, target).covered, ms.coverage(source, target + 5).covered
+    (True, False)
     """
     source, target, names = _read(X_source, X_target, columns)
+    source_runs = group_codes(source_groups, len(source), "source_groups")
+    target_runs = group_codes(target_groups, len(target), "target_groups")
     space = as_metric(metric)
     units = _units(source, target) if scale and not isinstance(space, FiniteMetric) else None
-    gaps = _gap(source, source_groups, names, space), _gap(target, target_groups, names, space)
+    gaps = _gap(source, source_runs, names, space), _gap(target, target_runs, names, space)
     if units is not None:
         source, target = source / units, target / units
     index = build_index(source, source, metric=space)
     nearest = index.nearest(target, 1)
-    radius, own_share = _sufficient_radius(index, source, source_groups, space)
+    radius, own_share = _sufficient_radius(index, source, source_runs, space)
     beyond = nearest.radius > reach(target, radius, space)
     radii = _default_radii(index, target, nearest.radius, radius) if h is None else radii_of(h)
     rows = spread_rows(np.arange(len(target)), _CURVE_ROWS)
-    shown, runs = target[rows], None if target_groups is None else np.asarray(target_groups)[rows]
+    shown, runs = target[rows], target_runs[rows]
     margin = min(dependence_margin(shown, runs), len(shown) // 4)
-    in_order = source[by_trajectory(source_groups, len(source))[0]]
+    in_order = source[by_group(source_runs, len(source))[0]]
     return Coverage(
         h=radii,
         rho=cross_profile(source, shown, radii, space).rho,
@@ -200,15 +227,12 @@ def coverage(
 def _read(
     X_source: Any, X_target: Any, columns: Sequence[str] | None
 ) -> tuple[Floats, Floats, list[str]]:
-    if hasattr(X_source, "columns") and hasattr(X_target, "columns"):
-        X_target = in_order_of(X_source, X_target)
-        columns = list(X_source.columns) if columns is None else columns
     source = as_sample("X_source", X_source)
-    dim = source.shape[1]
-    names = [f"column {i}" for i in range(dim)] if columns is None else list(map(str, columns))
+    dim, given = source.values.shape[1], source.names if columns is None else columns
+    names = [f"column {i}" for i in range(dim)] if given is None else list(map(str, given))
     if len(names) != dim:
         raise ValueError(f"columns must hold {dim} names, got {names}")
-    return source, as_sample("X_target", X_target, dim), names
+    return source.values, as_sample("X_target", X_target, source).values, names
 
 
 def _units(source: Floats, target: Floats) -> Floats:
@@ -217,8 +241,8 @@ def _units(source: Floats, target: Floats) -> Floats:
     return source_spread(source, target) / np.where(constant, 10 * math.sqrt(len(constant)), 1)
 
 
-def _gap(X: Floats, groups: ArrayLike | None, names: list[str], metric: Metric) -> Gap:
-    order, run = by_trajectory(groups, len(X))
+def _gap(X: Floats, groups: Ints, names: list[str], metric: Metric) -> Gap:
+    order, run = by_group(groups, len(X))
     breaks = np.flatnonzero(np.diff(run)) + 1
     if len(breaks) == len(X) - 1:
         advice = {"too-short": "No row follows another, so nothing shows how the chain moves."}
@@ -229,7 +253,7 @@ def _gap(X: Floats, groups: ArrayLike | None, names: list[str], metric: Metric) 
 
 
 def _sufficient_radius(
-    index: Index, source: Floats, groups: ArrayLike | None, metric: Metric
+    index: Index, source: Floats, groups: Ints, metric: Metric
 ) -> tuple[float, float]:
     """The radius of the verdict, and the share of the source's own rows that it leaves out."""
     probes = spread_rows(source, _PROBES)
@@ -252,11 +276,9 @@ def _sufficient_radius(
     return float(radius), float(np.mean(own > reach(rows, radius, metric))) if len(own) else 0.0
 
 
-def _held_out_distances(
-    X: Floats, groups: ArrayLike | None, metric: Metric
-) -> tuple[Floats, Floats]:
+def _held_out_distances(X: Floats, groups: Ints, metric: Metric) -> tuple[Floats, Floats]:
     """Some rows, and how far each is from the nearest row of another stretch of time."""
-    order, run = by_trajectory(groups, len(X))
+    order, run = by_group(groups, len(X))
     X, rows, found = X[order], [X[:0]], [np.empty(0)]
     margin = min(dependence_margin(X, run), len(X) // 10)
     for block, window in time_windows(run, margin, _FOLDS):
@@ -286,6 +308,10 @@ def _culprit(offsets: Floats, names: list[str]) -> str | None:
     shares = offsets**2 / np.maximum((offsets**2).sum(axis=1, keepdims=True), np.finfo(float).tiny)
     carried = shares.mean(axis=0)
     return names[carried.argmax()] if carried.max() > max(0.5, 1.3 / len(names)) else None
+
+
+def _brief(gap: Gap) -> str:
+    return f"{gap.value:.3g}" + ("" if gap.reliable else " (not reliable)")
 
 
 def _percent(share: float) -> str:
