@@ -19,7 +19,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from markovshift._checks import Floats, Seed, as_points, check_count
+from markovshift._checks import Floats, Seed, as_points, check_count, check_memory
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, search_lags
 
@@ -101,7 +101,7 @@ class Chain:
         -------
         ndarray of shape (n, dim)
         """
-        n = check_count("n", n)
+        n = self._check_length(n)
         rng = np.random.default_rng(rng)
         if n == 0:
             return np.empty((0, self.dim))
@@ -188,6 +188,11 @@ class Chain:
         """The constructor's arguments, as far as attributes of the same names hold them."""
         names = inspect.signature(type(self)).parameters
         return {name: vars(self)[name] for name in names if name in vars(self)}
+
+    def _check_length(self, n: int) -> int:
+        n = check_count("n", n)
+        check_memory(f"a path of {n:,} steps", 8 * n * self.dim)
+        return n
 
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
         """n ≥ 1 states from ``first`` on."""

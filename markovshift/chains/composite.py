@@ -60,7 +60,7 @@ class Product(Chain):
     def sample(self, n: int, *, start: Any = None, rng: Seed = None) -> Floats:
         if start is not None:
             return super().sample(n, start=start, rng=rng)
-        rng = np.random.default_rng(rng)
+        n, rng = self._check_length(n), np.random.default_rng(rng)
         return np.hstack([chain.sample(n, rng=rng) for chain in self.chains])
 
     def absolute_spectral_gap(self) -> float:
@@ -172,7 +172,7 @@ class Embedded(ForwardingChain):
         return type(base)(base.transition_matrix, states=base.states, points=points)
 
     def sample(self, n: int, *, start: Any = None, rng: Seed = None) -> Floats:
-        rng = np.random.default_rng(rng)
+        n, rng = self._check_length(n), np.random.default_rng(rng)
         if start is not None and not isinstance(start, str):
             start = draw_state(start, rng)
             if len(start) == self.dim or len(start) != self.chain.dim:

@@ -57,8 +57,9 @@ class ShiftModel:
         By default each chain starts from its invariant law.
     metric : str, FiniteMetric or square array, optional
         By default the chains' own, else Euclidean.
-    noise : law, optional
-        The shape of ξ, by default normal. It is standardised to mean 0 and variance 1.
+    noise : law or chain, optional
+        The shape of ξ, by default normal. It is standardised to mean 0 and variance 1. A chain
+        gives dependent noise: one stationary path for the source's rows, another for the target's.
 
     Examples
     --------
@@ -198,6 +199,7 @@ class ShiftModel:
                 f"exact_risk needs finite chains, got {self.source!r} and {self.target!r}; "
                 "average quick_risk over samples instead"
             )
+        self._check_independent_noise("exact_risk")
         sizes = check_sizes(n_source, n_target)
         starts = {"source_start": self.source_start, "target_start": self.target_start}
         risk = partial(exact_risk, source, target, self.truth, self.variance, metric=self.metric)
@@ -271,6 +273,17 @@ class ShiftModel:
         noise = rng.standard_normal(len(X)) if self.noise is None else self.noise.draw(len(X), rng)
         return X, self.truth(X) + np.sqrt(self.variance(X)) * noise
 
+    @property
+    def _noise_inflation(self) -> float:
+        return 1.0 if self.noise is None else self.noise.inflation
+
+    def _check_independent_noise(self, purpose: str) -> None:
+        if self.noise is not None and self._noise_inflation > 1:
+            raise ValueError(
+                f"{purpose} needs independent noise, but noise is {self.noise.chain!r}; "
+                "fit to samples and average their quick_risk instead"
+            )
+
     def _error(self, fitted: Any) -> Integrand:
         if not hasattr(fitted, "predict"):
             raise TypeError(f"fitted must be a fitted regressor, with predict, got {fitted!r}")
@@ -286,6 +299,7 @@ class ShiftModel:
     ) -> Integrand:
         if not hasattr(regressor, "expected_error"):
             raise TypeError(f"X_train needs one of markovshift's regressors, got {regressor!r}")
+        self._check_independent_noise("averaging the noise out")
         X = as_points("X_train", X_train, self.source.dim)
         rows = X, self.truth(X), self.variance(X)
 
@@ -314,7 +328,9 @@ class ShiftModel:
             ("target_start", self.target, self.target_start, sizes[1], norms[1]),
         ]
         chains = tuple(contribution(*role, p) for role, n in zip(roles, sizes, strict=True) if n)
-        variance = largest_variance(self.variance, chains, sigma_max)
+        if math.isinf(inflation := self._noise_inflation):
+            raise ValueError("the risk bound needs noise whose gap is known to be above 0")
+        variance = inflation * largest_variance(self.variance, chains, sigma_max)
         return RiskBound(
             chains, self.target.stationary, self.truth, variance, L, beta, F, self.metric
         )

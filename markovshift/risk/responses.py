@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from markovshift._checks import Floats
 from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
-from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.finite import FiniteLaw, check_same_places
 from markovshift.neighbors.index import build_index
@@ -82,9 +81,9 @@ def check_same_states(source: Chain, target: Chain) -> None:
 
 @dataclass(frozen=True)
 class Noise:
-    """A law on the line, moved to mean 0 and scaled to variance 1."""
+    """A stationary chain on the line, moved to mean 0 and scaled to variance 1."""
 
-    law: Law
+    chain: Chain
     mean: float
     sd: float
 
@@ -103,7 +102,14 @@ class Noise:
         if not 0 < square < math.inf:
             raise ValueError(f"noise must have a finite variance above 0, but {law!r} has {square}")
         offset = moment(lambda x: x.clip(min=0)) - moment(lambda x: -x.clip(max=0))
-        return cls(law, centre + offset, math.sqrt(square - offset**2))
+        chain = noise if isinstance(noise, Chain) else IID(law)
+        return cls(chain, centre + offset, math.sqrt(square - offset**2))
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
-        return (self.law.sample(n, rng)[:, 0] - self.mean) / self.sd
+        return (self.chain.sample(n, rng=rng)[:, 0] - self.mean) / self.sd
+
+    @property
+    def inflation(self) -> float:
+        """The most by which dependence multiplies the variance of a weighted sum of its values."""
+        gap = self.chain.pseudo_spectral_gap()
+        return replace(gap, value=gap.low).variance_inflation

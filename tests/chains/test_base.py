@@ -195,3 +195,8 @@ def test_the_stationary_law_is_invariant(chain, rng):
 def test_replace_changes_one_argument():
     chain = ms.Metropolis(stats.norm(), 1).replace(step=2)
     assert repr(chain) == "Metropolis(law=Normal(mean=0, sd=1), step=2.0)"
+
+
+def test_a_path_that_cannot_fit_in_memory_is_refused(chain):
+    with pytest.raises(ValueError, match=r"1,000,000,000,000 steps would take .* limit"):
+        chain.sample(10**12)

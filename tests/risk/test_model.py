@@ -230,3 +230,23 @@ def test_different_states_are_not_taken_for_one(ours, theirs):
     with pytest.raises(ValueError, match="both lie at 2"):
         ms.ShiftModel(source, target, np.sin, 0.5)
     assert ms.rho(source, target.replace(points=[0, 1, 5]), 0) == math.inf
+
+
+def test_a_chain_gives_dependent_noise():
+    model = gaussian_model(sigma=2.0, noise=ms.AR1(0.9, mean=3, sd=5))
+    X, y, _ = model.sample(100_000, rng=0)
+    noise = (y - model.truth(X)) / 2
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.05)
+    assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == pytest.approx(0.9, abs=0.01)
+
+
+def test_formulas_for_independent_noise_allow_for_dependence_or_refuse():
+    chain = ms.FiniteChain([[0.5, 0.5], [0.25, 0.75]])
+    dependent = ms.ShiftModel(chain, chain, np.sin, 1.0, noise=ms.AR1(0.9))
+    with pytest.raises(ValueError, match="exact_risk needs independent noise"):
+        dependent.exact_risk(0.5, 10)
+    with pytest.raises(ValueError, match="needs independent noise"):
+        dependent.quick_risk(ms.NadarayaWatsonRegressor(0.5), X_train=[0.0, 1.0])
+    louder = ms.ShiftModel(chain, chain, np.sin, 19**0.5)  # (1 + φ)/(1 − φ)
+    bounds = [model.risk_bound(0.5, 10_000, L=1, F=1) for model in (dependent, louder)]
+    assert bounds[0] == pytest.approx(bounds[1])
