@@ -65,7 +65,9 @@ def as_array(x: Any) -> NDArray[Any]:
     return array
 
 
-def as_numbers(name: str, x: Any, columns: Sequence[str] | None = None) -> Numbers:
+def as_numbers(
+    name: str, x: Any, columns: Sequence[str] | None = None, *, whose: str = "the"
+) -> Numbers:
     """Any array, series or frame as floats. Infinities and NaN are left for the caller to judge.
 
     Parameters
@@ -75,6 +77,8 @@ def as_numbers(name: str, x: Any, columns: Sequence[str] | None = None) -> Numbe
     columns
         The names of the data that ``x`` goes with. If ``x`` has names too, they must be the same,
         and its columns are put in this order. Otherwise positions count.
+    whose
+        What messages call that data, as in "the source's".
     """
     frame = as_frame(x)
     if frame is None:
@@ -84,7 +88,7 @@ def as_numbers(name: str, x: Any, columns: Sequence[str] | None = None) -> Numbe
     names = column_names(frame)
     if names is not None and columns is not None and names != tuple(columns):
         if sorted(names) != sorted(columns) or len(set(names)) < len(names):
-            raise ValueError(f"{name} must have the columns {list(columns)}, got {list(names)}")
+            raise ValueError(f"{name} must have {whose} columns {list(columns)}, got {list(names)}")
         frame, names = frame.iloc[:, [names.index(column) for column in columns]], tuple(columns)
     values = np.empty(frame.shape)
     for place, (label, column) in enumerate(frame.items()):
