@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: .venv/.has-package
 	$(BIN)/markovshift run quickstart
 
 test: .venv/.has-test
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+# The same tests, on the lowest version of each library that pyproject.toml allows.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
+		--requirements pyproject.toml --extra test --editable .
+	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
