@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
 import pytest
 
 import markovshift as ms
@@ -42,6 +43,21 @@ def test_imports_run_down_the_layout(layer):
         if f"{module}.".startswith(above)
     ]
     assert upward == []
+
+
+def test_no_files_import_each_other_even_inside_functions():
+    files = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts): path
+        for path in SOURCE.rglob("*.py")
+    }
+    imports = nx.DiGraph(
+        (name, other)
+        for name, path in files.items()
+        for imported in imported_modules(path)
+        for other in (imported, imported.rpartition(".")[0])
+        if other in files
+    )
+    assert [part for part in nx.strongly_connected_components(imports) if len(part) > 1] == []
 
 
 @pytest.mark.parametrize("package", [ms, ms.plots])

@@ -179,7 +179,7 @@ def jackknife_error(without: tuple[Floats, ...]) -> Floats:
 
 def as_sample(name: str, X: ArrayLike, like: Numbers | None = None) -> Numbers:
     """At least one finite point, as (n, d). With ``like``, in the columns of that sample."""
-    values, names = as_numbers(name, X, like and like.names)
+    values, names = as_numbers(name, X, like and like.names, whose="the source's")
     points = as_points(name, values, like and like.values.shape[1])
     if len(points) == 0:
         raise ValueError(f"{name} must have at least one row, got none")
