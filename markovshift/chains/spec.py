@@ -1,69 +1,105 @@
 """Chains and laws from TOML tables.
 
 A chain's table has a ``kind`` and that constructor's arguments, or names another ``chain`` and
-overrides some of its keys. A law's table has SciPy's name as ``law``, and SciPy's arguments. A
-table is first expanded, so that it names no other file, and then built from the inside out.
+overrides some of its keys. A law's table has its name as ``law``, and its arguments. A table is
+first expanded, so that it names no other file, and then built from the inside out.
 """
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from markovshift._checks import check_choice, check_number, suggestion
-from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
+from markovshift._checks import check_choice
 from markovshift.chains.base import Chain, check_chain
-from markovshift.chains.beta import BetaChain
 from markovshift.chains.catalogue import chain_file, chain_table
-from markovshift.chains.composite import Embedded, Product
-from markovshift.chains.doeblin import IID, DoeblinChain
-from markovshift.chains.embeddings import EMBEDDINGS
-from markovshift.chains.importing import import_function
-from markovshift.chains.metropolis import Metropolis
+from markovshift.chains.doeblin import IID
+from markovshift.chains.importing import import_function, import_kind, is_reference
+from markovshift.chains.kinds import CHAINS, Kind, finite_kinds
+from markovshift.chains.law_kinds import LAWS, scipy_kind
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
-from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.gaussian import Normal, gaussian
-from markovshift.laws.mixture import Mixture
-from markovshift.laws.product import ProductLaw
-
-__all__ = ["chain_from_table", "import_function", "law_from_table"]
+from markovshift.tables.toml import check_arguments, check_depth, within
 
 TomlTable = Mapping[str, Any]
+
+_MAX_FILES = 1000  # ten files that each name the next one twice would already pass it
+
+
+def load_chain(name_or_path: str | PathLike[str], **overrides: Any) -> Chain:
+    """A chain from the catalogue, or from a TOML file.
+
+    A file runs no code but that of the Python modules beside it.
+
+    Parameters
+    ----------
+    name_or_path
+        A name that ``markovshift list`` shows, or a path.
+    **overrides
+        Replace the file's keys. A dict is merged into a nested table, unless it names its own
+        ``kind``, ``chain`` or ``law``. Chains, laws and functions may be given as objects.
+
+    Returns
+    -------
+    Chain
+
+    Examples
+    --------
+    >>> ms.load_chain("ar1-slow", phi=0.999)
+    AR1(phi=0.999, mean=0.0, sd=1.0, dim=1)
+    """
+    return chain_from_table({"chain": name_or_path, **overrides})
 
 
 def chain_from_table(table: TomlTable, *, folder: Path | None = None) -> Chain:
     """Build the chain that a table describes. Files and modules are looked for in ``folder``."""
-    expanded = _expanded(table, folder, ())
-    with _inside(table.get("chain") if isinstance(table, Mapping) else None):
+    check_depth([table])
+    expanded = _expanded(table, folder, (), [])
+    named = isinstance(table, Mapping) and "chain" in table
+    with within(f"in {table['chain']}") if named else nullcontext():
         return _chain(expanded)
 
 
 def law_from_table(table: TomlTable | str, *, folder: Path | None = None) -> Law:
     """Build the law that a table describes. A chain's table gives its invariant law."""
-    return _law(_expanded(table, folder, ()))
+    check_depth([table])
+    return _law(_expanded({"law": table} if isinstance(table, str) else table, folder, (), []))
 
 
-def _expanded(value: Any, folder: Path | None, files: tuple[str, ...]) -> Any:
-    """The value with every ``chain`` file read in and every ``"module:name"`` imported."""
+@dataclass(frozen=True)
+class _Reference:
+    """A ``"module:name"``, and the folder of the file that holds it."""
+
+    text: str
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return repr(self.text)
+
+
+def _expanded(value: Any, folder: Path | None, open_: tuple[Path, ...], read: list[Path]) -> Any:
+    """The value with every ``chain`` file read in."""
+    if is_reference(value):
+        return _Reference(value, folder)
     if isinstance(value, list):
-        return [_expanded(item, folder, files) for item in value]
+        return [_expanded(item, folder, open_, read) for item in value]
     if not isinstance(value, Mapping):
         return value
-    table = {key: _expanded(item, folder, files) for key, item in value.items()}
-    for key in ("kind", "embed"):
-        if isinstance(table.get(key), str) and ":" in table[key]:
-            table[key] = import_function(table[key], folder)
-    if "chain" not in table:
+    table = {k: _expanded(item, folder, open_, read) for k, item in value.items() if k != "chain"}
+    if "chain" not in value:
         return table
     if "kind" in table:
         raise ValueError("a table has either a kind or a chain, not both; embedded takes a base")
-    file = Path(str(chain_file(table.pop("chain"), folder))).resolve()
-    if str(file) in files:
+    read.append(file := chain_file(value["chain"], folder).resolve())
+    if file in open_:
         raise ValueError(f"{file} names itself as its chain")
-    return _merged(_expanded(chain_table(file), file.parent, (*files, str(file))), table)
+    if len(read) > _MAX_FILES:
+        raise ValueError(f"a chain may be made of at most {_MAX_FILES:,} files")
+    with within(file) if open_ else nullcontext():
+        return _merged(_expanded(chain_table(file), file.parent, (*open_, file), read), table)
 
 
 def _merged(table: TomlTable, overrides: TomlTable) -> dict[str, Any]:
@@ -85,160 +121,86 @@ def _chain(table: Any) -> Chain:
         hint = '; for independent draws, kind = "iid"' if "law" in arguments else ""
         raise ValueError(f"a chain's table needs a kind or a chain, got {list(arguments)}{hint}")
     kind = arguments.pop("kind")
-    if callable(kind):
-        return check_chain(
-            f"the result of {kind.__name__}", _call(kind.__name__, kind, arguments, {})
-        )
-    kinds = _KINDS if isinstance(kind, str) and kind in _KINDS else {**_KINDS, **_finite_kinds()}
-    return _call(kind, kinds[check_choice("kind", kind, kinds)], arguments, _NESTED)
+    if isinstance(kind, _Reference) or callable(kind):
+        built = _users(kind, arguments)
+        return IID(built) if isinstance(built, Law) else check_chain(f"what {kind!r} gave", built)
+    kinds = CHAINS if isinstance(kind, str) and kind in CHAINS else CHAINS | finite_kinds()
+    return _call(kind, kinds[check_choice("kind", kind, kinds)], arguments)
 
 
 def _law(table: Any) -> Law:
-    if isinstance(table, str):
+    if isinstance(table, str | _Reference):
         table = {"law": table}
+    if isinstance(table, list):
+        raise ValueError('a law must be a table, as in { law = "finite", probabilities = […] }')
     if not isinstance(table, Mapping):
-        if isinstance(table, list):
-            raise ValueError('a law must be a table, as in { law = "finite", probabilities = […] }')
         return as_law(table)
     if "kind" in table:
         return as_law(_chain(table))
     arguments = dict(table)
     name = arguments.pop("law", None)
+    if isinstance(name, _Reference):
+        return as_law(_users(name, arguments))
     if not isinstance(name, str):
         raise ValueError(f'a law\'s table needs a name, as in law = "norm", got {dict(table)}')
-    return _call(name, _LAWS.get(name) or _scipy_law(name), arguments, _NESTED)
+    return as_law(_call(name, LAWS.get(name) or scipy_kind(name), arguments))
 
 
-def _embedding(value: Any) -> Any:
-    if callable(value):
-        return value
-    arguments = dict(value) if isinstance(value, Mapping) else {"name": value}
-    name = check_choice('embed (unless "module:function")', arguments.pop("name", None), EMBEDDINGS)
-    _check_keys(name, list(inspect.signature(EMBEDDINGS[name]).parameters.values())[1:], arguments)
-    return partial(EMBEDDINGS[name], **arguments) if arguments else EMBEDDINGS[name]
+def _users(kind: Any, arguments: TomlTable) -> Any:
+    """A chain or a law of the user's own class."""
+    if isinstance(kind, _Reference):
+        kind = import_kind(
+            kind.text, kind.folder, "chain or law", lambda found: issubclass(found, Chain | Law)
+        )
+    return _call(kind.__name__, (kind, {}), arguments)
 
 
-def _call(name: str, build: Callable[..., Any], arguments: TomlTable, nested: TomlTable) -> Any:
-    _check_keys(name, list(inspect.signature(build).parameters.values()), arguments)
-    built = dict(arguments)
-    for key in arguments.keys() & nested.keys():
-        with _inside(key):
-            built[key] = nested[key](arguments[key])
+def _call(name: str, kind: Kind, arguments: TomlTable) -> Any:
+    build, holds = kind
+    check_arguments(arguments, build, name)
+    built = {}
+    for key, value in arguments.items():
+        with within(f"in {key}"):
+            plain = key not in holds or value is None
+            built[key] = _as_written(value) if plain else _held(holds[key], value)
     return build(**built)
 
 
-def _check_keys(name: str, parameters: list[inspect.Parameter], arguments: TomlTable) -> None:
-    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    keys = [parameter.name for parameter in named]
-    listed = ", ".join(keys) or "none"
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
-        for key in arguments:
-            if key not in keys:
-                raise ValueError(f"{name} has no key {key!r}, only {listed}{suggestion(key, keys)}")
-    if missing := [p.name for p in named if p.default is p.empty and p.name not in arguments]:
-        raise ValueError(f"{name} needs {' and '.join(missing)}; its keys are {listed}")
+def _held(role: Any, value: Any) -> Any:
+    """The object for a key that holds more than numbers and text."""
+    if role in ("law", "chain"):
+        return _law(value) if role == "law" else _chain(value)
+    if role in ("laws", "chains"):
+        if not isinstance(value, list | tuple):
+            raise ValueError(f"a list of tables is needed, got {value!r}")
+        return [_held(role.removesuffix("s"), item) for item in value]
+    if not isinstance(role, tuple):
+        return _function(role, value)
+    named, otherwise = role
+    name = value.get("name") if isinstance(value, Mapping) else value
+    is_other = name is None or (isinstance(value, str) and value not in named)
+    return _held(otherwise, value) if is_other else _function(named, value)
 
 
-@contextmanager
-def _inside(place: Any) -> Iterator[None]:
-    """Put the place of an error in front of its message."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        if place is None:
-            raise
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"in {place}: {error}") from error
+def _function(named: Mapping[str, Callable[..., Any]], value: Any) -> Any:
+    """A name, ``"module:function"``, or a table of such a ``name`` and its keywords."""
+    if not isinstance(value, str | _Reference | Mapping):
+        return value
+    keywords = dict(value) if isinstance(value, Mapping) else {"name": value}
+    name = keywords.pop("name", None)
+    if isinstance(name, _Reference):
+        function = import_function(name.text, name.folder)
+    else:
+        function = named[check_choice('it (unless "module:function")', name, named)]
+    if keywords or not isinstance(name, _Reference):
+        check_arguments(keywords, function, function.__name__, skip=1)
+    return partial(function, **_as_written(keywords)) if keywords else function
 
 
-def _each(build: Callable[[Any], Any], items: Any) -> list[Any]:
-    if not isinstance(items, list | tuple):
-        raise ValueError(f"a list of tables is needed, got {items!r}")
-    return [build(item) for item in items]
-
-
-def _scipy_law(name: str) -> Callable[..., Law]:
-    from scipy import stats
-
-    families = stats.rv_continuous | stats.rv_discrete
-    family = getattr(stats, name, None)
-    if not isinstance(family, families):
-        names = [*_LAWS, *(key for key, item in vars(stats).items() if isinstance(item, families))]
-        raise ValueError(
-            f"law must be a name in scipy.stats or one of {', '.join(_LAWS)}, "
-            f"got {name!r}{suggestion(name, names)}"
-        )
-
-    def build(**arguments: Any) -> Law:
-        return as_law(family(**{key: check_number(key, v) for key, v in arguments.items()}))
-
-    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    shapes = [keyword(shape) for shape in (family.shapes or "").replace(",", " ").split()]
-    scale = [keyword("scale", default=1)] * isinstance(family, stats.rv_continuous)
-    build.__signature__ = inspect.Signature([*shapes, keyword("loc", default=0), *scale])  # type: ignore[attr-defined]
-    return build
-
-
-def _finite_kinds() -> dict[str, Callable[..., Chain]]:
-    from markovshift.chains.families import FAMILIES
-    from markovshift.chains.finite import FiniteChain
-
-    def finite(matrix: Any, states: Any = None, points: Any = None) -> Chain:
-        return FiniteChain(matrix, states=states, points=points)
-
-    def graph(edges: Any, directed: bool = False, lazy: float = 0) -> Chain:
-        return FiniteChain.from_graph(_graph(edges, directed), length="length", lazy=lazy)
-
-    return {"finite": finite, "graph": graph, **FAMILIES}
-
-
-def _graph(edges: Any, directed: bool) -> Any:
-    import networkx as nx
-
-    if not isinstance(directed, bool):
-        raise ValueError(f"directed must be true or false, got {directed!r}")
-    graph = nx.MultiDiGraph() if directed else nx.MultiGraph()
-    for row, edge in enumerate(edges if isinstance(edges, list) else [edges]):
-        if not isinstance(edge, list | tuple) or not 2 <= len(edge) <= 4:
-            raise ValueError(
-                f"row {row} of edges must be [from, to] and then a weight and a length, both 1 "
-                f"unless given; got {edge!r}"
-            )
-        start, end, weight, length = [*edge, 1, 1][:4]
-        graph.add_edge(start, end, weight=weight, length=length)
-    return graph
-
-
-_KINDS: dict[str, Callable[..., Chain]] = {
-    "ar1": AR1,
-    "var1": VAR1,
-    "copula-ar1": CopulaAR1,
-    "iid": IID,
-    "doeblin": DoeblinChain,
-    "beta": BetaChain,
-    "metropolis": Metropolis,
-    "product": lambda chains: Product(*chains),
-    "embedded": lambda base, embed, one_to_one=None: Embedded(base, embed, one_to_one=one_to_one),
-}
-# The Gaussian laws are built directly, which spares a command the import of scipy.stats.
-_LAWS: dict[str, Callable[..., Law]] = {
-    "norm": lambda loc=0, scale=1: Normal(
-        check_number("loc", loc), check_number("scale", scale, 0)
-    ),
-    "multivariate_normal": gaussian,
-    "finite": lambda probabilities, points=None, states=None: FiniteLaw(
-        probabilities, points, states=states
-    ),
-    "mixture": lambda laws, weights: Mixture(laws, weights),
-    "product": lambda laws: ProductLaw(*laws),
-}
-_NESTED: dict[str, Callable[[Any], Any]] = {
-    "law": _law,
-    "marginal": _law,
-    "regeneration": _law,
-    "laws": partial(_each, _law),
-    "base": _chain,
-    "residual": lambda table: None if table is None else _chain(table),
-    "chains": partial(_each, _chain),
-    "embed": _embedding,
-}
+def _as_written(value: Any) -> Any:
+    """Where no function is expected, ``"a:b"`` is text, such as a state's label."""
+    if isinstance(value, list):
+        return list(map(_as_written, value))
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    return value.text if isinstance(value, _Reference) else value

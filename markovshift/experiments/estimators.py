@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from markovshift._checks import check_choice
+from markovshift.chains.importing import import_kind
 from markovshift.errors import Notice
 from markovshift.experiments.schedules import Schedule, is_schedule, scheduled
 from markovshift.experiments.schema import check_keys
@@ -91,7 +92,7 @@ def _class(kind: Any, point: "Point") -> Any:
     if isinstance(kind, type):
         return kind
     if isinstance(kind, str) and ":" in kind:
-        return point.imported(kind)
+        return import_kind(kind, point._parts.folder, "regressor", lambda c: hasattr(c, "predict"))
     return KINDS[check_choice("kind (unless 'module:Class')", kind, KINDS)]
 
 

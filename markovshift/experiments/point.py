@@ -11,7 +11,8 @@ from typing import Any
 from markovshift._checks import check_choice
 from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
-from markovshift.chains.spec import chain_from_table, import_function, law_from_table
+from markovshift.chains.importing import import_function
+from markovshift.chains.spec import chain_from_table, law_from_table
 from markovshift.experiments.estimators import Estimator, build_estimator
 from markovshift.experiments.fingerprint import Fingerprints
 from markovshift.experiments.functions import FUNCTIONS, NamedFunction

@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 import markovshift as ms
-from markovshift.chains.spec import chain_from_table, import_function, law_from_table
+from markovshift.chains.importing import import_function
+from markovshift.chains.spec import chain_from_table, law_from_table
 
 DRIFT = """
 import markovshift as ms
@@ -151,3 +152,32 @@ def test_a_bad_file_is_named(tmp_path):
         file.write_text(text)
         with pytest.raises(ValueError, match=message):
             ms.load_chain(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = " + "[" * 3000 + "]" * 3000, "nested too deeply"),
+        ("a" + ".a" * 1500 + " = 1", "nested too deeply"),
+        ('chain = "~no-such-user/chain.toml"', "no chain file"),
+    ],
+    ids=["lists", "keys", "home"],
+)
+def test_an_unreadable_file_is_one_message(tmp_path, text, message):
+    (tmp_path / "odd.toml").write_text(text)
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        ms.load_chain(tmp_path / "odd.toml")
+
+
+def test_files_that_multiply_are_refused(tmp_path):
+    for i in range(40):
+        part = f'{{ chain = "{i + 1}.toml" }}'
+        (tmp_path / f"{i}.toml").write_text(f'kind = "product"\nchains = [{part}, {part}]')
+    (tmp_path / "40.toml").write_text('kind = "ar1"\nphi = 0.5')
+    with pytest.raises(ValueError, match="at most 1,000 files"):
+        ms.load_chain(tmp_path / "0.toml")
+
+
+def test_a_label_with_a_colon_stays_text():
+    chain = build('kind = "finite"\nmatrix = [[0.5, 0.5], [1, 0]]\nstates = ["os:a", "os:b"]')
+    assert list(chain.states) == ["os:a", "os:b"]
