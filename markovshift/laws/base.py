@@ -32,6 +32,14 @@ class Nodes(NamedTuple):
     weights: Floats
 
 
+class Copies(NamedTuple):
+    """X has the law of ratio·X + offsets[J], with J drawn from ``probabilities``."""
+
+    ratio: float
+    offsets: Floats
+    probabilities: Floats
+
+
 class Masses(NamedTuple):
     """The masses of m × r balls, and how far off they may be."""
 
@@ -71,8 +79,6 @@ class Law(ABC):
     """How many normal scores make one point."""
     simulated: bool = False
     """Whether some part is known by its draws alone, so that its tails and support are not."""
-    scale_ratio: float | None = None
-    """The factor by which a self-similar law repeats itself, and with it the wobble of ρ."""
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """Draw ``n`` independent points, as an array of shape (n, dim)."""
@@ -215,6 +221,10 @@ class Law(ABC):
 
     def atoms(self) -> Nodes | None:
         """The points and probabilities of a finite law; None for any other."""
+        return None
+
+    def copies(self) -> Copies | None:
+        """The shrunken copies of itself that a self-similar law is made of."""
         return None
 
     def marginal(self, axis: int) -> "Law | None":

@@ -133,7 +133,7 @@ class GaussianLaw(Law):
         centred, sd = x - self.mean, self._sds.max()
         if metric == "euclidean" and 0 < sd * (1 - 1e-13) <= self._sds.min():
             offset = np.linalg.norm(centred, axis=1, keepdims=True) + np.zeros(h.shape)
-            return Masses.exact(_log_spherical_mass(self.dim, offset / sd, h / sd))
+            return Masses.exact(log_spherical_mass(self.dim, offset / sd, h / sd))
         if metric == "euclidean" or self.independent:
             factors = [gaussian(0.0, sd**2) for sd in self._sds]
             return product_masses(factors, centred @ self._axes, h, metric, effort)
@@ -227,7 +227,7 @@ def _log_mass_over_density(z: Floats, h: Floats) -> Floats:
     return logs
 
 
-def _log_spherical_mass(dim: int, offset: Floats, radius: Floats) -> Floats:
+def log_spherical_mass(dim: int, offset: Floats, radius: Floats) -> Floats:
     """log P(‖Z − x‖ ≤ radius) for a standard normal Z and ‖x‖ = offset."""
     logs = np.full(offset.shape, -np.inf)
     near = (offset < 1e3) & (offset - radius < 9)
@@ -237,14 +237,14 @@ def _log_spherical_mass(dim: int, offset: Floats, radius: Floats) -> Floats:
 
     def log_density(r: Floats, panel: Ints) -> tuple[Floats, Floats]:
         a = distance[panel]
-        values = (dim - 1) * log_of(r) - (r - a) ** 2 / 2 + _log_bessel(order, a * r)
+        values = (dim - 1) * log_of(r) - (r - a) ** 2 / 2 + log_bessel(order, a * r)
         return values, 8 * EPS * np.abs(values)
 
     logs[faint] = log_integrals(log_density, np.zeros(len(distance)), radius[faint], 1e-10)[0]
     return logs
 
 
-def _log_bessel(order: float, z: Floats) -> Floats:
+def log_bessel(order: float, z: Floats) -> Floats:
     """log(I_order(z)·exp(−z) / z^order), from 0 to beyond the reach of SciPy's function."""
     small, large = z < 1 + order, z > 1e8
     middle = ~small & ~large

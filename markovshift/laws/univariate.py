@@ -27,29 +27,20 @@ _QUARTILES = np.array([0.25, 0.5, 0.75])
 _NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
-class UnivariateLaw(Law):
-    """A continuous law on the line, with SciPy's elementwise methods.
-
-    A subclass gives ``support``, ``logpdf``, ``cdf`` and ``ppf``, and the others where it can do
-    better in the tails.
-    """
+class AtomlessLaw(Law):
+    """A law on the line with a continuous distribution function, and perhaps no density."""
 
     dim = 1
+    n_scores = 1
     support: tuple[float, float] = (-np.inf, np.inf)
     exact_tails: bool = False
     """Whether ``logcdf`` and ``logsf`` keep their relative accuracy at tiny probabilities."""
-
-    @abstractmethod
-    def logpdf(self, x: ArrayLike) -> Floats: ...
 
     @abstractmethod
     def cdf(self, x: ArrayLike) -> Floats: ...
 
     @abstractmethod
     def ppf(self, p: ArrayLike) -> Floats: ...
-
-    def pdf(self, x: ArrayLike) -> Floats:
-        return np.exp(self.logpdf(x))
 
     def sf(self, x: ArrayLike) -> Floats:
         return 1 - self.cdf(x)
@@ -80,6 +71,20 @@ class UnivariateLaw(Law):
     def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
         tail, upper, weights = tail_strata(size, rng, depth)
         return usable_nodes(self.from_tails(tail, upper)[:, None], weights)
+
+
+class UnivariateLaw(AtomlessLaw):
+    """A continuous law on the line, with SciPy's elementwise methods.
+
+    A subclass gives ``support``, ``logpdf``, ``cdf`` and ``ppf``, and the others where it can do
+    better in the tails.
+    """
+
+    @abstractmethod
+    def logpdf(self, x: ArrayLike) -> Floats: ...
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        return np.exp(self.logpdf(x))
 
     def log_density(self, x: Floats) -> Floats:
         return self.logpdf(x[:, 0])
