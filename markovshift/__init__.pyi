@@ -4,7 +4,6 @@ from .chains.autoregressive import VAR1 as VAR1
 from .chains.autoregressive import CopulaAR1 as CopulaAR1
 from .chains.base import Chain as Chain
 from .chains.beta import BetaChain as BetaChain
-from .chains.catalogue import load_chain as load_chain
 from .chains.composite import Embedded as Embedded
 from .chains.composite import Product as Product
 from .chains.doeblin import IID as IID
@@ -15,6 +14,7 @@ from .chains.inference import reversibility_test as reversibility_test
 from .chains.langevin import Langevin as Langevin
 from .chains.metropolis import Metropolis as Metropolis
 from .chains.nonlinear import NonlinearAR as NonlinearAR
+from .chains.spec import load_chain as load_chain
 from .diagnostics.estimate import estimate_gap as estimate_gap
 from .errors import AccuracyError as AccuracyError
 from .errors import Notice as Notice
