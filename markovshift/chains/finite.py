@@ -12,8 +12,7 @@ from scipy.sparse import csr_array, eye_array
 
 from markovshift._checks import Floats, Seed, check_choice, check_count, check_number
 from markovshift.chains.base import Chain
-from markovshift.chains.finite_input import listed, read_matrix, read_points
-from markovshift.chains.finite_starts import Places
+from markovshift.chains.finite_input import Places, listed, read_matrix, read_points
 from markovshift.chains.walks import AliasTable, advance_walks, alias_table, walk
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap

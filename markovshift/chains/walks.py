@@ -74,14 +74,14 @@ def _share_out(starts: Ints, shares: Floats, slots: Any) -> None:
         small, large = 0, width
         for entry in range(starts[row], starts[row + 1]):
             shares[entry] *= width
-            slots[entry].keep = 1.0
+            slots[entry]["keep"] = 1.0
             if shares[entry] < 1:
                 stack[small], small = entry, small + 1
             else:
                 stack[large - 1], large = entry, large - 1
         while small > 0 and large < width:
             taker, giver = stack[small - 1], stack[large]
-            slots[taker].keep, slots[taker].alias = shares[taker], slots[giver].own
+            slots[taker]["keep"], slots[taker]["alias"] = shares[taker], slots[giver]["own"]
             shares[giver] -= 1 - shares[taker]
             if shares[giver] < 1:
                 stack[small - 1], large = giver, large + 1
@@ -95,8 +95,8 @@ def _move(slots: Any, start: Any, width: int, uniform: float) -> Any:
     whole = np.int64(place)
     slot = slots[np.uint64(start) + np.uint64(whole)]
     # Arithmetic in place of a branch, which would be mispredicted every other step.
-    own, alias = np.int64(slot.own), np.int64(slot.alias)
-    return np.uint64(alias + ((own - alias) & -np.int64(place - whole < slot.keep)))
+    own, alias = np.int64(slot["own"]), np.int64(slot["alias"])
+    return np.uint64(alias + ((own - alias) & -np.int64(place - whole < slot["keep"])))
 
 
 @kernel

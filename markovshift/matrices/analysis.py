@@ -21,7 +21,7 @@ from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.irreducible import RTOL, Correlation, Irreducible
 from markovshift.matrices.powers import MAX_DENSE_STATES, Powers, mixing_time, worst_distance
 from markovshift.matrices.projection import Model, is_slow, project
-from markovshift.matrices.radius import closed_gap, transient_gap
+from markovshift.matrices.spectrum import closed_gap, transient_gap
 from markovshift.matrices.structure import (
     Classes,
     Matrix,

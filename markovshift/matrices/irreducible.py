@@ -16,8 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from markovshift._checks import EPS, Floats
 from markovshift._estimate import Estimate
-from markovshift.matrices.elimination import elimination_order
-from markovshift.matrices.invariant import log_invariant
+from markovshift.matrices.elimination import elimination_order, log_invariant
 from markovshift.matrices.lanczos import deflate, largest_eigenvalue, random_direction
 from markovshift.matrices.laplacian import laplacian_gap
 from markovshift.matrices.powers import Powers

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from markovshift import AccuracyError, FiniteChain
 from markovshift.chains.families import birth_death, cycle, ehrenfest, lifted_cycle, shift_register
-from markovshift.matrices import analysis, elimination, invariant, irreducible
+from markovshift.matrices import analysis, elimination, irreducible
 from markovshift.matrices.projection import is_slow
 
 N = 20_000
@@ -20,7 +20,7 @@ def close(value, rel=1e-9):
 
 def count_as_large(monkeypatch):
     monkeypatch.setattr(irreducible, "_LARGE_STATES", 200)
-    for module in analysis, invariant:
+    for module in analysis, elimination:
         monkeypatch.setattr(module, "MAX_DENSE_STATES", 200)
 
 
