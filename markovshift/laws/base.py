@@ -1,28 +1,27 @@
-"""What every probability law offers: draws, the masses of closed balls, and an integration rule.
+"""What every probability law offers: draws, the masses of closed balls, and how it ends.
 
-A law is described by two maps. ``from_scores`` turns independent standard normal scores into
-points, which gives draws and quasi-Monte Carlo rules alike, however deep in the tails. ``masses``
-gives log P(B(x, h)), with the errors of whatever approximation it took.
+``from_scores`` turns independent standard normal scores into points, which gives draws and
+quasi-Monte Carlo rules alike, however deep in the tails. ``masses`` gives log P(B(x, h)), with the
+errors of whatever approximation it took. ``tail`` says where the support stops and how the density
+falls. The last two have defaults, which work from the points and from ``log_density``.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
-from markovshift._checks import Floats, Seed, as_points, check_count, check_number
+from markovshift._checks import EPS, Floats, Seed, as_points, check_count, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
-from markovshift.laws.scores import log_normal_density, spread_scores, survey
-from markovshift.laws.tails import Tail, read_tail
+from markovshift.laws.masses import MAX_EFFORT, Cloud, Masses, masses_by_density
+from markovshift.laws.masses import SIGMAS as SIGMAS
+from markovshift.laws.scores import log_normal_density, sobol, spread_scores, survey
+from markovshift.laws.tails import Path, Tail, read_tail
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
-
-MAX_EFFORT = 4
-SIGMAS = 3.0
-"""A reported error is this many standard errors."""
 
 
 class Nodes(NamedTuple):
@@ -32,53 +31,64 @@ class Nodes(NamedTuple):
     weights: Floats
 
 
-class Copies(NamedTuple):
-    """X has the law of ratio·X + offsets[J], with J drawn from ``probabilities``."""
-
-    ratio: float
-    offsets: Floats
-    probabilities: Floats
-
-
-class Masses(NamedTuple):
-    """The masses of m × r balls, and how far off they may be."""
-
-    log: Floats
-    """Their logarithms, (m, r)."""
-    errors: Floats
-    """Independent relative standard errors, (k, m, r). They keep their signs, so that an
-    integral over the balls can tell errors that add up from those that cancel."""
-    unseen: Floats | float = 0.0
-    """The mass that a ball could hold although no simulated point fell in it."""
-
-    @classmethod
-    def exact(cls, log: Floats) -> "Masses":
-        return cls(log, np.zeros((0, *log.shape)))
-
-    @property
-    def relative_error(self) -> Floats:
-        spread = SIGMAS * np.sqrt(np.square(self.errors).sum(axis=0))
-        with np.errstate(all="ignore"):
-            return spread + np.where(self.unseen > 0, self.unseen / np.exp(self.log), 0.0)
-
-
-class Law(ABC):
+class Law:
     """A probability law on R^d or on a finite metric space.
+
+    A subclass sets ``dim`` and defines `from_scores`, and `log_density` if it has one. The rest
+    follows, and `tail` and `masses` may be replaced where they are known better. A law that
+    defines only `draw` is simulated: it gets the answers that draws can support. On the line,
+    `UnivariateLaw` is far more accurate.
 
     Attributes
     ----------
     dim : int
         The number of coordinates of a point.
+    n_scores : int
+        How many normal scores make one point; by default ``dim``.
     metric : str, FiniteMetric or None
         The law's own metric. None means Euclidean, unless a call names another.
+
+    Examples
+    --------
+    >>> class Banana(ms.Law):
+    ...     dim = 2
+    ...     def from_scores(self, scores, rng):
+    ...         return np.c_[scores[:, 0], scores[:, 1] + scores[:, 0] ** 2]
+    ...     def log_density(self, x):
+    ...         return -(x[:, 0] ** 2 + (x[:, 1] - x[:, 0] ** 2) ** 2) / 2 - np.log(2 * np.pi)
+    >>> Banana().ball_mass([[0, 0]], 0.1).round(3)
+    array([0.005])
+    >>> Banana().tail(np.array([1.0, 0.0])).shape
+    4.0
     """
 
     dim: int
     metric: Metric | None = None
-    n_scores: int = 1
-    """How many normal scores make one point."""
-    simulated: bool = False
-    """Whether some part is known by its draws alone, so that its tails and support are not."""
+    copies: Any = None
+    """The shrunken copies of itself that a self-similar law is made of."""
+
+    @cached_property
+    def simulated(self) -> bool:
+        """Whether some part is known by its draws alone."""
+        return type(self).from_scores is Law.from_scores
+
+    @cached_property
+    def n_scores(self) -> int:
+        return 0 if self.simulated else self.dim
+
+    @cached_property
+    def noise(self) -> float:
+        """The rounding of the log density and of exact log masses, relative to their size."""
+        return EPS
+
+    @cached_property
+    def accuracy(self) -> float:
+        """The relative error of the density in the bulk, where it is computed and not exact."""
+        return 0.0
+
+    def log_error(self, x: Floats) -> Floats:
+        """The same at each of (m, d) points."""
+        return np.full(len(x), self.accuracy)
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """Draw ``n`` independent points, as an array of shape (n, dim)."""
@@ -138,7 +148,7 @@ class Law(ABC):
     def _check_underflow(self, x: Floats, h: Floats, metric: Metric, logs: Floats) -> None:
         """A ball that reaches well into the support has a logarithm, and −∞ is not it."""
         rows, columns = np.nonzero(logs == -np.inf)
-        if rows.size and not self.simulated:
+        if rows.size and (self.has_density or not self.simulated):
             lost = reach(x[rows], self.distance(x[rows], metric)[1], metric) < 0.999 * h[columns]
             if lost.any():
                 raise AccuracyError(
@@ -157,29 +167,57 @@ class Law(ABC):
         return self.rule(size, np.random.default_rng(rng), depth)
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
-        """`sample`, its arguments checked."""
+        """`sample`, its arguments checked. The points may be a stationary path."""
+        if type(self).from_scores is Law.from_scores:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define from_scores(scores, rng) or draw(n, rng)"
+            )
         return self.from_scores(rng.standard_normal((n, self.n_scores)), rng)
 
     def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
         """`nodes`, its arguments checked."""
-        from scipy.special import ndtri
-
+        if not self.n_scores:
+            return Nodes(self.draw(size, rng), np.full(size, 1 / size))
         scores, log_density = spread_scores(self.n_scores, size, rng)
-        kept = (np.abs(scores) <= -ndtri(depth)).all(axis=1)
+        kept = (np.abs(scores) <= -special.ndtri(depth)).all(axis=1)
         weights = np.exp(log_normal_density(scores) - log_density)
         return usable_nodes(self.from_scores(scores[kept], rng), weights[kept])
 
-    @abstractmethod
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
-        """Map (m, n_scores) normal scores to points; to NaN where a tail is out of reach."""
+        """Map (m, n_scores) normal scores to (m, dim) points; to NaN where out of reach."""
+        return self.draw(len(scores), rng)
 
-    @abstractmethod
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         """The balls around x (m, d) with radii h (m, r). ``effort`` refines what is inexact."""
+        if self.has_density:
+            found = masses_by_density(self.log_density, self.cloud, x, h, metric, effort)
+        else:
+            found = self.cloud.masses(x, h, metric, effort)
+        return found._replace(unseen=found.unseen * (self._beyond_box(x)[:, None] <= h))
 
-    @abstractmethod
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         """A lower and an upper bound on each point's distance from the support."""
+        upper = self.cloud.index(metric, 1).nearest(x, 1).radius
+        if (logs := self.log_density(x)) is not None:
+            upper = np.where(logs > -np.inf, 0.0, upper)
+        return np.minimum(self._beyond_box(x), upper), upper
+
+    def _beyond_box(self, x: Floats) -> Floats:
+        return np.maximum(self.box[0] - x, x - self.box[1]).max(axis=1).clip(0)
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        """The points on which masses are counted."""
+        return Cloud(self._even_points)
+
+    def _even_points(self, size: int, rng: np.random.Generator) -> Floats:
+        points = self.from_scores(special.ndtri(sobol(self.n_scores, size, rng)), rng)
+        if np.shape(points) != (size, self.dim):
+            raise ValueError(
+                f"{type(self).__name__} must give {size} points as an array of shape "
+                f"({size}, {self.dim}), got {np.shape(points)}"
+            )
+        return as_points("the law's points", points)
 
     def log_density(self, x: Floats) -> Floats | None:
         """log p at (m, d) points; None for a law that has no density, or does not know it."""
@@ -191,41 +229,69 @@ class Law(ABC):
         return self.log_density(np.zeros((1, self.dim))) is not None
 
     def tail(self, direction: Floats) -> Tail:
-        """Where the support ends along a unit vector (d,), and how the density falls there."""
+        """Where the support ends along a unit vector (d,), and how the density falls that way.
+
+        By default the end is found from the points of extreme scores, and the fall is read from
+        `log_density`. What a subclass states here is believed.
+        """
         if (atoms := self.atoms()) is not None:
             return Tail(end=float((atoms.points @ direction).max()))
-        if self.simulated:
-            return Tail()
-        rng = np.random.default_rng(0)
-        scores = survey(self.n_scores, rng)
-        points = self.from_scores(scores, rng)
-        finite = np.isfinite(points).all(axis=1)
-        depth, along = np.abs(scores[finite]).max(axis=1), points[finite] @ direction
-        inner = along[depth < 0.7 * depth.max()]
-        if along.max() <= inner.max() + 0.01 * np.ptp(inner):
-            return Tail(end=float(along.max()))
+        if not self.simulated:
+            inner, along = (points @ direction for points in self._surveyed)
+            if along.max() <= inner.max() + 0.01 * np.ptp(np.quantile(inner, [0.01, 0.99])):
+                return Tail(end=float(along.max()))
         if not self.has_density:
             return Tail()
-        low, centre, high = np.quantile(points[:1024], [0.25, 0.5, 0.75], axis=0)
-        ladder = np.linalg.norm(high - low) * 2.0 ** np.arange(0, 200, 0.5)
-        return read_tail(lambda t: self.log_density(centre + t[:, None] * direction), ladder)  # type: ignore[arg-type, return-value]
+        path = self.ray(direction)
+        log_t, logs = path.rungs(self.log_density)
+        # A density that stops long before it would underflow has left the support.
+        if not log_t.size or (log_t[-1] < np.log(1e6 * path.first) and logs[0, -1] > -500):
+            return Tail(np.inf, np.inf)
+        return read_tail(self.log_density, path)
+
+    def ray(self, direction: Floats) -> Path:
+        """The way from the bulk to infinity along a unit vector."""
+        low, centre, high = self._quartile_points
+        return Path.outward(centre, direction, float(np.linalg.norm(high - low)))
 
     @cached_property
+    def _quartile_points(self) -> Floats:
+        points = self._even_points(1024, np.random.default_rng(0))
+        return np.quantile(points, [0.25, 0.5, 0.75], axis=0)
+
+    @cached_property
+    def _surveyed(self) -> tuple[Floats, Floats]:
+        """The points of moderate scores, and those of all that can be mapped."""
+        rng = np.random.default_rng(0)
+        scores = survey(self.n_scores, rng)
+        with np.errstate(all="ignore"):
+            points = self.from_scores(scores, rng)
+        finite = np.isfinite(points).all(axis=1)
+        depth = np.abs(scores[finite]).max(axis=1)
+        return points[finite][depth < 0.7 * depth.max()], points[finite]
+
+    @cached_property
+    def box(self) -> Floats:
+        """The least and the largest of each coordinate, (2, d); infinite where not known."""
+        axes = np.eye(self.dim)
+        return np.array([[side * self.tail(side * axis).end for axis in axes] for side in (-1, 1)])
+
+    @property
     def bounded(self) -> bool:
         """Whether the support is known to end in every direction."""
-        return all(self.tail(side * axis).bounded for axis in np.eye(self.dim) for side in (-1, 1))
-
-    def integrate(self, integrand: Any, radii: Floats, rtol: float) -> list[Estimate] | None:
-        """The log integral over this law at each radius, if it has a rule of its own for that."""
-        return None
+        return bool(np.isfinite(self.box).all())
 
     def atoms(self) -> Nodes | None:
         """The points and probabilities of a finite law; None for any other."""
         return None
 
-    def copies(self) -> Copies | None:
-        """The shrunken copies of itself that a self-similar law is made of."""
+    def gaussian(self) -> tuple[Floats, Floats] | None:
+        """The mean (d,) and the covariance (d, d) of a Gaussian law; None for any other."""
         return None
+
+    def factors(self) -> list["Law"]:
+        """The independent laws of successive coordinates, as far as this one is known to split."""
+        return [self]
 
     def marginal(self, axis: int) -> "Law | None":
         """The law of one coordinate, where it is known exactly."""
@@ -243,6 +309,9 @@ class Law(ABC):
     def components(self) -> list[tuple["Law", float]]:
         """The laws that this one mixes, with their weights."""
         return [(self, 1.0)]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
 
 
 def usable_nodes(points: Floats, weights: Floats) -> Nodes:

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from markovshift._checks import Floats
-from markovshift.laws.base import SIGMAS, Law, Masses
+from markovshift.laws.base import Law
+from markovshift.laws.masses import ORDERS, SIGMAS, Masses, mix_masses, remaining_radius
 from markovshift.laws.quadrature import log_of
 from markovshift.neighbors.metrics import Metric, reach
-
-ORDERS: dict[Metric, float] = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": np.inf}
 
 _BLOCK = 2**18  # lattice points held at once
 _HOPELESS = 99.0  # as the error of a logarithm
@@ -28,14 +27,6 @@ _FINE, _ROUGH = (weights * (roots + 1) / 2 for roots, weights in _RULES)
 def split_columns(factors: Sequence[Law], x: Floats) -> list[Floats]:
     """Each factor's coordinates."""
     return np.split(x, np.cumsum([factor.dim for factor in factors])[:-1], axis=1)
-
-
-def remaining_radius(h: Floats, used: Floats, metric: Metric) -> Floats:
-    """What is left of h for the other coordinates, after some took the distance ``used``."""
-    if metric == "chebyshev":
-        return h + np.zeros_like(used)
-    left = np.maximum(h - used, 0.0)
-    return left if metric == "manhattan" else np.sqrt(left) * np.sqrt(h + used)
 
 
 def product_masses(
@@ -61,16 +52,6 @@ def product_masses(
     ]
     log, errors, unseen = (np.concatenate(field, axis=-1) for field in zip(*blocks, strict=True))
     return Masses(log.reshape(h.shape), errors.reshape(-1, *h.shape), unseen.reshape(h.shape))
-
-
-def mix_masses(parts: Sequence[Masses], log_weights: Sequence[Floats | float]) -> Masses:
-    """The masses under a weighted sum of laws."""
-    logs = [part.log + log_weight for part, log_weight in zip(parts, log_weights, strict=True)]
-    total = np.logaddexp.reduce(logs, axis=0)
-    shares = np.exp(logs - np.where(total > -np.inf, total, 0.0))
-    errors = [part.errors * share for part, share in zip(parts, shares, strict=True)]
-    unseen = sum(part.unseen * np.exp(w) for part, w in zip(parts, log_weights, strict=True))
-    return Masses(total, np.concatenate(errors), unseen)
 
 
 def _unseen(parts: Sequence[Masses]) -> Floats | float:

@@ -11,6 +11,7 @@ from scipy import special
 
 from markovshift._checks import Floats, as_points
 from markovshift.laws.base import Law, Masses, Nodes, as_probabilities
+from markovshift.laws.masses import ball_profile
 from markovshift.laws.quadrature import log_of
 from markovshift.neighbors.metrics import Metric, as_metric, distances, reach
 
@@ -30,6 +31,8 @@ class FiniteLaw(Law):
     metric : str, FiniteMetric or square array, optional
         The law's own metric. Under a finite metric the points are state numbers.
     """
+
+    n_scores = 1
 
     def __init__(
         self,
@@ -137,11 +140,3 @@ def _places(law: Law) -> dict[Hashable, list[float]]:
 def choose(weights: Floats, scores: Floats) -> Any:
     """The category that each normal score falls in."""
     return np.searchsorted(np.cumsum(weights)[:-1], special.ndtr(scores), side="right")
-
-
-def ball_profile(index: Any, x: Floats, h: Floats) -> tuple[Any, Floats]:
-    """The engine's counts (m, r) and means (m, r, p) for radii in any order."""
-    order = np.argsort(h, axis=1)
-    count, mean = index.profile(x, np.take_along_axis(h, order, axis=1))[:2]
-    rows, back = np.arange(len(x))[:, None], np.argsort(order, axis=1)
-    return count[rows, back], mean[rows, back]

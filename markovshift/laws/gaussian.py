@@ -15,9 +15,10 @@ from scipy import special
 
 from markovshift._checks import EPS, Floats, Ints, as_points, check_number
 from markovshift.laws.base import Law, Masses
-from markovshift.laws.convolution import ORDERS, product_masses, remaining_radius
+from markovshift.laws.convolution import product_masses
 from markovshift.laws.covariance import check_covariance
 from markovshift.laws.finite import FiniteLaw
+from markovshift.laws.masses import ORDERS, remaining_radius
 from markovshift.laws.quadrature import log_integrals, log_of
 from markovshift.laws.scores import log_normal_density, sobol
 from markovshift.laws.tails import Tail
@@ -32,6 +33,7 @@ class Normal(UnivariateLaw):
     """The normal law on the line."""
 
     exact_tails = True
+    noise = EPS
 
     def __init__(self, mean: float = 0.0, sd: float = 1.0) -> None:
         self.mean, self.sd = check_number("mean", mean), check_number("sd", sd, 0)
@@ -67,11 +69,11 @@ class Normal(UnivariateLaw):
     def tail(self, direction: Floats) -> Tail:
         return Tail(2.0, 0.5 / self.sd**2)
 
-    def log_mass_over(self, other: "Normal", x: Floats, h: Floats) -> tuple[Floats, Floats]:
-        """log(P(B(x, h)) / other's density at x), and its rounding error.
+    def gaussian(self) -> tuple[Floats, Floats]:
+        return np.array([self.mean]), np.array([[self.sd**2]])
 
-        Far out both logarithms are near −x²/2. Here that term cancels in the algebra instead.
-        """
+    def log_mass_over(self, other: "Normal", x: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """Far out two normal logarithms are near −x²/2. Here that term cancels in the algebra."""
         own, theirs = self._scores(x), other._scores(x)
         apart = theirs * (other.sd - self.sd) / self.sd + (other.mean - self.mean) / self.sd
         densities = -apart * (own + theirs) / 2 + math.log(other.sd)
@@ -117,6 +119,12 @@ class GaussianLaw(Law):
             return Tail()
         return Tail(2.0, float(np.sum((direction @ self._axes / self._sds) ** 2) / 2))
 
+    def gaussian(self) -> tuple[Floats, Floats]:
+        return self.mean, self.cov
+
+    def factors(self) -> list[Law]:
+        return [self.marginal(axis) for axis in range(self.dim)] if self.independent else [self]
+
     def marginal(self, axis: int) -> Law:
         return gaussian(self.mean[axis], self.cov[axis, axis])
 
@@ -143,12 +151,7 @@ class GaussianLaw(Law):
         # Folding a shifted rule makes the integrand periodic, which sharpens it.
         rules = [np.abs(2 * ((draws + shift) % 1) - 1) for shift in shifts]
         logs = np.array([self._genz(centres, radii, metric, rule) for rule in rules])
-        log = np.logaddexp.reduce(logs, axis=0) - math.log(_REPLICATES)
-        with np.errstate(invalid="ignore"):
-            errors = np.nan_to_num(np.expm1(logs - log)) / math.sqrt(
-                _REPLICATES * (_REPLICATES - 1)
-            )
-        return Masses(log.reshape(h.shape), errors.reshape(-1, *h.shape))
+        return Masses.mean_of(logs.reshape(-1, *h.shape))
 
     @cached_property
     def _triangle(self) -> Floats:

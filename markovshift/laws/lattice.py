@@ -1,19 +1,24 @@
-"""SciPy's discrete distributions, which live on points one unit apart."""
+"""SciPy's discrete distributions, which live on points one unit apart.
+
+Only their probabilities are used. SciPy's own tails and quantiles may add up every term, which for
+a wide or heavy-tailed law takes minutes or all the memory.
+"""
 
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.quadrature import log_difference, log_sums
+from markovshift.laws.quadrature import log_integrals, log_rounding, log_sums, roughness
+from markovshift.laws.tails import Tail
 from markovshift.laws.univariate import ScipyLaw
 from markovshift.neighbors.metrics import Metric, reach
 
-_MAX_TERMS = 256  # of a ball's sum, from each end
-_LISTED = 2000  # atoms on each side of the median that are named as landmarks
-_DEEPEST = 7.5  # normal score; SciPy's search for a discrete quantile fails further out
+_LISTED = 2048  # atoms on each side of the mode that are taken one by one
+_BLOCKS = np.unique(np.r_[0:_LISTED, np.round(_LISTED * 2 ** np.arange(0, 190, 1 / 32))])
+"""Distances from the mode between which the probabilities are taken as equal, for quantiles."""
 
 
 class LatticeLaw(Law):
@@ -25,45 +30,80 @@ class LatticeLaw(Law):
         self.adapter = ScipyLaw(dist)
         self.support = self.adapter.support
 
-    @cached_property
-    def median(self) -> float:
-        return float(self.adapter.quartiles[1])
-
     def logpmf(self, x: Floats) -> Floats:
+        """log P(X = x) at atoms."""
         return self.adapter.evaluate("logpmf", x)
+
+    @cached_property
+    def mode(self) -> float:
+        """The likeliest atom that a search from the mean and the ends of the support finds."""
+        ends = [end for end in self.support if np.isfinite(end)]
+        best = ends[0] if ends else float(self.adapter.evaluate("ppf", 0.5))
+        with np.errstate(all="ignore"):
+            hint = np.round(self.adapter.dist.mean() - best)
+        steps = np.r_[0, hint, _BLOCKS[1:_LISTED:64], _BLOCKS[_LISTED::8]]
+        for _ in range(8):
+            trials = best + np.r_[steps, -steps]
+            logs = self.logpmf(trials)
+            found = float(trials[np.argmax(np.where(logs <= 0, logs, -np.inf))])
+            if found == best:
+                break
+            best = found
+        return best
+
+    @cached_property
+    def width(self) -> float:
+        """About how many atoms hold the bulk, as a power of 2."""
+        return 2.0 ** np.round(-self.logpmf(np.array([self.mode]))[0] / np.log(2))
+
+    @cached_property
+    def accuracy(self) -> float:
+        """A wide law's probabilities are differences of huge logarithms."""
+        return roughness(self.logpmf(self.mode + np.arange(32.0))) if self.width > 1024 else 0.0
+
+    @cached_property
+    def noise(self) -> float:
+        return max(EPS, self.accuracy / 4)
+
+    def tail(self, direction: Floats) -> Tail:
+        return Tail(end=float(direction[0]) * self.support[bool(direction[0] > 0)])
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         return self.adapter.draw(n, rng)
 
+    @cached_property
+    def _blocks(self) -> tuple[Floats, Floats]:
+        """The first atom of each block and the one after the last, and the blocks' masses."""
+        low, high = self.support
+        edges = np.unique((self.mode + np.r_[-_BLOCKS, _BLOCKS]).clip(low, high + 1))
+        held = np.flatnonzero(self.logpmf(edges[:-1]) + np.log(np.diff(edges)) > -700)
+        edges = edges[max(held[0] - 1, 0) : held[-1] + 3]
+        return edges, np.exp(self._log_sums(edges[:-1], edges[1:], 1e-6))
+
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
-        points = self.adapter.from_scores(np.clip(scores, -_DEEPEST, _DEEPEST), rng)
-        return np.where(np.abs(scores) <= _DEEPEST, points, np.nan)
+        (edges, masses), tail = self._blocks, special.ndtr(-np.abs(scores))
+        rising = np.interp(tail, np.r_[0, np.cumsum(masses)] / masses.sum(), edges)
+        falling = np.interp(tail, np.r_[0, np.cumsum(masses[::-1])] / masses.sum(), edges[::-1])
+        places = np.floor(np.where(scores > 0, falling, rising) - self.mode)
+        return (self.mode + places).clip(edges[0], edges[-1] - 1)
 
     def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
-        """The listed atoms, and beyond them one atom out of each of ever longer ranges."""
-        points, counts = [self.listed()], [np.ones(len(self.listed()))]
-        rest = 1 - np.exp(self.logpmf(points[0])).sum()
-        for side, end in zip((-1, 1), self.support, strict=True) if rest > 1e-12 else ():
-            edges = self._ranges(side, abs(end - self.median), size, depth)
-            counts.append(np.diff(edges))
-            points.append(
-                self.median + side * np.ceil(edges[1:] - counts[-1] * rng.random(len(counts[-1])))
-            )
-        atoms = np.concatenate(points)
-        return usable_nodes(atoms[:, None], np.exp(self.logpmf(atoms)) * np.concatenate(counts))
-
-    def _ranges(self, side: int, room: float, size: int, depth: float) -> Floats:
-        """Whole distances from the median, out to where far less than ``depth`` is left."""
-        if room <= _LISTED:
-            return np.empty(0)
-        probes = np.geomspace(_LISTED, min(room, 1e150), 512).round()
-        held = self.logpmf(self.median + side * probes) + np.log(probes) > np.log(depth) - 15
-        last = probes[min(np.flatnonzero(held).max(initial=0) + 1, len(probes) - 1)]
-        return np.unique(np.geomspace(_LISTED, last, size).round())
+        """One atom out of each block, and more where ``size`` allows."""
+        edges, masses = self._blocks
+        beyond = np.minimum(np.cumsum(masses), np.cumsum(masses[::-1])[::-1])
+        kept = np.flatnonzero(beyond > depth / 1e6)
+        lengths = np.diff(edges)[kept]
+        counts = np.minimum(lengths, np.ceil(size * masses[kept])).astype(np.int64)
+        block = np.repeat(np.arange(len(kept)), counts)
+        shares = (
+            np.arange(len(block)) - (np.cumsum(counts) - counts)[block] + rng.random(len(block))
+        ) / counts[block]
+        atoms = edges[kept][block] + np.floor(shares * lengths[block])
+        return usable_nodes(atoms[:, None], np.exp(self.logpmf(atoms)) * (lengths / counts)[block])
 
     def listed(self) -> Floats:
-        """The atoms nearest to the median."""
-        points = self.median + np.arange(-_LISTED, _LISTED + 1.0)
+        """The atoms nearest to the mode."""
+        points = self.mode + np.arange(-_LISTED, _LISTED + 1.0)
         return points[(points >= self.support[0]) & (points <= self.support[1])]
 
     def intervals(self) -> Floats:
@@ -74,42 +114,46 @@ class LatticeLaw(Law):
         return intervals
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        nearest = np.clip(self.median + np.round(x[:, 0] - self.median), *self.support)
+        nearest = np.clip(self.mode + np.round(x[:, 0] - self.mode), *self.support)
         gap = np.abs(x[:, 0] - nearest)
         return gap, gap
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         radii = np.minimum(reach(x, h, metric), h + 0.25)
-        first = np.maximum(self.median + np.ceil(x - radii - self.median), self.support[0]).ravel()
-        last = np.minimum(self.median + np.floor(x + radii - self.median), self.support[1]).ravel()
-        logs = self._sum_ends(first, last)
-        wide = np.flatnonzero(last - first >= 2 * _MAX_TERMS)
-        if wide.size:
-            # Where the tails underflow, the terms fall so fast that the ends are the whole sum.
-            logs[wide] = np.fmax(logs[wide], self._sum_range(first[wide], last[wide]))
-        return Masses.exact(logs.reshape(h.shape))
+        # Offsets from the nearest atom keep an h that is lost in x ± h.
+        nearest = self.mode + np.round(x - self.mode) + np.zeros(h.shape)
+        first = np.maximum(np.ceil(x - nearest - radii), self.support[0] - nearest)
+        after = np.minimum(np.floor(x - nearest + radii), self.support[1] - nearest) + 1
+        # A sum is cut at the mode, so that no peak lies between its nodes.
+        cut = np.clip(self.mode - nearest, first, np.maximum(first, after))
+        halves = [
+            self._log_sums(low.ravel(), high.ravel(), 1e-11, nearest.ravel())
+            for low, high in ((first, cut), (cut, after))
+        ]
+        return Masses.exact(np.logaddexp(*halves).reshape(h.shape))
 
-    def _sum_range(self, first: Floats, last: Floats) -> Floats:
-        """A geometric series where the terms are one: SciPy may add up a whole far tail."""
-        count = last - first + 1
-        start, middle, end = self.logpmf(np.array([first, first + count // 3, last]))
-        with np.errstate(all="ignore"):
-            rate = (end - start) / (count - 1)
-            series = special.exprel(-np.abs(rate) * count) / special.exprel(-np.abs(rate))
-            logs = np.maximum(start, end) + np.log(count * series)
-            bent = ~(np.abs(start + rate * (count // 3) - middle) < 1e-9)
-        logs[bent] = log_difference(*self.adapter.log_tails(first[bent] - 1, last[bent]))
+    def _log_sums(
+        self, first: Floats, after: Floats, rtol: float, origin: Floats | float = 0.0
+    ) -> Floats:
+        """The log probability of the atoms from origin + first to before origin + after."""
+        origins, counts = origin + np.zeros(len(first)), (after - first).clip(0)
+        short = np.where(counts <= 20, counts, 0).round().astype(np.int64)
+        runs = np.repeat(np.arange(len(first)), short)
+        steps = np.arange(len(runs)) - (np.cumsum(short) - short)[runs]
+        logs = log_sums(self.logpmf(origins[runs] + (first[runs] + steps)), runs, len(first))
+        long = np.flatnonzero(counts > 20)
+
+        def terms(offset: Floats, run: Ints) -> tuple[Floats, Floats]:
+            values = self.logpmf(origins[long[run]] + offset)
+            return values, log_rounding(values, self.noise)
+
+        if long.size:
+            logs[long], errors = log_integrals(terms, first[long], after[long], rtol, discrete=True)
+            with np.errstate(invalid="ignore"):
+                allowed = np.log(1e3 * (rtol + log_rounding(logs[long], self.noise)))
+                rough = errors - logs[long] > allowed
+            logs[long[rough]] = np.nan
         return logs
-
-    def _sum_ends(self, first: Floats, last: Floats) -> Floats:
-        """Sum the probabilities from ``first`` to ``last``, without the middle of a long range."""
-        counts = np.clip(last - first + 1, 0, 2 * _MAX_TERMS).astype(np.int64)
-        balls = np.repeat(np.arange(len(first)), counts)
-        steps = np.arange(len(balls)) - (np.cumsum(counts) - counts)[balls]
-        points = np.where(
-            steps < _MAX_TERMS, first[balls] + steps, last[balls] - (steps - _MAX_TERMS)
-        )
-        return log_sums(self.logpmf(points), balls, len(first))
 
     def __repr__(self) -> str:
         return repr(self.adapter)

@@ -1,6 +1,7 @@
 """Mixtures, such as the training law μ_n = (n_P π^P + n_Q π^Q) / n."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats
 from markovshift.laws.base import Law, Masses, Nodes, as_probabilities, own_metric
 from markovshift.laws.convert import as_law
-from markovshift.laws.convolution import mix_masses
 from markovshift.laws.finite import choose
+from markovshift.laws.masses import mix_masses
 from markovshift.laws.tails import Tail, heaviest
 from markovshift.laws.univariate import UnivariateLaw, invert_tail
 from markovshift.neighbors.metrics import Metric
@@ -43,6 +44,14 @@ class Mixture(Law):
         self.n_scores = 1 if continuous else 1 + max(law.n_scores for law in self.laws)
         self.simulated = any(law.simulated for law in self.laws)
         return self
+
+    @cached_property
+    def noise(self) -> float:
+        return max(law.noise for law in self.laws)
+
+    @cached_property
+    def accuracy(self) -> float:
+        return max(law.accuracy for law in self.laws)
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return self.laws, self.weights

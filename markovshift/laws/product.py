@@ -9,9 +9,10 @@ import numpy as np
 from markovshift._checks import Floats
 from markovshift.laws.base import Law, Masses, Nodes
 from markovshift.laws.convert import as_law
-from markovshift.laws.convolution import ORDERS, product_masses, split_columns
+from markovshift.laws.convolution import product_masses, split_columns
 from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.gaussian import GaussianLaw
+from markovshift.laws.masses import ORDERS
+from markovshift.laws.tails import Tail
 from markovshift.neighbors.metrics import Metric
 
 _MAX_TABLE = 2**20  # atoms of a product of finite laws that are worth listing
@@ -40,6 +41,10 @@ class ProductLaw(Law):
         picks = list(zip(tables, np.indices(sizes).reshape(len(sizes), -1), strict=True))
         weights = np.prod([table.weights[pick] for table, pick in picks], axis=0)
         return FiniteLaw(weights, np.hstack([table.points[pick] for table, pick in picks]))
+
+    @cached_property
+    def accuracy(self) -> float:
+        return sum(law.accuracy for law in self.laws)
 
     def atoms(self) -> Nodes | None:
         return self._table.atoms() if self._table else None
@@ -76,6 +81,24 @@ class ProductLaw(Law):
         pairs = zip(self.laws, split_columns(self.laws, x), strict=True)
         return np.sum(np.array([law.log_density(columns) for law, columns in pairs]), axis=0)
 
+    def tail(self, direction: Floats) -> Tail:
+        """The ends add up, and so do the rates of the factors that fall fastest."""
+        parts = zip(self.laws, split_columns(self.laws, direction[None]), strict=True)
+        moving = [(law, u[0], float(np.linalg.norm(u))) for law, u in parts if u.any()]
+        tails = [(law.tail(u / length), length) for law, u, length in moving]
+        end = sum(tail.end * length for tail, length in tails)
+        if end < math.inf or not self.has_density:
+            return Tail(end=end)
+        if any(tail.bounded for tail, _ in tails):
+            return Tail(math.inf, math.inf)
+        shape = float(np.max([tail.shape for tail, _ in tails]))
+        rates = [tail.rate * length**shape for tail, length in tails if tail.shape == shape]
+        rate = sum(rates) if math.isfinite(shape) else shape
+        return Tail(shape, rate, error=max(tail.error for tail, _ in tails))
+
+    def factors(self) -> list[Law]:
+        return [factor for law in self.laws for factor in law.factors()]
+
     def marginal(self, axis: int) -> Law | None:
         law, own_axis = [(law, i) for law in self.laws for i in range(law.dim)][axis]
         return law.marginal(own_axis)
@@ -89,12 +112,12 @@ def coordinates(law: Law) -> list[Law] | None:
     (law, _), *others = law.components()
     if others:
         return None
-    if isinstance(law, ProductLaw):
-        parts = [[f] if f.intervals() is not None else coordinates(f) for f in law.laws]
+    if len(factors := law.factors()) > 1:
+        parts = [[f] if f.intervals() is not None else coordinates(f) for f in factors]
         return None if None in parts else [factor for part in parts for factor in part or ()]
     atoms = law.atoms()
     single_point = atoms is not None and len(atoms.weights) == 1
-    if single_point or law.dim == 1 or (isinstance(law, GaussianLaw) and law.independent):
+    if single_point or law.dim == 1:
         marginals = [m for axis in range(law.dim) if (m := law.marginal(axis)) is not None]
         return marginals or None
     return None

@@ -2,6 +2,9 @@
 
 Each panel takes a Clenshaw–Curtis rule and is halved until its last Chebyshev coefficients are
 negligible. The rule has nodes at both ends, so no kink or jump can hide beside an edge.
+
+A sum over whole numbers is taken the same way, with nodes on them and the polynomials that are
+orthogonal there. So a smooth sum of 10¹² terms costs what an integral does.
 """
 
 from collections.abc import Callable
@@ -29,12 +32,18 @@ _NODES = np.clip((_ROOTS + 1) / 2, 1e-10, 1 - 1e-10)
 
 
 def log_integrals(
-    log_f: LogIntegrand, low: Floats, high: Floats, rtol: float, groups: Ints | None = None
+    log_f: LogIntegrand,
+    low: Floats,
+    high: Floats,
+    rtol: float,
+    groups: Ints | None = None,
+    *,
+    discrete: bool = False,
 ) -> tuple[Floats, Floats]:
     """The logarithms of each panel's integral and of its error.
 
     A panel is refined until its errors are below ``rtol`` times the sum over its group, by
-    default the panel alone.
+    default the panel alone. If ``discrete``, it is the sum over low, low + 1, …, high − 1.
     """
     size = len(low)
     groups = np.arange(size) if groups is None else groups
@@ -43,7 +52,7 @@ def log_integrals(
     for halvings in range(_MAX_HALVINGS + 1):
         if not panels.size:
             break
-        value, error, noise = _apply_rule(log_f, low, high, panels)
+        value, error, noise = _apply_rule(log_f, low, high, panels, discrete)
         totals = log_sums(np.r_[values, value], np.r_[groups, groups[panels]], groups.max() + 1)
         with np.errstate(invalid="ignore"):
             split = (error > totals[groups[panels]] + np.log(rtol)) & (error > noise)
@@ -53,26 +62,70 @@ def log_integrals(
             values = np.logaddexp(values, log_sums(value[~split], panels[~split], size))
             errors = np.logaddexp(errors, log_sums(error[~split], panels[~split], size))
         low, high, panels = low[split], high[split], np.tile(panels[split], 2)
-        middle = low + (high - low) / 2
+        middle = low + ((high - low) // 2 if discrete else (high - low) / 2)
         low, high = np.r_[low, middle], np.r_[middle, high]
     return values, errors
 
 
 def _apply_rule(
-    log_f: LogIntegrand, low: Floats, high: Floats, panels: Ints
+    log_f: LogIntegrand, low: Floats, high: Floats, panels: Ints, discrete: bool
 ) -> tuple[Floats, Floats, Floats]:
     """Logarithms of the integral, of its error, and of the error that rounding explains."""
-    points = low[:, None] + (high - low)[:, None] * _NODES
+    if discrete:
+        offsets, weights, checks = _lattice_rules(np.round(high - low))
+    else:
+        offsets, weights, checks = (high - low)[:, None] * _NODES, _WEIGHTS, _TO_COEFFICIENTS[-4:]
+    points = low[:, None] + offsets
     flat = log_f(points.ravel(), np.repeat(panels, len(_NODES)))
     logs, rounding = (array.reshape(points.shape) for array in flat)
     with np.errstate(all="ignore"):
         peak = logs.max(axis=1)
         heights = np.exp(logs - np.where(np.isfinite(peak), peak, 0.0)[:, None])
         scale = peak + np.log(high - low)
-        tail = np.abs(heights @ _TO_COEFFICIENTS[-4:].T).max(axis=1)
+        tail = np.abs(np.vecdot(heights[:, None], checks)).max(axis=1)
         noise = np.where(heights > 0, heights * rounding, 0.0).max(axis=1)
-        value = np.where(np.isfinite(peak), scale + np.log(heights @ _WEIGHTS), peak)
+        value = np.where(
+            np.isfinite(peak), scale + np.log(np.abs(np.vecdot(heights, weights))), peak
+        )
         return value, scale + np.log(tail), scale + np.log(noise)
+
+
+def _lattice_rules(lengths: Floats) -> tuple[Floats, Floats, Floats]:
+    """For runs of so many terms: the nodes, and rows for the mean and for the last coefficients."""
+    distinct, which = np.unique(lengths, return_inverse=True)
+    n, steps = np.maximum(distinct, _DEGREE + 1)[:, None], np.arange(_DEGREE + 1)
+    offsets = steps + np.round((_ROOTS + 1) / 2 * (n - _DEGREE - 1))
+    # Gram's polynomials, by their recurrence; each has a mean square of 1 over the run.
+    x, links = (
+        (2 * offsets + 1) / n - 1,
+        np.sqrt(steps**2 * (1 - (steps / n) ** 2) / np.abs(4 * steps**2 - 1)),
+    )
+    polynomials = [np.zeros(x.shape), np.ones(x.shape)]
+    for k in range(_DEGREE):
+        polynomials.append(
+            (x * polynomials[-1] - links[:, [k]] * polynomials[-2]) / links[:, [k + 1]]
+        )
+    rows = np.linalg.inv(np.stack(polynomials[1:], axis=-1))
+    listed = distinct <= _DEGREE + 1
+    rows[listed] = 0.0
+    rows[listed, 0] = (steps < distinct[listed, None]) / distinct[listed, None]
+    return np.minimum(offsets, distinct[:, None] - 1)[which], rows[which, 0], rows[which, -4:]
+
+
+def log_rounding(logs: Floats, noise: float, log_width: Floats | float = 0.0) -> Floats:
+    """The error of log densities or masses, which may be the logs of subnormal numbers."""
+    with np.errstate(all="ignore"):
+        room = np.minimum(logs, logs - log_width) - LOG_TINY
+        return 4 * noise * (1 + np.abs(logs)) + np.where(room > -2, np.exp(-room), 0.0)
+
+
+def roughness(logs: Floats) -> float:
+    """Three standard deviations of the noise on evenly spaced values of a smooth function."""
+    differences = np.diff(logs[np.isfinite(logs)], 6)
+    # A sixth difference multiplies the variance by C(12, 6), and a median withstands a kink.
+    return (
+        float(3 * 1.5 * np.median(np.abs(differences)) / np.sqrt(924)) if differences.size else 0.0
+    )
 
 
 def log_sums(logs: Floats, groups: Ints, size: int) -> Floats:

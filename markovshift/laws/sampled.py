@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, as_points, check_count
-from markovshift.laws.base import Law, Nodes
-from markovshift.laws.cloud import CloudLaw
+from markovshift.laws.base import Law
 from markovshift.laws.finite import FiniteLaw
 from markovshift.neighbors.metrics import as_metric
 
@@ -23,7 +22,7 @@ class SampleLaw(FiniteLaw):
         super().__init__(np.full(len(points), 1 / len(points)), points, metric=metric)
 
 
-class SimulatedLaw(CloudLaw):
+class SimulatedLaw(Law):
     """A law known only through its draws. Its ball masses carry a Monte Carlo error.
 
     Parameters
@@ -35,9 +34,6 @@ class SimulatedLaw(CloudLaw):
     reaches : Law, optional
         A law whose support lies within this one's, and whose tails this one's come close to.
     """
-
-    n_scores = 0
-    simulated = True
 
     def __init__(
         self,
@@ -58,12 +54,6 @@ class SimulatedLaw(CloudLaw):
         if len(points) != n:
             raise ValueError(f"draw({n}, rng) must return {n} points, got {len(points)}")
         return points
-
-    def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
-        return self.draw(len(scores), rng)
-
-    def rule(self, size: int, rng: np.random.Generator, depth: float) -> Nodes:
-        return Nodes(self.draw(size, rng), np.full(size, 1 / size))
 
     def __repr__(self) -> str:
         return f"SimulatedLaw(dim={self.dim})"

@@ -12,17 +12,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike
 from scipy import special
 
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.quadrature import log_difference, log_integrals, log_of
-from markovshift.laws.tails import Tail, read_tail
+from markovshift.laws.quadrature import log_difference, log_integrals, log_of, log_rounding
+from markovshift.laws.tails import Path, Tail, read_tail
 from markovshift.neighbors.metrics import Metric
 
 _BOOLE = np.array([7, 32, 12, 32, 7]) / 90
 _SIMPSON = np.array([1, 0, 4, 0, 1]) / 6
+_STENCIL = chebyshev.chebpts1(11)  # its last coefficient is 32⁻¹⁰ over a sixteenth of a power
+_TO_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))
+_TO_LAST = np.linalg.inv(chebyshev.chebvander(_STENCIL, len(_STENCIL) - 1))[-2:]
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 _NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
 
@@ -91,16 +96,22 @@ class UnivariateLaw(AtomlessLaw):
 
     def tail(self, direction: Floats) -> Tail:
         side = float(direction[0])
-        end, (low, middle, high) = self.support[side > 0], self.quartiles
-        if math.isfinite(end):
-            return self.toward(end, side)._replace(end=side * end)
-        ladder = (high - low) * 2.0 ** np.arange(0, 200, 0.5)
-        return read_tail(lambda t: self.logpdf(middle + side * t), ladder)
+        if math.isinf(end := self.support[side > 0]):
+            return read_tail(self.log_density, self.ray(direction))
+        return self.toward(end, side)._replace(end=side * end)
+
+    def ray(self, direction: Floats) -> Path:
+        return Path.outward(self.quartiles[1], direction, float(np.ptp(self.quartiles)))
 
     def toward(self, point: float, side: float) -> Tail:
         """How the density behaves as x rises (``side`` 1) or falls (−1) to a point."""
-        ladder = 2.0 ** np.arange(3, 30, 0.5) / np.ptp(self.quartiles)
-        return read_tail(lambda t: self.logpdf(point - side / t), ladder)
+        return read_tail(self.log_density, Path.toward(point, side, float(np.ptp(self.quartiles))))
+
+    def along(self, path: Path) -> Tail:
+        """How the density behaves on a path to a point; as `tail` says where the support ends."""
+        if path.origin[0] == self.support[bool(path.direction[0] < 0)]:
+            return self.tail(-path.direction)
+        return read_tail(self.log_density, path)
 
     @cached_property
     def poles(self) -> list[tuple[float, int]]:
@@ -161,6 +172,31 @@ class UnivariateLaw(AtomlessLaw):
             logs[rows[better]] = integral[better]
         return logs
 
+    def log_mass_over(self, other: Any, x: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """log(P(B(x, h)) / q(x)) and its rounding, for a law ``other`` with the same density q.
+
+        Far out the two logarithms are huge, and their difference is lost. But the slope of
+        log q is not, if it is taken over a wide stencil, and the ratio follows from that.
+        """
+        heights = self.logpdf(x)
+        logs, rounding = np.full(len(x), np.nan), 2 * log_rounding(heights, self.noise, log_of(h))
+        reach = np.abs(x - self.quartiles[1]) / 16
+        far = np.flatnonzero((heights < -1e3) & (heights > -np.inf) & (4 * h < reach))
+        with np.errstate(all="ignore"):
+            rises = self.logpdf(x[far, None] + reach[far, None] * _STENCIL) - heights[far, None]
+            smooth = np.abs(rises @ _TO_LAST.T).max(axis=1, initial=0) < 4 * rounding[far]
+            far, powers = far[smooth], rises[smooth] @ _TO_POWERS[1:].T
+            # The mass lies where the density is within e⁴⁰ of that at the ball's inner edge.
+            radius = (h[far] / reach[far])[:, None]
+            span = np.minimum(radius, 20 / np.abs(powers[:, :1]))
+            s = np.sign(powers[:, :1]) * (radius - span + span * _ROOTS)
+            gains = s * np.polynomial.polynomial.polyval(s, powers.T[..., None], tensor=False)
+            logs[far] = special.logsumexp(gains, b=_WEIGHTS * span * reach[far, None], axis=1)
+            rounding[far] = 1e3 * self.noise * (1 + np.abs(gains).max(axis=1, initial=0))
+            near = np.isnan(logs)
+            logs[near] = self.log_mass(x[near], h[near]) - heights[near]
+        return logs, rounding
+
     def _integrate_density(self, x: Floats, low: Floats, high: Floats) -> tuple[Floats, Any]:
         """The log mass of [x + low, x + high], and whether it converged."""
         width = high - low
@@ -176,7 +212,7 @@ class UnivariateLaw(AtomlessLaw):
         def log_density(offset: Floats, panel: Ints) -> tuple[Floats, Floats]:
             centre, span = x[rows[panel]], width[rows[panel]]
             values = self.logpdf(centre + offset)
-            return values, 4 * EPS * (np.abs(values) + np.abs(centre) / span)
+            return values, 4 * (self.noise * (1 + np.abs(values)) + EPS * np.abs(centre) / span)
 
         if rows.size:
             integral[rows], error = log_integrals(log_density, low[rows], high[rows], 1e-11)

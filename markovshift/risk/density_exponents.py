@@ -1,158 +1,197 @@
 """The exponents of the local k-NN paper, and its assumptions on a density.
 
-∫ q/p^g diverges, if at all, where p vanishes: in a tail, at an edge or at a zero inside. At a
-distance t from such a place (or out to t, in a tail) the target's mass goes as q·t, so the integral
-converges there when 1/g exceeds the slope of log p against log(q·t). The slopes are followed along
-a ladder toward each place, in log space, far beyond any quantile.
+∫ q/p^g diverges, if at all, where p vanishes: in a tail, at an edge or at a zero inside. It
+converges there when 1/g exceeds the index of the two laws' tails, so g is the reciprocal of the
+largest index. r₀ comes from the index of the target against itself.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from markovshift._checks import Floats
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
-from markovshift.laws.gaussian import GaussianLaw, Normal
-from markovshift.laws.pairs import factors, lies_within, paired_factors, whitened
-from markovshift.laws.univariate import UnivariateLaw, merge_intervals
-from markovshift.risk.limits import Limit, limit_of
+from markovshift.laws.pairs import (
+    End,
+    climb,
+    end_along,
+    ends,
+    index_at,
+    lies_within,
+    paired_factors,
+    whitened,
+)
+from markovshift.laws.scores import DEEPEST_SCORE, survey
+from markovshift.laws.tails import RESOLVED
 from markovshift.similarity.arguments import as_pair
-
-_OUTWARD = 2.0 ** np.arange(-1, 400, 0.125)
-_INWARD = 2.0 ** -np.arange(3, 36, 0.25)
-_RUNGS = 5
-_FAINT, _UNDERFLOW = -690.0, -800.0
-_FLAT = 1e-4
-_MOST_TURNS = 8
-
-
-class _Ladder(NamedTuple):
-    """Points that lead to ``end``, and their distance t from it, or from the bulk in a tail."""
-
-    end: float
-    x: Floats
-    t: Floats
 
 
 def density_ratio_exponent(source: Any, target: Any) -> float:
-    """The supremum of the g with ∫ q/p^g < ∞; 0 where the target leaves the source's support.
+    """The supremum g of the exponents with ∫ q/p^g < ∞, for the densities p and q.
 
-    The laws need densities: on the line, Gaussian, or products of those.
+    Parameters
+    ----------
+    source, target : law, chain or SciPy distribution
+        Each with a density.
+
+    Returns
+    -------
+    float
+        0 where the target leaves the source's support, and ``inf`` where every g will do.
+
+    Raises
+    ------
+    AccuracyError
+        Where the densities follow no power of each other, as far as they can be computed.
+
+    References
+    ----------
+    *Transfer Learning under Covariate Shift: Local k-Nearest Neighbours Regression with
+    Heavy-Tailed Design.*
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.density_ratio_exponent(stats.pareto(1), stats.pareto(3))
+    1.5
     """
     p, q = as_pair(source, target)
     if moments := whitened(q, p):
         return float(1 / moments[1].max())
     if pairs := paired_factors(p, q):
         return min(density_ratio_exponent(*pair) for pair in pairs)
-    p, q = _with_density(p), _with_density(q)
+    _check_densities(p, q)
     if not lies_within(q, p):
         return 0.0
-    limits = [_slope(p, q, ladder) for ladder in _ladders(q, _turns(p, q, -1))]
-    steepest = max((limit.value for limit in limits if limit.low > _FLAT), default=0.0)
-    return float(f"{1 / steepest:.7g}") if steepest else math.inf
+    places = list(ends(p, q))
+    largest = _largest_index(places, p, q, 0.0)
+    if q.dim > 1 and 0 < largest < math.inf:
+        start = max(places, key=lambda end: index_at(end, p, q).value)
+        largest = max(largest, _between_directions(p, q, start) if start.target.shape else 0.0)
+    if largest < math.inf and (p.intervals() is None or q.intervals() is None):
+        _check_positive(p, q)
+    return float(f"{1 / largest:.7g}") if largest else math.inf
 
 
 def pseudo_moment_order(target: Any) -> float:
-    """The supremum of the r with ∫ q^(d/(r + d)) < ∞: a Pareto law's shape, or ``inf``."""
-    law, steepest = as_law(target, "target"), 1.0
-    for factor in factors(law):
-        if isinstance(factor, GaussianLaw) and factor.n_scores == factor.dim:
-            continue
-        q = _with_density(factor)
-        limits = [_slope(q, q, ladder) for ladder in _ladders(q, []) if math.isinf(ladder.end)]
-        steepest = max([steepest, *(limit.value for limit in limits if limit.low > 1 + _FLAT)])
-    return float(f"{law.dim / (steepest - 1):.7g}") if steepest > 1 else math.inf
+    """The supremum r₀ of the orders r with ∫ q^(d/(r + d)) < ∞, for a density q on R^d.
+
+    Parameters
+    ----------
+    target : law, chain or SciPy distribution
+
+    Returns
+    -------
+    float
+        A Pareto law's shape, a Student law's degrees of freedom, and ``inf`` for a tail that
+        falls faster than every power.
+
+    References
+    ----------
+    As for `density_ratio_exponent`.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.pseudo_moment_order(stats.t(3))
+    3.0
+    """
+    law, largest = as_law(target, "target"), 1.0
+    for q in law.factors():
+        _check_densities(q)
+        places = [end for end in ends(q, q) if end.spread > 0]
+        heavy = [end for end in places if not (end.target.shape > 0 or end.target.rate == math.inf)]
+        largest = max(largest, _largest_index(heavy, q, q, 1.0))
+    return float(f"{law.dim / (largest - 1):.7g}") if largest > 1 else math.inf
 
 
 def density_faults(law: Law) -> list[str]:
     """How a law breaks the paper's assumptions: a bounded density, and P(B(x, r)) ≍ p(x)·r^d."""
-    faults = []
-    for factor in factors(law):
-        if isinstance(factor, Normal | GaussianLaw):
-            faults.append("has tails lighter than exponential")
-        elif isinstance(factor, UnivariateLaw):
-            turns = [*_turns(factor, factor, -1), *_turns(factor, factor, 1)]
-            faults += [_fault(factor, ladder) for ladder in _ladders(factor, turns)]
+    factors = [factor for factor in law.factors() if factor.has_density]
+    faults = (_fault(end) for factor in factors for end in ends(factor, factor, peaks=True))
     return list(dict.fromkeys(filter(None, faults)))
 
 
-def _with_density(law: Law) -> UnivariateLaw:
-    if not isinstance(law, UnivariateLaw):
-        raise ValueError(
-            f"this exponent needs densities (on the line, Gaussian, or a product), got {law!r}"
-        )
-    return law
+def _fault(end: End) -> str:
+    shape, rate, _, error = end.target
+    if end.spread > 0:
+        return "has tails lighter than exponential" if end.target.slope == math.inf else ""
+    if math.isnan(shape):
+        return f"has a density that follows no power toward {end.place}"
+    if shape == 0 and abs(rate) <= max(error, 1e-3):
+        return ""
+    return f"has a density that {'is unbounded' if rate < 0 else 'vanishes'} at {end.place}"
 
 
-def _fault(law: UnivariateLaw, ladder: _Ladder) -> str:
-    try:
-        t, logs = _rungs(ladder, law)
-    except AccuracyError:
-        return f"has a density that drops abruptly toward {ladder.end:g}"
-    if math.isinf(ladder.end):
-        decay = -np.diff(logs) / np.diff(t)
-        return "has tails lighter than exponential" if decay[-1] > 1.02 * decay[-2] else ""
-    power = (logs[-1] - logs[-2]) / math.log(t[-1] / t[-2])
-    change = "vanishes" if power > 0 else "is unbounded"
-    return f"has a density that {change} at {round(ladder.end, 12):g}" if abs(power) > 1e-3 else ""
+def _check_densities(*laws: Law) -> None:
+    for law in laws:
+        if not law.has_density:
+            remedy = (
+                "; a chain has one if it defines log_transition_density" if law.simulated else ""
+            )
+            raise ValueError(f"this exponent needs densities, and {law!r} gives none{remedy}")
 
 
-def _slope(p: UnivariateLaw, q: UnivariateLaw, ladder: _Ladder) -> Limit:
-    t, log_p, log_q = _rungs(ladder, p, q)
-    slopes = np.diff(log_p) / np.diff(log_q + np.log(t))
-    if np.abs(slopes[-2:]).max() < _FLAT or (slopes[-2:] < 0).all():
-        return Limit(0.0, 0.0, 0.0)
-    if (found := limit_of(slopes, 1e-6 * max(1.0, min(abs(slopes))))) is None:
-        raise AccuracyError(
-            f"the densities of {p!r} and {q!r} follow no power toward {ladder.end:g}"
-        )
-    return found
+def _largest_index(places: list[End], p: Law, q: Law, least: float) -> float:
+    """The largest index, or ``least``. One that is in doubt is refused if it might be larger."""
+    found = [index_at(end, p, q) for end in places]
+    largest = max([least, *(value for value, error in found if value > least + error)])
+    ceiling = largest + RESOLVED * (largest - least or 0.2)
+    for end, (value, error) in zip(places, found, strict=True):
+        if largest < math.inf and not value + error <= ceiling:
+            raise AccuracyError(_unresolved(p, q, end, Estimate(value, error)))
+    return largest
 
 
-def _rungs(ladder: _Ladder, *laws: UnivariateLaw) -> tuple[Floats, ...]:
-    """t and each log density at a few evenly spaced rungs, as far as all can be computed."""
-    logs = np.array([law.logpdf(ladder.x) for law in laws])
-    # A density that SciPy computes before its logarithm loses its digits as it underflows.
-    least = np.min(logs, axis=1, keepdims=True, where=np.isfinite(logs), initial=0)
-    faint = (logs < _FAINT) & (least > _UNDERFLOW) & ~np.isfinite(logs[:, -1:])
-    usable = np.flatnonzero((np.isfinite(logs) & ~faint).all(axis=0))
-    if len(usable) < 2 * _RUNGS:
-        raise AccuracyError(f"the density of {laws[0]!r} cannot be followed toward {ladder.end:g}")
-    rungs = usable[:: -(len(usable) // (2 * _RUNGS))][_RUNGS - 1 :: -1]
-    return ladder.t[rungs], *logs[:, rungs]
+def _unresolved(p: Law, q: Law, end: End, found: Estimate) -> str:
+    laws = f"density of {q!r} follows" if p is q else f"densities of {p!r} and {q!r} follow"
+    seen = (
+        f" (the slope is {found.value:.3g} ± {found.error:.2g})" if found.error < math.inf else ""
+    )
+    return (
+        f"as far as can be computed, the {laws} no power toward {end.place}{seen}. "
+        "If you know the tail, state it in a subclass's `tail`"
+    )
 
 
-def _ladders(law: UnivariateLaw, inside: list[float]) -> Iterator[_Ladder]:
-    """Toward each end of the law's support, and each of some points inside from both sides."""
-    first, middle, third = law.quartiles
-    for low, high in merge_intervals(law.intervals()).tolist():
-        width = min(third - first, high - low)
-        turns = [(x, side) for x in inside if low < x < high for side in (-1, 1)]
-        for end, side in [(low, 1), (high, -1), *turns]:
-            if math.isinf(end):
-                yield _Ladder(end, middle - side * width * _OUTWARD, width * _OUTWARD)
-            else:
-                x = end + side * width * _INWARD
-                t = np.abs(x - end)
-                resolved = t > 1e3 * np.spacing(abs(end))
-                yield _Ladder(end, x[resolved], t[resolved])
+def _between_directions(p: Law, q: Law, start: End) -> float:
+    """The largest index near the direction of an end: rates, unlike powers, vary with it."""
+    from scipy.optimize import minimize
+
+    def loss(vector: Floats) -> float:
+        return -_largest_index([end_along(p, q, vector / np.linalg.norm(vector))], p, q, 0.0)
+
+    simplex = start.path.direction + 0.2 * np.eye(q.dim + 1, q.dim)
+    options = {"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-6}
+    return -float(minimize(loss, simplex[-1], method="Nelder-Mead", options=options).fun)
 
 
-def _turns(law: UnivariateLaw, over: UnivariateLaw, sign: int) -> list[float]:
-    """The sharpest peaks (``sign`` 1) or dips (−1) of a density, within the bulk of ``over``."""
-    grid = np.unique(over.nodes(4096, depth=1e-6).points)
-    heights = np.nan_to_num(sign * law.logpdf(grid), posinf=1e300, neginf=-1e300)
-    rise = np.minimum(heights[1:-1] - heights[:-2], heights[1:-1] - heights[2:])
-    turns = []
-    for i in np.argsort(-rise)[: min(_MOST_TURNS, np.sum(rise > 1e-9))]:
-        near = grid[i : i + 3]
-        for _ in range(16):
-            zoomed = np.linspace(near[0], near[-1], 33)
-            best = np.clip(np.argmax(sign * law.logpdf(zoomed)), 1, 31)
-            near = zoomed[best - 1 : best + 2]
-        turns.append(float(near[1]))
-    return turns
+def _check_positive(p: Law, q: Law) -> None:
+    """Rays miss the places where p vanishes inside the target's support, or at an edge of it."""
+    rng = np.random.default_rng(0)
+    if q.simulated:
+        raise AccuracyError(f"g needs more of {q!r} than its draws; define its `from_scores`")
+    depth = DEEPEST_SCORE if q.bounded else 5.0
+
+    def falls(scores: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            logs = np.array(p.log_density(q.from_scores(scores.clip(-depth, depth), rng)))
+        return np.where(np.isnan(logs), -np.inf, -logs)
+
+    scores = survey(q.n_scores, rng).clip(-depth, depth)
+    # Toward a zero the fall goes on however small the steps become. Tails would hide it.
+    for starts in scores[np.abs(scores).max(axis=1) < 2], scores:
+        limit = np.abs(starts).max()
+        coarse, fine = (
+            climb(lambda z, limit=limit: falls(z.clip(-limit, limit)), starts, 0.5, rounds)[1]
+            for rounds in (20, 50)
+        )  # type: ignore[misc]
+        if not fine < coarse + 1:
+            raise AccuracyError(
+                f"the density of {p!r} vanishes where {q!r} has mass. In several dimensions g "
+                "is then found only for independent coordinates: write both as a ProductLaw"
+            )

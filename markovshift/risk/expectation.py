@@ -17,9 +17,9 @@ import numpy as np
 from markovshift._checks import Floats, Ints, Seed, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
-from markovshift.laws.base import SIGMAS, Law
+from markovshift.laws.base import Law
+from markovshift.laws.masses import SIGMAS
 from markovshift.laws.quadrature import log_of
-from markovshift.laws.univariate import UnivariateLaw
 
 Integrand: TypeAlias = Callable[[Floats], Floats]
 """Maps (m, d) points to (m,) values of at least 0."""
@@ -93,9 +93,9 @@ def _evaluate(
     weights = np.concatenate([rule.weights for rule in rules]) / replicates
     replicate = np.repeat(np.arange(replicates), [len(rule.weights) for rule in rules])
     values = np.full(len(points), np.inf)
-    if isinstance(law, UnivariateLaw):
+    if law.has_density:
         # A node may round onto an edge of the support, where g need not be defined.
-        points = points.clip(*np.nextafter(law.support, law.support[::-1]))
+        points = points.clip(*np.nextafter(law.box, law.box[::-1]))
     sizes = np.abs(points).max(axis=1)
     near = sizes / 1e6 <= max(_FARTHEST / 1e6, sizes[weights.argmax()])
     values[near] = _in_batches(g, points[near])

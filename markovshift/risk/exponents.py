@@ -2,7 +2,8 @@
 
 α does not depend on the norm, so it adds up over independent coordinates and is unchanged by a
 linear map. That settles Gaussian laws and splits products. What is left is read from ρ itself,
-along a ladder of ever smaller radii.
+along a ladder of ever smaller radii. Where ρ wobbles about its power, as it does for a self-similar
+law, the slope is fitted over many periods.
 """
 
 import math
@@ -12,19 +13,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, check_number
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
 from markovshift.laws.pairs import paired_factors, whitened
-from markovshift.laws.product import ProductLaw
 from markovshift.laws.sampled import SampleLaw
+from markovshift.laws.tails import RESOLVED, UNRESOLVED, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
-from markovshift.risk.limits import limit_of
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
+from markovshift.similarity.finiteness import Finiteness
 from markovshift.similarity.rho import rho
 
 _LADDER_ON_LINE = 10.0 ** -np.arange(1, 10)
 _LADDER_IN_SPACE = 4.0 ** -np.arange(1, 7)
+_WOBBLING = (1e-3, 1e-10)  # the range of a fit, in units of the laws' width
+_FINEST_STEP = 0.25  # of log h; four to a period, if that is at least 1
 _DRAWS = (200_000, 20_000)  # of a source and of a target that are known by their draws alone
 _AT_ZERO = (0.0, 0.0)
 
@@ -36,7 +40,7 @@ def alpha(source: Any, target: Any, *, metric: Any = None) -> Exponent:
     ----------
     source, target : law, chain, SciPy distribution or array of points
         From laws α is a limit, and infinite where ρ is. From samples, each in time order, it is
-        a slope over the radii that they resolve: ground that no row reached can only raise it.
+        a slope over the radii that they resolve, and NaN where that is only a lower bound.
     metric : str, FiniteMetric or square array, optional
 
     Returns
@@ -47,12 +51,27 @@ def alpha(source: Any, target: Any, *, metric: Any = None) -> Exponent:
     Raises
     ------
     AccuracyError
-        Where the slopes do not settle, or the samples resolve no range of h.
+        Where the slopes do not settle, the samples resolve no range of h, or α depends on the
+        tails of a law that is known only by its draws.
+
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), arXiv 2202.02837, define the α-families.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.alpha(stats.beta(4, 1), stats.uniform()).value
+    3.0
+    >>> ms.alpha(stats.norm(), stats.norm(1)).value
+    inf
     """
     laws = as_pair(source, target)
     space = common_metric(laws, metric)
-    if any(law.simulated or isinstance(law, SampleLaw) for law in laws):
+    if any(isinstance(law, SampleLaw) for law in laws):
         return _from_samples(*laws, space)
+    if any(law.simulated for law in laws):
+        return _from_draws(*laws, space)
     return _from_laws(*laws, space)
 
 
@@ -76,6 +95,20 @@ def transfer_bound(
         The target's own ρ at each radius, and the radii.
     exponent, epsilon, c, diameter
         g, ε, c and the space's diameter Δ.
+
+    Returns
+    -------
+    float or ndarray
+        Shaped like ``h``.
+
+    References
+    ----------
+    Trottner (2023), arXiv 2307.08517, defines the kernel transfer exponent.
+
+    Examples
+    --------
+    >>> round(ms.transfer_bound(5, 0.5, exponent=2, epsilon=0.5, c=0.1, diameter=2))
+    1600
     """
     own, radii = np.asarray(own_rho, dtype=np.float64), as_radii(h)
     if own.shape != radii.shape or not (own >= 1 - 1e-6).all():
@@ -92,6 +125,12 @@ def transfer_bound(
 def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
     if source.atoms() is not None:
         return _exactly(0.0 if rho(source, target, 0.0, metric=metric) < math.inf else math.inf)
+    if (
+        source.copies
+        and target.copies
+        and (known := source.copies.exponent(target.copies)) is not None
+    ):
+        return _exactly(known)
     if moments := whitened(target, source):
         # An axis on which the laws agree costs 2: ρ then reaches out to |x| of order 1/h.
         means, variances = moments
@@ -100,7 +139,7 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
     if pairs := paired_factors(source, target):
         return _added([_from_laws(*pair, metric) for pair in pairs])
     # A product's mass in a cube is exact and quick.
-    cubes = isinstance(source, ProductLaw) and metric in NORMS
+    cubes = len(source.factors()) > 1 and metric in NORMS
     return _from_ladder(source, target, "chebyshev" if cubes else metric)
 
 
@@ -116,29 +155,68 @@ def _added(parts: list[Exponent]) -> Exponent:
 
 
 def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
-    on_line = source.intervals() is not None and target.intervals() is not None
-    ladder, rtol = (_LADDER_ON_LINE, 1e-5) if on_line else (_LADDER_IN_SPACE, 0.01)
-    radii = _length(source, target) * ladder
-    logs, errors, trouble = [], [], "its log-log slope does not settle"
-    for h in radii.tolist():
-        try:
-            value, error = rho(source, target, h, metric=metric, rtol=rtol, return_error=True)
-        except AccuracyError as failure:
-            trouble = str(failure)
-            break
-        if math.isinf(value):
-            return Exponent(math.inf, math.inf, math.inf, (h, h), "laws")
-        logs.append(math.log(value))
-        errors.append(error / value)
-    step = math.log(radii[0] / radii[1])
-    found = limit_of(np.diff(logs) / step, max(1e-6, sum(errors[-2:]) / step / 2))
-    if found is None:
+    laws, unit = (source, target), _length(source, target)
+    on_line = all(law.intervals() is not None for law in laws)
+    rtol = min(max(1e-5, 100 * max(law.accuracy for law in laws)), 0.01) if on_line else 0.01
+    trouble = "its log-log slope does not settle"
+
+    def descend(radii: Floats) -> tuple[Floats, Floats, Floats]:
+        """The radii down to the first that fails or diverges, log ρ there, and its errors."""
+        nonlocal trouble
+        found: list[Estimate] = []
+        for h in radii.tolist():
+            try:
+                found.append(rho(*laws, h, metric=metric, rtol=rtol, log=True, return_error=True))
+            except AccuracyError as failure:
+                trouble = str(failure)
+                break
+            if found[-1].value == math.inf:
+                break
+        return radii[: len(found)], *np.reshape(found, (-1, 2)).T
+
+    periods = {
+        -math.log(part.copies.ratio) for law in laws for part, _ in law.components() if part.copies
+    }
+    found, wobbles = UNRESOLVED, bool(periods)
+    if not periods:
+        radii, logs, errors = descend(unit * (_LADDER_ON_LINE if on_line else _LADDER_IN_SPACE))
+        if len(logs) > 1 and logs[-1] < math.inf:
+            step = math.log(radii[0] / radii[1])
+            slopes, noise = np.diff(logs) / step, max(1e-6, errors[-2:].sum() / step / 2)
+            found, turns = limit_of(slopes, noise), np.diff(slopes)
+            restless = on_line and found.error > 0.01 and (np.abs(turns) > 10 * noise).all()
+            wobbles = restless and len(set(np.sign(turns[-4:]))) > 1
+    if wobbles:
+        # In steps of one whole period ρ does not wobble at all.
+        step = max(periods) * math.ceil(1 / max(periods)) if len(periods) == 1 else _FINEST_STEP
+        radii, logs, errors = descend(unit * np.exp(np.arange(*np.log(_WOBBLING), -step)))
+        found = _mean_slope(radii, logs, errors)
+    if (logs == math.inf).any():
+        return Exponent(math.inf, math.inf, math.inf, (float(radii[-1]),) * 2, "laws")
+    value, error = found
+    if not error <= 2 * RESOLVED * max(1.0, value):
         raise AccuracyError(
             f"α cannot be read from ρ between {source!r} and {target!r}: {trouble}. "
             "Two samples give the slope over the radii that they resolve"
         )
-    value, low, high = (max(0.0, round(float(end), 6)) for end in found)
-    return Exponent(value, low, high, (float(radii[len(logs) - 1]), float(radii[0])), "laws")
+    value, low, high = (max(0.0, round(float(value + side * error), 6)) for side in (0, -1, 1))
+    return Exponent(value, low, high, (float(radii[-1]), float(radii[0])), "laws")
+
+
+def _mean_slope(radii: Floats, logs: Floats, errors: Floats) -> Estimate:
+    """The mean of the slopes under a smooth window, in which a wobble cancels.
+
+    A logarithmic factor makes the two halves of the range differ, by over half of what it adds.
+    """
+    if len(logs) < 7 or logs[-1] == math.inf:
+        return UNRESOLVED
+    slopes = -np.diff(logs) / np.diff(np.log(radii))
+    whole, first, second = (
+        float(np.average(part, weights=np.hanning(len(part) + 2)[1:-1]))
+        for part in (slopes, *np.array_split(slopes, 2))
+    )
+    noise = 2 * float(errors.max()) / math.log(radii[0] / radii[-1])
+    return Estimate(whole, 2 * abs(first - second) + max(noise, 1e-6))
 
 
 def _length(*laws: Law) -> float:
@@ -146,6 +224,24 @@ def _length(*laws: Law) -> float:
     quartiles = [np.quantile(law.sample(501, rng=0), [0.25, 0.75], axis=0) for law in laws]
     widths = np.concatenate([high - low for low, high in quartiles])
     return float(widths[widths > 0].min()) if widths.any() else 1.0
+
+
+def _from_draws(source: Law, target: Law, metric: Metric) -> Exponent:
+    """A slope is α only if ρ stays finite as h shrinks, which draws show for few targets."""
+    h = _length(source, target) * _LADDER_IN_SPACE[3]
+    verdicts = [
+        Finiteness(source, law, metric)(h) for law, _ in target.components() if law.atoms() is None
+    ]
+    if False in verdicts:
+        return Exponent(math.inf, math.inf, math.inf, (h, h), "laws")
+    found = None if None in verdicts else _from_samples(source, target, metric)
+    if found is None or math.isnan(found.value):
+        raise AccuracyError(
+            f"α depends on where {source if source.simulated else target!r} has no draws, and may "
+            "be infinite. Draws settle it only for a target that is bounded or much narrower than "
+            "the source; a chain's log_transition_density gives its tails"
+        )
+    return found
 
 
 def _from_samples(source: Law, target: Law, metric: Metric) -> Exponent:

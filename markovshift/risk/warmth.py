@@ -12,9 +12,8 @@ from markovshift.chains.base import Chain
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
-from markovshift.laws.gaussian import GaussianLaw
-from markovshift.laws.pairs import lies_within, paired_factors, whitened
-from markovshift.laws.univariate import UnivariateLaw
+from markovshift.laws.pairs import ends, lies_within, paired_factors, whitened
+from markovshift.laws.tails import below, index
 from markovshift.risk.expectation import expectation
 from markovshift.similarity.arguments import is_law
 
@@ -54,14 +53,13 @@ def _log_norms(start: Law, invariant: Law) -> Floats | None:
         return np.zeros(len(_ORDERS))
     if moments := whitened(start, invariant):
         return _gaussian(*moments)
-    if isinstance(start, UnivariateLaw) and isinstance(invariant, UnivariateLaw):
-        return _univariate(start, invariant)
-    if start.atoms() is not None and isinstance(invariant, UnivariateLaw | GaussianLaw):
+    if start.atoms() is not None and invariant.has_density:
         return np.full(len(_ORDERS), np.inf)
     if pairs := paired_factors(start, invariant):
         parts = [_log_norms(*pair) for pair in pairs]
         return None if any(part is None for part in parts) else np.sum(np.array(parts), axis=0)
-    return None
+    known = start.has_density and invariant.has_density and not start.simulated
+    return _by_densities(start, invariant) if known else None
 
 
 def _finite(start: Floats, log_invariant: Floats) -> Floats:
@@ -84,16 +82,34 @@ def _gaussian(m: Floats, v: Floats) -> Floats:
     return np.append(norms, np.where(v <= 1, top, np.inf).sum())
 
 
-def _univariate(start: UnivariateLaw, invariant: UnivariateLaw) -> Floats:
+def _by_densities(start: Law, invariant: Law) -> Floats:
+    """The tails say which norms are infinite, since nodes stop short of where that may show."""
     logs = np.full(len(_ORDERS), np.inf)
     if not lies_within(start, invariant):
         return logs
+    places = list(ends(invariant, start))
 
     def log_ratio(x: Floats) -> Floats:
-        with np.errstate(invalid="ignore"):
-            ratio = start.logpdf(x[:, 0]) - invariant.logpdf(x[:, 0])
+        with np.errstate(all="ignore"):
+            ratio = np.array(start.log_density(x)) - np.array(invariant.log_density(x))
         # A node may round onto an edge of the support.
-        return np.where(np.isnan(ratio) | np.isin(x[:, 0], start.support), -np.inf, ratio)
+        return np.where(
+            np.isnan(ratio) | (x[:, None] == start.box).any(axis=(1, 2)), -np.inf, ratio
+        )
+
+    def diverges(p: float) -> bool:
+        """Whether ∫ start^p / invariant^(p − 1) does; for p = ∞, whether the ratio is unbounded."""
+        powers, spreads = ((p - 1, p), 1) if p < math.inf else ((1, 1), 0)
+        return any(
+            below(
+                index(
+                    end.source.to_the(powers[0]), end.target.to_the(powers[1]), spreads * end.spread
+                ),
+                1,
+            )
+            is False
+            for end in places
+        )
 
     def power(order: float, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -103,10 +119,12 @@ def _univariate(start: UnivariateLaw, invariant: UnivariateLaw) -> Floats:
         log_ratio(start.nodes(size, depth=depth).points).max()
         for size, depth in [(2**12, 1e-7), (2**17, 1e-100)]
     )
-    if far <= near + 0.01:
+    if far <= near + 0.01 and not diverges(math.inf):
         logs[-1] = max(near, far) + abs(far - near)
         return logs
     for i, p in enumerate(_ORDERS[:-1]):
+        if diverges(p):
+            break
         try:
             mean, error = expectation(start, partial(power, p - 1), "W", 0.01, 0)
         except AccuracyError:

@@ -13,7 +13,8 @@ from markovshift.laws.convert import as_law
 
 def as_pair(source: Any, target: Any) -> tuple[Law, Law]:
     """The laws of a source and a target on one space."""
-    laws = as_law(source, "source"), as_law(in_order_of(source, target), "target")
+    first = as_law(source, "source")
+    laws = first, first if target is source else as_law(in_order_of(source, target), "target")
     check_same_dim(laws[0].dim, laws[1].dim)
     return laws
 

@@ -1,6 +1,6 @@
-"""Whether ρ_h is finite in several dimensions, decided before any integral is taken.
+"""Whether ρ_h is finite in several dimensions, or for laws known by their draws.
 
-Each rule below is a proof in one direction; where none applies the answer is "unknown".
+It is decided before any integral is taken. Where no rule applies the answer is "unknown".
 
 - A target point further than h from the source's support makes ρ infinite. A bounded target
   that stays nearer than h makes it finite.
@@ -9,27 +9,29 @@ Each rule below is a proof in one direction; where none applies the answer is "u
 - For Gaussian laws, ρ is finite exactly when Σ_P − Σ_Q is positive semidefinite and the shift of
   the mean is nearer than h to its range.
 - For independent coordinates, each needs some least radius, and h must exceed their norm.
+- Otherwise the index of the two tails must be below 1 in every direction. The laws state their
+  tails, or the target is followed along rays in the space of its scores, which needs no density.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from markovshift._checks import EPS, Floats
 from markovshift.laws.base import Law
-from markovshift.laws.convolution import ORDERS
-from markovshift.laws.gaussian import GaussianLaw, Normal
-from markovshift.laws.mixture import Mixture
+from markovshift.laws.masses import ORDERS
+from markovshift.laws.pairs import climb, directions, ends, farthest, same_law
 from markovshift.laws.product import coordinates
-from markovshift.laws.scores import sobol
-from markovshift.laws.support import farthest, is_bounded
+from markovshift.laws.scores import DEEPEST_SCORE
+from markovshift.laws.tails import Tail, apparent_tail, below, index, limit_of
 from markovshift.neighbors.metrics import Metric, reach
 from markovshift.similarity.integrand import Integrand
 from markovshift.similarity.line_integral import LineIntegral
-from markovshift.similarity.octaves import OCTAVES, Approach
 
+_RUNGS = DEEPEST_SCORE * 2 ** (-np.arange(12)[::-1] / 3)  # the scores at which a ray is probed
+_LAST = 5  # rungs that show where a ray leads
 _MARGIN = 1e-6  # a radius this close to a critical one, found by search, decides nothing
 
 
@@ -43,41 +45,51 @@ class Finiteness:
 
     def __call__(self, h: float) -> bool | None:
         if self.target.simulated:
-            return self._by_simulation(h)
+            return self._for_draws(h)
         if h == 0:
             return False
-        if self._bounded and any(law is self.target for law, _ in self.source.components()):
+        if any(_counted(part.source) for part in self._parts):
+            known = (part(h) for part in self._parts if not _counted(part.source))
+            return self.by_draws(h) or any(known) or self._stays_out(h)
+        if any(part._against_itself for part in self._parts):
             return True
         verdicts = [part._by_formula(h) for part in self._parts]
         if any(verdicts) or verdicts == [False]:
             return any(verdicts)
         if self._farthest[0] > h * (1 + _MARGIN) or self._a_marginal_diverges(h):
             return False
-        if self._bounded:
-            return True if self._farthest[1] < h * (1 - _MARGIN) else None
-        if any(part._by_comparison(h) for part in self._parts):
-            return True
+        covered = self._farthest[1] < h * (1 - _MARGIN)
+        if self.target.bounded:
+            return covered or None
         # A bounded component is of no help in the tails.
-        tailed = [part for part in self._parts if not is_bounded(part.source)]
+        tailed = [part for part in self._parts if not part.source.bounded]
         if not tailed or (len(tailed) == 1 and tailed[0]._diverges_in_tail(h)):
             return False
-        return False if self._a_direction_diverges(tailed, h) else self._along_curve(h)
+        verdicts = [part._by_tails for part in tailed]
+        stated = True if any(verdicts) else (verdicts[0] if len(tailed) == 1 else None)
+        if stated is False:
+            return False
+        # The directions that were asked for may have missed a ridge, which the scores follow.
+        probed = self._by_rays(h)
+        if probed is False:
+            return None if stated else False
+        return True if covered and (stated or probed) else None
+
+    def by_draws(self, h: float) -> bool:
+        """Whether ρ is finite because a component whose draws are counted reaches far enough."""
+        return any(_counted(part.source) and part._narrower(h) for part in self._parts)
 
     @cached_property
     def _parts(self) -> list["Finiteness"]:
         return [Finiteness(law, self.target, self.metric) for law, _ in self.source.components()]
 
     @cached_property
-    def _bounded(self) -> bool:
-        return is_bounded(self.target)
-
-    @cached_property
     def _farthest(self) -> tuple[float, float]:
         return farthest(self.source, self.target, self.metric)
 
     def _by_formula(self, h: float) -> bool | None:
-        if isinstance(self.source, GaussianLaw) and isinstance(self.target, GaussianLaw):
-            return h > self._gaussian_radius + 16 * EPS * (h + np.abs(self.target.mean).max())
+        if self.source.gaussian() and (moments := self.target.gaussian()):
+            return h > self._gaussian_radius + 16 * EPS * (h + np.abs(moments[0]).max())
         sources, targets = coordinates(self.source), coordinates(self.target)
         if sources is None or targets is None:
             return None
@@ -89,10 +101,9 @@ class Finiteness:
 
     def _diverges_in_tail(self, h: float) -> bool:
         """Whether this component fails far out, where bounded ones cannot fill in for it."""
-        both_gaussian = isinstance(self.source, GaussianLaw) and isinstance(
-            self.target, GaussianLaw
-        )
-        return (both_gaussian or self._farthest[1] == 0) and self._by_formula(h) is False
+        both_gaussian = self.source.gaussian() and self.target.gaussian()
+        in_tail = bool(both_gaussian) or self._farthest[1] == 0
+        return self._against_itself is False or (in_tail and self._by_formula(h) is False)
 
     @cached_property
     def _least_radii(self) -> Floats:
@@ -102,122 +113,206 @@ class Finiteness:
     @cached_property
     def _gaussian_radius(self) -> float:
         """The least radius: how far the shift of the mean is from the range of Σ_P − Σ_Q."""
-        source, target = self.source, self.target
-        assert isinstance(source, GaussianLaw)
-        assert isinstance(target, GaussianLaw)
-        scale = np.sqrt(np.maximum(source.cov.diagonal(), target.cov.diagonal()))
+        source, target = self.source.gaussian(), self.target.gaussian()
+        assert source
+        assert target
+        scale = np.sqrt(np.maximum(source[1].diagonal(), target[1].diagonal()))
         scale[scale == 0] = 1.0
-        excess, axes = np.linalg.eigh((source.cov - target.cov) / np.outer(scale, scale))
+        excess, axes = np.linalg.eigh((source[1] - target[1]) / np.outer(scale, scale))
         if excess[0] < -1e-13:
             return np.inf
         span = np.linalg.qr(scale[:, None] * axes[:, excess > 1e-13])[0]
-        return _distance_to_span(target.mean - source.mean, span, self.metric)
+        return _distance_to_span(target[0] - source[0], span, self.metric)
 
     def _a_marginal_diverges(self, h: float) -> bool:
         axes = range(self.target.dim)
         pairs = ((self.source.marginal(axis), self.target.marginal(axis)) for axis in axes)
         return any(p and q and _on_line(p, q, h) is False for p, q in pairs)
 
-    def _by_comparison(self, h: float) -> bool:
-        """A sufficient condition that needs only the target's marginals.
-
-        The ball holds a cube, whose mass is a product over independent coordinates, and Hölder's
-        inequality parts the factors. A correlated Gaussian dominates its narrowest spherical one.
-        """
-        dim, source = self.target.dim, self.source
-        sources = coordinates(source)
-        if sources is None and isinstance(source, GaussianLaw) and source.n_scores == dim:
-            sd = np.linalg.svd(source.root, compute_uv=False).min()
-            sources = [Normal(mean, sd) for mean in source.mean]
-        targets = [self.target.marginal(axis) for axis in range(dim)]
-        if sources is None or None in targets:
-            return False
-        share = h / np.linalg.norm(np.ones(dim), ORDERS[self.metric])
-        power = 1 if coordinates(self.target) else dim
-        return all(
-            q and _on_line(p, q, share, power) for p, q in zip(sources, targets, strict=True)
-        )
-
-    def _a_direction_diverges(self, parts: list["Finiteness"], h: float) -> bool:
-        """Project Gaussian laws on the directions in which the target is likeliest to escape."""
-        target = self.target
-        laws = [part.source for part in parts if isinstance(part.source, GaussianLaw)]
-        if len(laws) < len(parts) or not isinstance(target, GaussianLaw):
-            return False
-        dual = {1.0: np.inf, 2.0: 2.0, np.inf: 1.0}[ORDERS[self.metric]]
-        directions = [v for law in laws for v in np.linalg.eigh(law.cov - target.cov)[1].T]
-        for v in directions + [target.mean - law.mean for law in laws]:
-            variances = [v @ law.cov @ v for law in [target, *laws]]
-            if min(variances) > 0:
-                means = [v @ law.mean for law in [target, *laws]]
-                own, *others = map(Normal, means, np.sqrt(variances))
-                radius = h * float(np.linalg.norm(v, dual))
-                if _on_line(Mixture(others, np.ones(len(others))), own, radius) is False:
-                    return True
-        return False
-
-    def _along_curve(self, h: float) -> bool | None:
-        """Follow a target that has a single parameter into its two tails."""
-        if self.target.n_scores != 1 or self.source.simulated:
-            return None
-        verdicts = []
-        for scores in 2.0 ** OCTAVES[:30], -(2.0 ** OCTAVES[:30]):
-            x = self.target.from_scores(scores[:, None], np.random.default_rng(0))
-            size = int(np.argmin(np.r_[(np.abs(x) < 1e100).all(axis=1), False]))
-            masses = self.source.masses(x[:size], np.full((size, 1), h), self.metric, 1)
-            logs, rounding = np.full((2, len(scores)), np.nan)
-            logs[:size] = np.log(np.abs(scores[:size])) - scores[:size] ** 2 / 2 - masses.log[:, 0]
-            rounding[:size] = 8 * EPS * np.abs(masses.log[:, 0]) + masses.relative_error[:, 0]
-            approach = Approach(logs, rounding)
-            last = slice(max(0, approach.resolved - 3), approach.resolved)
-            arcs = np.linalg.norm(np.diff(x[last], axis=0), ORDERS[self.metric], axis=1)
-            with np.errstate(divide="ignore"):
-                verdicts.append(approach.converges_under(np.diff(scores[last] ** 2 / 2) / arcs, h))
-        if False in verdicts:
-            return False
-        return True if all(verdicts) and self._farthest[1] < h * (1 - _MARGIN) else None
-
-    def _by_simulation(self, h: float) -> bool | None:
-        """Draws miss the far tails, where a law that the target is known to reach has a say."""
-        reached = getattr(self.target, "reaches", None)
-        parts = reached.components() if reached and not self.source.simulated else []
-        outer = [Finiteness(self.source, law, self.metric) for law, _ in parts]
-        if any(part._farthest[0] > h * (1 + _MARGIN) for part in outer):
-            return False
-        verdict = self._by_draws(h)
-        return None if verdict and any(part(h) is False for part in outer) else verdict
+    @cached_property
+    def _tails(self) -> list[tuple[Tail, Tail, int]]:
+        """The two tails in each direction, if both densities are positive far out all round."""
+        if not (self.source.has_density and self.target.has_density):
+            return []
+        found = [end[1:] for end in ends(self.source, self.target)]
+        whole = len(found) == len(directions(self.target.dim))
+        return found if whole and all(p.shape < math.inf > q.shape for p, q, _ in found) else []
 
     @cached_property
-    def _draws(self) -> Floats:
-        rng = np.random.default_rng(0)
-        return self.target.from_scores(special.ndtri(sobol(self.target.n_scores, 2**15, rng)), rng)
+    def _by_tails(self) -> bool | None:
+        return _every([below(index(*tails), 1) for tails in self._tails] or [None])
 
-    def _by_draws(self, h: float) -> bool | None:
-        """For a simulated target: finite if the largest 1 / mass have a plainly light tail.
+    @cached_property
+    def _against_itself(self) -> bool | None:
+        """A law against itself is finite if it steepens for ever; None for two laws.
 
-        Their mean log excess is Hill's estimate of the tail index, which is 1 at divergence.
+        The ball at the score r holds an arc along which r falls by h/speed, and with it the log
+        density by h·r/speed. If that rate stays bounded even along the radius, every shell of
+        width h adds about the same to ρ.
         """
-        x = self._draws
-        logs = self.source.masses(x, np.full((len(x), 1), h), self.metric, 1).log[:, 0]
-        empty = x[logs == -np.inf]
-        if len(empty):
-            beyond = self.source.distance(empty, self.metric)[0] > reach(empty, h, self.metric)
-            return False if beyond.any() else None
-        largest = np.sort(-logs)[-100:]
-        return True if np.mean(largest - largest[0]) < 0.45 else None
+        if not same_law(self.source, self.target):
+            return None
+        if self.target.bounded:
+            return True
+        if self._tails:
+            slopes = [tail.slope for _, tail, _ in self._tails]
+            return _every([None if math.isnan(slope) else slope == math.inf for slope in slopes])
+        fine = np.geomspace(_RUNGS[0], _RUNGS[-1], 64 * (len(_RUNGS) - 1) + 1)
+        verdicts: list[bool | None] = []
+        for x in self._trace(directions(self.target.n_scores), fine):
+            arcs = np.linalg.norm(np.diff(x, axis=0), axis=1).reshape(-1, 64).sum(axis=1)
+            shells = np.abs(np.diff(np.linalg.norm(x[::64], axis=1)))
+            along, across = map(_steepens, (arcs, shells))
+            verdicts.append(along or (False if across is False else None))
+        return _every(verdicts)
+
+    def _trace(self, rays: Floats, scores: Floats) -> Floats:
+        """The target's points along each ray, (rays, scores, dim); NaN where out of reach."""
+        flat = (rays[:, None] * scores[:, None]).reshape(-1, rays.shape[1])
+        with np.errstate(all="ignore"):
+            x = self.target.from_scores(flat, np.random.default_rng(0))
+        x = np.where((np.abs(x) < 1e100).all(axis=1, keepdims=True), x, np.nan)
+        return x.reshape(len(rays), len(scores), -1)
+
+    def _by_rays(self, h: float) -> bool | None:
+        """The target's mass beyond the score r is exp(−r²/2), so 1/mass must grow more slowly."""
+
+        def falls(rays: Floats, scores: Floats) -> Floats:
+            """−log mass and its error, (2, rays, scores); NaN where it cannot be computed."""
+            x = self._trace(rays / np.linalg.norm(rays, axis=1, keepdims=True), scores)
+            found, held = np.full((2, *x.shape[:2]), np.nan), ~np.isnan(x[..., 0])
+            if held.any():
+                masses = self.source.masses(x[held], np.full((held.sum(), 1), h), self.metric, 0)
+                found[:, held] = -masses.log[:, 0], np.minimum(masses.relative_error[:, 0], 1e100)
+            return np.where(np.isfinite(found[0]), found, np.nan)
+
+        rays = directions(self.target.n_scores)
+        found = falls(rays, _RUNGS)
+        if rays.shape[1] > 1 and (common := np.isfinite(found[0]).all(axis=0)).any():
+            deepest = _RUNGS[common][-1:]
+            worst = climb(lambda v: np.nan_to_num(falls(v, deepest)[0, :, 0]), rays, 0.3, 6)[0]
+            found = np.hstack([found, falls(worst[None], _RUNGS)])
+        return _every([_outrun(*ray, ties=rays.shape[1] == 1) for ray in found.swapaxes(0, 1)])
+
+    def _for_draws(self, h: float) -> bool | None:
+        """The verdict for a simulated target, whose draws miss its far tails."""
+        if self._stays_out(h) is False or self._by_tails is False:
+            return False
+        if not any(part._narrower(h) for part in self._parts):
+            return None
+        x = self.target.cloud.points(0)
+        return (
+            None
+            if not _counted(self.source) and self.source.distance(x, self.metric)[1].max() > h
+            else True
+        )
+
+    def _stays_out(self, h: float) -> bool | None:
+        """False if the target is seen further than h from where the source is known to be."""
+        if self.target.simulated:
+            x = self.target.cloud.points(0)
+            if (self.source.distance(x, self.metric)[0] > reach(x, h, self.metric)).any():
+                return False
+        reached = getattr(self.target, "reaches", None) if self.target.simulated else self.target
+        for law, _ in (
+            reached.components() if reached and np.isfinite(self.source.box).any() else ()
+        ):
+            if not law.simulated and farthest(self.source, law, self.metric)[0] > h * (1 + _MARGIN):
+                return False
+        return None
+
+    def _narrower(self, h: float) -> bool:
+        """Whether, in every direction, the target ends in time or has an index below 1/2.
+
+        That margin covers the error of a tail that is guessed from draws. It is also where
+        1/mass keeps a finite variance, so that a mean over draws has an error to go by.
+        """
+        if self.source is self.target and all(q.bounded for _, q in self._outlooks):
+            return True
+        return all(
+            p.end + h > q.end if q.bounded else not p.bounded and below(index(p, q, 1), 0.5)
+            for p, q in self._outlooks
+        )
+
+    @cached_property
+    def _outlooks(self) -> list[tuple[Tail, Tail]]:
+        """The source's tail at its lightest and the target's at its heaviest, in each direction."""
+
+        def outlook(law: Law, direction: Floats, lightest: bool) -> Tail:
+            tail = (getattr(law, "reaches", None) or law).tail(direction)
+            if tail.bounded or tail.shape < math.inf:
+                return tail
+            return apparent_tail(law.cloud.points(1) @ direction, lightest=lightest)
+
+        spreads = [np.cov(law.cloud.points(0).T) for law in (self.source, self.target)]
+        axes = np.vstack([np.linalg.eigh(np.atleast_2d(cov))[1].T for cov in spreads])
+        every = np.unique(np.vstack([np.eye(self.target.dim), axes]), axis=0)
+        return [
+            (outlook(self.source, u, True), outlook(self.target, u, False))
+            for u in np.vstack([every, -every])
+        ]
 
 
-def _on_line(source: Law, target: Law, h: float, power: int = 1) -> bool | None:
-    """Whether the integral of a power of 1 / mass is finite, for laws on the line."""
+def _counted(law: Law) -> bool:
+    """Whether a law's masses are known only where its draws fall."""
+    return law.simulated and not law.has_density
+
+
+def _every(verdicts: list[bool | None]) -> bool | None:
+    """A sum of integrals is infinite if one is, and finite if all are."""
+    return False if False in verdicts else (all(verdicts) or None)
+
+
+def _last_rungs(values: Floats) -> slice:
+    """The deepest rungs before the first whose value could not be computed."""
+    stop = int(np.argmax(np.r_[np.isnan(values), True]))
+    return slice(max(0, stop - _LAST), stop)
+
+
+def _steepens(lengths: Floats) -> bool | None:
+    """Whether r²/2 gains ever more per unit of length, given the lengths between the rungs."""
+    last = _last_rungs(lengths)
+    if not lengths[last][-1:].all():
+        return True
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_rates = np.log(np.diff(_RUNGS**2)[last] / lengths[last])
+    powers = np.diff(log_rates) / math.log(_RUNGS[1] / _RUNGS[0])
+    if len(powers) > 2 and (powers < 0).all():
+        return False
+    power, error = limit_of(powers, 1e-6)
+    return True if power > 2 * error else (False if power + error < 0.02 else None)
+
+
+def _outrun(falls: Floats, errors: Floats, *, ties: bool) -> bool | None:
+    """Whether r²/2 outruns the fall of the log mass along a ray. A tie is settled only if ``ties``,
+    since between two rays it may go the other way."""
+    last = _last_rungs(falls)
+    r, falls, error = _RUNGS[last], falls[last], 1e-9 + errors[last].max(initial=0)
+    if len(r) < _LAST:
+        return None
+    gains = np.diff(r**2) / 2
+    ratios = np.diff(falls) / gains
+    verdict = below(limit_of(ratios, error / gains[-1]), 1)
+    if verdict is None and ratios[-1] <= min(ratios[0] + error / gains[0], 0.5):
+        return True
+    if verdict is None:
+        verdict = below(limit_of((ratios - 1) * gains / np.diff(r), error / np.diff(r)[-1]), 0)
+        return verdict if ties or not verdict else None
+    return verdict
+
+
+def _on_line(source: Law, target: Law, h: float) -> bool | None:
+    """The verdict for laws on the line."""
+    if source.intervals() is None or target.intervals() is None:
+        return None
     verdicts: list[bool | None] = []
     for law, _ in target.components():
         if (atoms := law.atoms()) is not None:
             masses = source.masses(atoms.points, np.full(atoms.points.shape, h), "euclidean", 0)
             verdicts.append(bool(np.isfinite(masses.log).all()))
         else:
-            integral = LineIntegral(Integrand([source], "euclidean", power=power), law)  # type: ignore[arg-type]
-            verdicts.append(integral.converges(h))
-    return False if False in verdicts else (all(verdicts) or None)
+            verdicts.append(LineIntegral(Integrand([source], "euclidean"), law).converges(h))  # type: ignore[arg-type]
+    return _every(verdicts)
 
 
 def _least_radius(source: Law, target: Law) -> tuple[float, float]:

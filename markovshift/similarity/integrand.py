@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from markovshift._checks import EPS, Floats
+from markovshift._checks import Floats
 from markovshift._estimate import Estimate
-from markovshift.laws.base import SIGMAS, Law, Masses
-from markovshift.laws.gaussian import Normal
-from markovshift.laws.quadrature import LOG_TINY, log_of
+from markovshift.laws.base import Law
+from markovshift.laws.masses import SIGMAS, Masses
+from markovshift.laws.quadrature import log_of, log_rounding
 from markovshift.neighbors.metrics import Metric, reach
 
 _NUDGE = 1e-4  # of a log mass, for a difference quotient
@@ -24,14 +24,15 @@ DIVERGENT, UNDECIDED = Estimate(np.inf, 0.0), Estimate(np.nan, np.inf)
 class Integrand:
     """g(x, P_1(B(x, h)), P_2(B(x, h)), …), in logarithms.
 
-    Without a ``log_g`` it is ρ's own: 1 / P(B(x, h)) for a single law, to a ``power``.
+    Without a ``log_g`` it is ρ's own: 1 / P(B(x, h)) for a single law. If that law's draws
+    are counted and ρ is known to be finite, a ball is ``never_empty``, although no draw fell in it.
     """
 
     laws: Sequence[Law]
     metric: Metric
     log_g: Callable[[Floats, Floats], Floats] | None = None
     reads_x: bool = False
-    power: int = 1
+    never_empty: bool = False
 
     @property
     def reciprocal(self) -> bool:
@@ -44,14 +45,16 @@ class Integrand:
         """log g, given the log masses (laws, m). It is NaN where a mass has underflowed."""
         if self.log_g is not None:
             return self.log_g(x, logs)
-        values = -self.power * logs[0]
+        values = -logs[0]
         empty = np.flatnonzero(values == np.inf)
         if empty.size:
             gap = self.laws[0].distance(x[empty], self.metric)[0]
             values[empty[reach(x[empty], gap, self.metric) < h[empty]]] = np.nan
         return values
 
-    def weighted(self, x: Floats, h: Floats, log_weights: Floats) -> tuple[Floats, Floats]:
+    def weighted(
+        self, x: Floats, h: Floats, log_weights: Floats, noise: float
+    ) -> tuple[Floats, Floats]:
         """log(weight · g) from exact masses, and the rounding error of that logarithm."""
         values, rounding = log_weights.copy(), np.zeros(len(x))
         held = log_weights > -np.inf
@@ -60,32 +63,19 @@ class Integrand:
             log_g = self.at(x, h, np.array([mass.log[:, 0] for mass in self.masses(x, h, 0)]))
             with np.errstate(invalid="ignore"):
                 values[held] += log_g
-            rounding[held] = _rounding(log_weights[held]) + _rounding(-log_g, log_of(h))
+            rounding[held] = log_rounding(log_weights[held], noise) + log_rounding(
+                -log_g, noise, log_of(h)
+            )
         return values, rounding
-
-    def over_normal(self, target: Normal, x: Floats, h: Floats) -> tuple[Floats, Floats]:
-        """`weighted` for ρ by a normal density, which a normal source cancels exactly."""
-        density, parts = target.logpdf(x), []
-        for law, weight in self.laws[0].components():
-            if isinstance(law, Normal):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    log, rounding = law.log_mass_over(target, x, h)
-            else:
-                log = law.masses(x[:, None], h[:, None], self.metric, 0).log[:, 0]
-                log, rounding = log - density, _rounding(log, log_of(h)) + _rounding(density)
-            parts.append((log + np.log(weight), rounding))
-        logs, roundings = np.array(parts).swapaxes(0, 1)
-        with np.errstate(invalid="ignore"):
-            total = np.logaddexp.reduce(logs)
-        if self.power > 1 or (total == -np.inf).any():
-            return self.weighted(x[:, None], h, density)
-        return -total, np.where(logs > total - 30, roundings, 0.0).max(axis=0)
 
     def summed(self, x: Floats, h: float, log_weights: Floats, effort: int) -> tuple[Floats, float]:
         """log(weight · g) from any masses, and the relative error that they leave in the sum."""
         radii = np.full(len(x), h)
         masses = self.masses(x, radii, effort)
         logs = np.array([mass.log[:, 0] for mass in masses])
+        if self.never_empty:
+            # A tenth of what the ball could hold, so that most of its term counts as error.
+            logs[0] = np.logaddexp(logs[0], log_of(np.ravel(masses[0].unseen) / 10))
         log_g = self.at(x, radii, logs)
         terms = log_weights + log_g
         total = np.logaddexp.reduce(terms) if not np.isnan(terms).any() else np.nan
@@ -109,14 +99,7 @@ class Integrand:
         return terms, float(error)
 
 
-def _rounding(logs: Floats, log_width: Floats | float = 0.0) -> Floats:
-    """The error of log densities or masses, which may be the logs of subnormal numbers."""
-    with np.errstate(all="ignore"):
-        room = np.minimum(logs, logs - log_width) - LOG_TINY
-        return 4 * EPS * (1 + np.abs(logs)) + np.where(room > -2, np.exp(-room), 0.0)
-
-
-def add_integrals(parts: Sequence[LogIntegral]) -> LogIntegral:
+def add_integrals(parts: Sequence[Estimate]) -> Estimate:
     """The sum. One divergent part settles it, whatever the others are."""
     logs, errors = np.array(parts).T
     if (logs == np.inf).any():
@@ -125,6 +108,6 @@ def add_integrals(parts: Sequence[LogIntegral]) -> LogIntegral:
         return UNDECIDED
     total = float(np.logaddexp.reduce(logs))
     if total == -np.inf:
-        return LogIntegral(total, 0.0)
+        return Estimate(total, 0.0)
     shares = np.exp(logs - total)
-    return LogIntegral(total, float(errors[shares > 0] @ shares[shares > 0]))
+    return Estimate(total, float(errors[shares > 0] @ shares[shares > 0]))

@@ -6,7 +6,9 @@ settled first, from supports and tails, because any of those rules would return 
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -15,10 +17,9 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import EPS, Floats, check_number
 from markovshift._estimate import Estimate
-from markovshift.errors import AccuracyError
+from markovshift.errors import AccuracyError, Notice
 from markovshift.laws.base import Law, as_radii, common_metric
 from markovshift.laws.finite import check_same_places
-from markovshift.laws.gaussian import GaussianLaw, Normal
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import coordinates
@@ -30,13 +31,14 @@ from markovshift.similarity.integrand import (
     DIVERGENT,
     UNDECIDED,
     Integrand,
-    LogIntegral,
     add_integrals,
 )
 from markovshift.similarity.line_integral import LineIntegral
 from markovshift.similarity.space_integral import SpaceIntegral, sum_over_atoms
 
 _RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
+_ROOM = 30  # times a computed law's own error: the default tolerance for it
+_REMEDY = "a chain's log_transition_density, or a law's log_density and from_scores,"
 _FEW = 8  # more normal components than this are quicker to integrate as one smooth density
 _RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
 
@@ -62,7 +64,7 @@ def rho(
         By default the laws' own, else Euclidean.
     rtol : float, optional
         The relative error allowed: by default 1e-8 on the line, and 0.01 in more dimensions or
-        for a simulated law.
+        for a simulated law. A law that is itself computed may widen the first.
     log : bool
         Return log ρ, which cannot overflow.
     return_error : bool
@@ -78,12 +80,18 @@ def rho(
     AccuracyError
         Where ``rtol`` is out of reach, or divergence can be neither shown nor ruled out.
 
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), *A new similarity measure for covariate shift with
+    applications to nonparametric regression*, arXiv 2202.02837. Trottner (2023), *Covariate shift
+    in nonparametric regression with Markovian design*, arXiv 2307.08517.
+
     Examples
     --------
     >>> from scipy import stats
-    >>> round(rho(stats.norm(), stats.norm(0.25), 0.5), 6)
+    >>> round(ms.rho(stats.norm(), stats.norm(0.25), 0.5), 6)
     20.462246
-    >>> rho(stats.norm(), stats.norm(1), 0.5)
+    >>> ms.rho(stats.norm(), stats.norm(1), 0.5)
     inf
     """
     laws, target, metric = _check_laws([source], target, metric)
@@ -102,8 +110,32 @@ def effective_rho(
 ) -> Any:
     """The effective similarity ρ_{h,n} = ∫ d target(x) / (1/n + source(B(x, h))).
 
-    It is at most min(n, ρ_h) and rises to ρ_h with the sample size ``n``. The other parameters
-    and the result are those of `rho`.
+    It is at most min(n, ρ_h), and rises to ρ_h with the sample size.
+
+    Parameters
+    ----------
+    source, target, h, metric, return_error
+        As for `rho`.
+    n : float
+        The sample size.
+    rtol : float, optional
+        As for `rho`. By default a simulated law gets the accuracy that two million draws allow,
+        with a `Notice` if that is worse than 1%.
+
+    Returns
+    -------
+    float or ndarray
+        Shaped like ``h``, and always finite.
+
+    References
+    ----------
+    As for `rho`; this form is derived here.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> round(ms.effective_rho(stats.norm(), stats.norm(1), 0.5, n=1000), 3)
+    18.176
     """
     laws, target, metric = _check_laws([source], target, metric)
     size = check_number("n", n, 0)
@@ -152,14 +184,23 @@ def _report(
 ) -> Any:
     """Integrate, refuse what is not settled, and shape the result like ``h``."""
     radii = as_radii(h)
-    if rtol is None:
-        exact = all(law.intervals() is not None for law in [*integrand.laws, target])
-        rtol = (_RTOL_ROUGH if integrand.reads_x else _RTOL_LINE) if exact else _RTOL_SPACE
-    rtol = check_number("rtol", rtol, 0, 1)
+    laws = [*integrand.laws, target]
+    # A bounded integral is known to within its error, however few the draws.
+    lenient = rtol is None and not integrand.reciprocal and any(law.simulated for law in laws)
+    rtol = check_number("rtol", _default_rtol(integrand, laws) if rtol is None else rtol, 0, 1)
     distinct, places = np.unique(radii.ravel(), return_inverse=True)
     results = _integrate(integrand, target, distinct, rtol)
     for radius, result in zip(distinct, results, strict=True):
-        _check_settled(f"{name} at h={radius:g}", result, rtol, log)
+        if math.isnan(result.value):
+            raise AccuracyError(f"{name} at h={radius:g} {_why_unsettled(integrand, target)}")
+        _check_accuracy(f"{name} at h={radius:g}", result, math.inf if lenient else rtol, log)
+    worst = max((result.error for result in results), default=0.0)
+    if lenient and worst > rtol and not return_error:
+        message = (
+            f"{name} has a relative error of up to {worst:.2g}, as a law is known only by its "
+            f"draws; return_error=True gives each error, and {_REMEDY} removes it"
+        )
+        warnings.warn(message, Notice, stacklevel=3)
     values, errors = np.reshape(results, (-1, 2))[places].T
     errors = np.where(np.isfinite(values), np.maximum(errors, 8 * EPS), 0.0)
     if not log:
@@ -169,13 +210,29 @@ def _report(
     return Estimate(value, error) if return_error else value
 
 
-def _check_settled(subject: str, result: LogIntegral, rtol: float, log: bool) -> None:
-    if math.isnan(result.value):
-        advice = "; effective_rho is always finite" if subject.startswith("rho") else ""
-        raise AccuracyError(
-            f"{subject} may be infinite: the laws' supports and tails, as far as they can be "
-            f"computed, do not settle it{advice}"
+def _default_rtol(integrand: Integrand, laws: list[Law]) -> float:
+    if any(law.intervals() is None for law in laws):
+        return _RTOL_SPACE
+    own = min(_ROOM * max(law.accuracy for law in laws), _RTOL_SPACE)
+    return max(_RTOL_ROUGH if integrand.reads_x else _RTOL_LINE, own)
+
+
+def _why_unsettled(integrand: Integrand, target: Law) -> str:
+    if not integrand.reciprocal:
+        return "cannot be computed: the laws cannot be followed far enough into the target's tails"
+    if simulated := [law for law in (*integrand.laws, target) if law.simulated]:
+        return (
+            f"may be infinite: {simulated[0]!r} is known only by its draws, which settle it only "
+            "for a target that is bounded or much narrower than the source. "
+            f"{_REMEDY.capitalize()} gives its tails; effective_rho is always finite"
         )
+    return (
+        "may be infinite: the laws' supports and tails, as far as they can be computed, do not "
+        "settle it; effective_rho is always finite"
+    )
+
+
+def _check_accuracy(subject: str, result: Estimate, rtol: float, log: bool) -> None:
     if math.isinf(result.value):
         return
     overflows = result.value > math.log(np.finfo(np.float64).max)
@@ -189,10 +246,10 @@ def _check_settled(subject: str, result: LogIntegral, rtol: float, log: bool) ->
         )
 
 
-def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
+def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[Estimate]:
     parts = [
         [
-            LogIntegral(log + math.log(weight), error)
+            Estimate(log + math.log(weight), error)
             for log, error in _over(integrand, law, radii, rtol)
         ]
         for law, weight in _pieces(integrand, target)
@@ -207,29 +264,24 @@ def _pieces(integrand: Integrand, target: Law) -> list[tuple[Law, float]]:
     several dimensions, whether ρ is finite is known for each component only.
     """
     parts = dict(target.components())
-    kinds = (Normal,) if integrand.reciprocal else (Normal, GaussianLaw)
-    widths = {
-        law: law.sd if isinstance(law, Normal) else float(np.linalg.norm(law.root, 2))
-        for law in parts
-        if isinstance(law, kinds)
-    }
+    eligible = parts if target.dim == 1 or not integrand.reciprocal else {}
+    moments = {law: found for law in eligible if (found := law.gaussian())}
+    widths = {law: math.sqrt(np.linalg.norm(cov, 2)) for law, (_, cov) in moments.items()}
     if len(widths) > _FEW:
         typical = sorted(widths, key=widths.__getitem__)[len(widths) // 2]
         crowd = [
             law
             for law, width in widths.items()
             if width > widths[typical] / 4
-            and np.linalg.norm(law.mean - typical.mean) < 8 * widths[typical]
+            and np.linalg.norm(moments[law][0] - moments[typical][0]) < 8 * widths[typical]
         ]
         weights = [parts.pop(law) for law in crowd]
         parts[Mixture(crowd, weights)] = sum(weights)
     return list(parts.items())
 
 
-def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[LogIntegral]:
+def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[Estimate]:
     """The integrals over a law taken whole."""
-    if (own := target.integrate(integrand, radii, rtol)) is not None:
-        return own
     if (atoms := target.atoms()) is not None:
         return sum_over_atoms(integrand, atoms, radii, rtol)
     exact = all(law.intervals() is not None for law in integrand.laws)
@@ -244,18 +296,22 @@ def _over(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list
         return _by_coordinate(sources, targets, radii, rtol)
     finite = Finiteness(source, target, integrand.metric)
     failed = {False: DIVERGENT, None: UNDECIDED}
-    return [failed.get(finite(h)) or integral(h, rtol) for h in radii]
+    reaching = SpaceIntegral(replace(integrand, never_empty=True), target)
+    return [
+        failed.get(finite(h)) or (reaching if finite.by_draws(h) else integral)(h, rtol)
+        for h in radii
+    ]
 
 
 def _by_coordinate(
     sources: list[Law], targets: list[Law], radii: Floats, rtol: float
-) -> list[LogIntegral]:
+) -> list[Estimate]:
     """A Chebyshev ball is a product, and with independent coordinates so is ρ."""
     factors = [
         _integrate(Integrand([source], "chebyshev"), target, radii, min(rtol, _RTOL_LINE))
         for source, target in zip(sources, targets, strict=True)
     ]
     return [
-        DIVERGENT if DIVERGENT in terms else LogIntegral(*np.sum(terms, axis=0))
+        DIVERGENT if DIVERGENT in terms else Estimate(*np.sum(terms, axis=0))
         for terms in zip(*factors, strict=True)
     ]

@@ -234,7 +234,7 @@ def test_effective_rho_rises_to_rho():
 
 def test_what_cannot_be_settled_is_refused():
     with pytest.raises(AccuracyError, match="may be infinite"):
-        rho(stats.halfnorm(), stats.halfnorm(), 1e-9)  # finite, but only beyond rounding
+        rho(norm(), stats.halfnorm(), 1e-9)  # finite, but only beyond rounding
     with pytest.raises(AccuracyError, match="larger rtol"):
         rho(norm(), norm(0.5 - 1e-10), 0.5)
     assert rho(norm(), norm(0.5 - 1e-10), 0.5, rtol=1e-4) == pytest.approx(1e20, rel=1e-4)

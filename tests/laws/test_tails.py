@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from markovshift.risk.limits import limit_of
+from markovshift.laws.tails import limit_of
 
 STEPS = np.arange(3.0, 8.0)
 
@@ -14,7 +14,7 @@ STEPS = np.arange(3.0, 8.0)
 def test_power_and_logarithmic_corrections_are_taken_out(correction):
     found = limit_of(2 + correction, 1e-9)
     assert found.value == pytest.approx(2)
-    assert found.low <= 2 <= found.high
+    assert abs(found.value - 2) <= found.error
 
 
 @pytest.mark.parametrize("slopes", [STEPS, 2**STEPS])
@@ -24,9 +24,9 @@ def test_slopes_that_keep_rising_are_infinite(slopes):
 
 @pytest.mark.parametrize("slopes", [[1.0], [1.0, 2.0], [1.0, 2.0, 1.0, 2.0], [9.0, 8.0, 7.0, 6.0]])
 def test_slopes_that_do_not_settle_give_nothing(slopes):
-    assert limit_of(np.array(slopes), 1e-9) is None
+    assert limit_of(np.array(slopes), 1e-9).error >= 1
 
 
 def test_a_limit_survives_the_rounding_that_follows_it():
     found = limit_of(np.array([2.99, 2.999999, 3.0, 3.0001, 3.008, 2.97, 2.96]), 1e-6)
-    assert found == (3.0, 2.96, 3.008)
+    assert found == pytest.approx((3.0, 0.04))
