@@ -32,7 +32,7 @@ from markovshift.laws.convert import as_law
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.gaussian import Normal, gaussian
 from markovshift.laws.scores import DEEPEST_SCORE
-from markovshift.laws.univariate import UnivariateLaw
+from markovshift.laws.univariate import AtomlessLaw
 
 
 class _Autoregression(Chain, ABC):
@@ -141,7 +141,7 @@ class CopulaAR1(_OneCoefficient):
 
     def __init__(self, marginal: Any, phi: float) -> None:
         law = as_law(marginal, "marginal")
-        if not isinstance(law, UnivariateLaw):
+        if not isinstance(law, AtomlessLaw):
             raise ValueError(f"marginal must be a continuous law on the line, got {law!r}")
         self.marginal, self.dim = law, 1
         self.phi = check_number("phi", phi, -1, 1)
