@@ -21,7 +21,7 @@ from markovshift.laws.piecewise import Function, Piecewise, last_true
 from markovshift.laws.quadrature import LOG_TINY, log_integrals, log_of
 
 UNDERFLOWING = -600.0
-"""A log density that stops being finite from below this has left floating point, not its support."""
+"""A log density that falls to −∞ from below this has left floating point, not its support."""
 
 _TOLERANCE = 1e-13
 _DEPTH = -660.0  # a log mass well above that of subnormal numbers, which are noisy
