@@ -1,17 +1,25 @@
 """The laws that a TOML table can name as its ``law``. Entries are as in `kinds`."""
 
 import inspect
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from markovshift._checks import check_number, suggestion
+from markovshift.chains.embeddings import EMBEDDINGS
 from markovshift.chains.kinds import Kind
+from markovshift.chains.shapes import SHAPES
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
+from markovshift.laws.density import DensityLaw
+from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.gaussian import Normal, gaussian
 from markovshift.laws.mixture import Mixture
+from markovshift.laws.noisy import NoisyLaw
 from markovshift.laws.product import ProductLaw
+from markovshift.laws.self_similar import SelfSimilarLaw
+from markovshift.laws.sphere import SphereLaw
 
 
 def _normal(loc: float = 0, scale: float = 1) -> Law:
@@ -22,6 +30,24 @@ def _finite(probabilities: Any, points: Any = None, states: Any = None) -> Law:
     return FiniteLaw(probabilities, points, states=states)
 
 
+def _multivariate(name: str, *required: str, **defaults: Any) -> Kind:
+    """One of SciPy's families in several dimensions, with its keys."""
+
+    def build(**arguments: Any) -> Law:
+        from scipy import stats
+
+        return as_law(getattr(stats, name)(**arguments))
+
+    return _with_keys(build, required, defaults)
+
+
+def _with_keys(build: Any, required: Iterable[str], defaults: dict[str, Any]) -> Kind:
+    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    optional = [keyword(key, default=value) for key, value in defaults.items()]
+    build.__signature__ = inspect.Signature([*map(keyword, required), *optional])
+    return build, {}
+
+
 # The Gaussian laws are built directly, which spares a command the import of scipy.stats.
 LAWS: dict[str, Kind] = {
     "norm": (_normal, {}),
@@ -29,6 +55,16 @@ LAWS: dict[str, Kind] = {
     "finite": (_finite, {}),
     "mixture": (lambda laws, weights: Mixture(laws, weights), {"laws": "laws"}),
     "product": (lambda laws: ProductLaw(*laws), {"laws": "laws"}),
+    "density": (DensityLaw, {"log_density": SHAPES}),
+    "embedded": (EmbeddedLaw, {"base": "law", "embed": EMBEDDINGS}),
+    "noisy": (lambda base, sd: NoisyLaw(base, sd), {"base": "law"}),
+    "self-similar": (SelfSimilarLaw, {}),
+    "self_similar": (SelfSimilarLaw, {}),  # as SciPy would spell it
+    "sphere": (SphereLaw, {}),
+    "multivariate_t": _multivariate("multivariate_t", loc=None, shape=1, df=1),
+    "dirichlet": _multivariate("dirichlet", "alpha"),
+    "uniform_direction": _multivariate("uniform_direction", "dim"),
+    "vonmises_fisher": _multivariate("vonmises_fisher", "mu", kappa=1),
 }
 
 
@@ -48,8 +84,5 @@ def scipy_kind(name: str) -> Kind:
     def build(**arguments: Any) -> Law:
         return as_law(family(**{key: check_number(key, v) for key, v in arguments.items()}))
 
-    keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    shapes = [keyword(shape) for shape in (family.shapes or "").replace(",", " ").split()]
-    scale = [keyword("scale", default=1)] * isinstance(family, stats.rv_continuous)
-    build.__signature__ = inspect.Signature([*shapes, keyword("loc", default=0), *scale])  # type: ignore[attr-defined]
-    return build, {}
+    scale = {"scale": 1} if isinstance(family, stats.rv_continuous) else {}
+    return _with_keys(build, (family.shapes or "").replace(",", " ").split(), {"loc": 0, **scale})

@@ -2,17 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from markovshift.laws.adapters import as_parts
 from markovshift.laws.base import Law
-from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.gaussian import Normal, gaussian
-from markovshift.laws.lattice import LatticeLaw
-from markovshift.laws.sampled import SampleLaw
-from markovshift.laws.univariate import ScipyLaw
-
-_MAX_TABLE = 100_000  # atoms of a discrete distribution that are worth listing
+from markovshift.laws.mixture import Mixture
 
 
 def as_law(law: Any, name: str = "law") -> Law:
@@ -23,59 +17,24 @@ def as_law(law: Any, name: str = "law") -> Law:
     law : Law, chain, SciPy distribution or array
         A chain stands for its invariant law, and an array of shape (n,) or (n, d) for the
         empirical law of its rows. A SciPy distribution may be frozen or of the newer kind,
-        continuous or discrete, or a ``multivariate_normal``.
+        continuous or discrete, or a ``multivariate_normal``, ``multivariate_t``, ``dirichlet``,
+        ``uniform_direction`` or ``vonmises_fisher``.
     name : str
         What an error calls the argument.
+
+    Returns
+    -------
+    Law
+        With ``sample``, ``ball_mass`` and ``nodes``.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.as_law(stats.dirichlet([1, 2, 3])).sample(5, rng=0).shape
+    (5, 3)
     """
-    if isinstance(law, Law):
-        return law
-    if isinstance(law, list | tuple) or (hasattr(law, "__array__") and np.ndim(law) > 0):
-        return SampleLaw(law)
-    if "stationary" in dir(law) and not isinstance(law, type):
-        return as_law(law.stationary, name)
-    kinds = {kind.__name__ for kind in type(law).__mro__}
-    if "multivariate_normal_frozen" in kinds:
-        return gaussian(law.mean, law.cov)
-    if "rv_generic" in kinds:
-        if law.numargs:
-            raise TypeError(f"{name} needs its parameters, as in {law.name}({law.shapes})")
-        return as_law(law(), name)
-    if "Mixture" in kinds and hasattr(law, "components"):
-        from markovshift.laws.mixture import Mixture  # which converts its own parts
-
-        return Mixture(law.components, law.weights)
-    if kinds & {"rv_discrete_frozen", "DiscreteDistribution"}:
-        return _discrete(law)
-    if kinds & {"rv_frozen", "_ProbabilityDistribution"}:
-        return _continuous(law, kinds)
-    raise TypeError(
-        f"{name} must be a law, a chain, a SciPy distribution on the line, a "
-        f"multivariate_normal or an array of points, got {law!r}"
-    )
-
-
-def _continuous(dist: Any, kinds: set[str]) -> Law:
-    law = ScipyLaw(dist)
-    if "Normal" in kinds:
-        return Normal(np.asarray(dist.mean()).item(), np.asarray(dist.standard_deviation()).item())
-    if type(getattr(dist, "dist", None)).__name__ == "norm_gen":
-        return Normal(np.asarray(dist.mean()).item(), np.asarray(dist.std()).item())
-    return law
-
-
-def _discrete(dist: Any) -> Law:
-    law = LatticeLaw(dist)
-    low, high = law.support
-    table = getattr(dist, "dist", None)
-    if table is not None and hasattr(table, "xk"):
-        return FiniteLaw(table.pk, table.xk + (low - table.xk[0]))
-    if high - low < _MAX_TABLE:
-        points = np.linspace(low, high, round(high - low) + 1)
-        logs = law.logpmf(points)
-        # An atom that underflowed would pass for a gap in the support.
-        if logs.min() > -700:
-            return FiniteLaw(np.exp(logs), points)
-    return law
+    laws, weights = zip(*as_parts(law, name), strict=True)
+    return Mixture(laws, weights) if laws[1:] else laws[0]
 
 
 def ball_mass(
@@ -116,5 +75,11 @@ def ball_mass(
     ------
     AccuracyError
         Where ``rtol`` is out of reach.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.ball_mass(stats.multivariate_t([0, 0], df=3), [0, 0], 0.5).round(6)
+    array([0.113136])
     """
     return as_law(law).ball_mass(x, h, metric=metric, log=log, rtol=rtol, return_error=return_error)

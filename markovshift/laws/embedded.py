@@ -2,8 +2,7 @@
 
 The mass of a ball is the base's mass of the points that map into it. How that is found depends on
 the map's shape. A face, which only adds constant coordinates, is a product, and an affine image of
-a Gaussian law is Gaussian. A curve is cut at the ball's boundary by bisection. On any other
-surface, quasi-random points are counted.
+a Gaussian or a self-similar law is one again. Any other map of up to three parameters gets a mesh.
 """
 
 from collections.abc import Callable
@@ -12,32 +11,38 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from markovshift._checks import Floats, check_finite
-from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.cloud import CloudLaw, cloud_bounds
+from markovshift.laws.base import Law, Nodes, usable_nodes
 from markovshift.laws.convert import as_law
-from markovshift.laws.curve import Curve
 from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.gaussian import GaussianLaw, Normal, gaussian
+from markovshift.laws.gaussian import gaussian
+from markovshift.laws.masses import Masses
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import ProductLaw, coordinates
-from markovshift.laws.scores import DEEPEST_SCORE, sobol
-from markovshift.laws.univariate import UnivariateLaw
+from markovshift.laws.self_similar import SelfSimilarLaw
+from markovshift.laws.surface import MOST_SCORES, Surface
+from markovshift.laws.tails import Tail
 from markovshift.neighbors.metrics import Metric
 
-_STRETCHES = (3, 12)
 
-
-class EmbeddedLaw(CloudLaw):
+class EmbeddedLaw(Law):
     """The law of ``embed(X)``, X being drawn from ``base``.
 
     Parameters
     ----------
     base : Law, chain or SciPy distribution
     embed : callable
-        Maps points of shape (n, d) to shape (n, D).
+        Maps points of shape (n, d) to shape (n, D). It should be piecewise smooth.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> def bowl(x):
+    ...     return np.c_[x, (x**2).sum(axis=1)]
+    >>> law = ms.EmbeddedLaw(ms.ProductLaw(stats.uniform(-1, 2), stats.uniform(-1, 2)), bowl)
+    >>> (law.ball_mass([0, 0, 0], 1e-3) / 1e-6).round(2)  # about π / 4
+    array([0.79])
     """
 
     def __init__(self, base: Any, embed: Callable[[Floats], ArrayLike]) -> None:
@@ -83,6 +88,12 @@ class EmbeddedLaw(CloudLaw):
     def components(self) -> list[tuple[Law, float]]:
         return self._pieces
 
+    def gaussian(self) -> tuple[Floats, Floats] | None:
+        return self._plain.gaussian() if self._plain else None
+
+    def factors(self) -> list[Law]:
+        return self._plain.factors() if self._plain else [self]
+
     def marginal(self, axis: int) -> Law | None:
         return self._plain.marginal(axis) if self._plain else None
 
@@ -93,58 +104,24 @@ class EmbeddedLaw(CloudLaw):
         return self._plain.landmarks() if self._plain else super().landmarks()
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        if known := self._plain or self._curve:
-            return known.masses(x, h, metric, effort)
-        return super().masses(x, h, metric, effort)
+        return (self._plain or self._surface or super()).masses(x, h, metric, effort)
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        return self._plain.distance(x, metric) if self._plain else super().distance(x, metric)
+        return (self._plain or self._surface or super()).distance(x, metric)
 
-    def _bounds(self, x: Floats, metric: Metric, effort: int) -> tuple[Floats, Floats]:
-        """Draws show only the bulk, but the support is also where the mass is faint."""
-        if self.simulated:
-            return super()._bounds(x, metric, effort)
-        if self._curve:
-            lower, upper = self._curve.distance(x, metric)
-        else:
-            outer = [cloud_bounds(self._outskirts(metric, far), x) for far in _STRETCHES]
-            lower, upper = np.min([super()._bounds(x, metric, effort), *outer], axis=0)
-        # An unbounded support goes on beyond the deepest score that can be mapped.
-        beyond = (x < self._traced[0]) | (x > self._traced[1])
-        return np.where(beyond.any(axis=1), 0.0, lower), upper
+    def log_density(self, x: Floats) -> Floats | None:
+        return self._plain.log_density(x) if self._plain else None
 
-    def _outskirts(self, metric: Metric, stretch: int) -> Any:
-        from markovshift.neighbors.index import build_index
-
-        if (key := (metric, -stretch)) not in self._indexes:
-            self._indexes[key] = build_index(self._stretched(stretch), metric=metric)
-        return self._indexes[key]
-
-    def _stretched(self, stretch: int) -> Floats:
-        """Points whose normal scores are ``stretch`` times as large as usual."""
-        rng = np.random.default_rng(stretch)
-        scores = stretch * special.ndtri(sobol(self.n_scores, 2**14, rng))
-        points = self.from_scores(scores.clip(-DEEPEST_SCORE, DEEPEST_SCORE), rng)
-        return points[(np.abs(points) < 1e100).all(axis=1)]
-
-    @cached_property
-    def _traced(self) -> Floats:
-        """The box in which the support was traced; infinite on a side where it has ended."""
-        clouds = map(self._stretched, _STRETCHES)
-        near, far = (np.array([cloud.min(axis=0), cloud.max(axis=0)]) for cloud in clouds)
-        growing = np.abs(far - near) > 0.01 * np.abs(near - self._stretched(1).mean(axis=0))
-        return np.where(growing, near, [[-np.inf], [np.inf]])
+    def tail(self, direction: Floats) -> Tail:
+        return (self._plain or super()).tail(direction)
 
     @cached_property
     def _pieces(self) -> list[tuple[Law, float]]:
         return self._plain.components() if self._plain else [(self, 1.0)]
 
     @cached_property
-    def _curve(self) -> Curve | None:
-        if not isinstance(self.base, UnivariateLaw):
-            return None
-        rng = np.random.default_rng(0)
-        return Curve(lambda scores: self.from_scores(scores[:, None], rng))
+    def _surface(self) -> Surface | None:
+        return Surface(self) if self.n_scores <= MOST_SCORES and not self.simulated else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -163,10 +140,8 @@ class EmbeddedLaw(CloudLaw):
         images = self.image(points)
         if not np.isfinite(images).all():
             return None
-        return _as_gaussian(self.base, points, images) or _as_face(self.base, points, images)
-
-    def cloud_part(self, size: int, rng: np.random.Generator) -> Floats:
-        return self.from_scores(special.ndtri(sobol(self.n_scores, size, rng)), rng)
+        forms = (form(self.base, points, images) for form in (_as_gaussian, _as_copies, _as_face))
+        return next(filter(None, forms), None)
 
     def __repr__(self) -> str:
         return f"EmbeddedLaw({self.base!r}, {getattr(self.embed, '__name__', self.embed)})"
@@ -190,14 +165,31 @@ def _as_face(base: Law, points: Floats, images: Floats) -> Law | None:
 
 def _as_gaussian(base: Law, points: Floats, images: Floats) -> Law | None:
     """The Gaussian image, where the base is Gaussian and the map affine."""
-    if not isinstance(base, Normal | GaussianLaw):
+    if (moments := base.gaussian()) is None:
         return None
-    root = np.array([[base.sd]]) if isinstance(base, Normal) else base.root
-    design = np.c_[np.ones(len(points)), (points - base.mean) @ np.linalg.pinv(root).T]
+    fit = _affine_fit(points - moments[0], images)
+    return None if fit is None else gaussian(fit[0], fit[1:].T @ moments[1] @ fit[1:])
+
+
+def _as_copies(base: Law, points: Floats, images: Floats) -> Law | None:
+    """The self-similar image, where the base is self-similar and the map affine."""
+    if (copies := base.copies) is None:
+        return None
+    if (fit := _affine_fit(points - copies.corner, images)) is None:
+        return None
+    offsets = (1 - copies.ratio) * fit[0] + copies.shifts @ fit[1:]
+    return SelfSimilarLaw(copies.ratio, offsets, copies.probabilities)
+
+
+def _affine_fit(points: Floats, images: Floats) -> Floats | None:
+    """The constant and then the matrix of a map that is affine to within rounding."""
+    units = np.r_[1.0, np.where(points.any(axis=0), np.abs(points).mean(axis=0), 1.0)]
+    design = np.c_[np.ones(len(points)), points] / units
     # Measured from one image, a constant coordinate comes out exactly constant.
     fit = np.linalg.lstsq(design, images - images[0])[0]
     size = np.abs(images).max(axis=0)
     if (np.abs(design @ fit + images[0] - images) > 1e-13 * size).any():
         return None
     fit[np.abs(fit) < 1e-14 * size] = 0.0
-    return gaussian(images[0] + fit[0], fit[1:].T @ fit[1:])
+    fit[0] += images[0]
+    return fit / units[:, None]

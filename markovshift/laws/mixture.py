@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats
+from markovshift.laws.adapters import as_parts
 from markovshift.laws.base import Law, Masses, Nodes, as_probabilities, own_metric
-from markovshift.laws.convert import as_law
 from markovshift.laws.finite import choose
 from markovshift.laws.masses import mix_masses
 from markovshift.laws.tails import Tail, heaviest
@@ -36,7 +36,7 @@ class Mixture(Law):
     weights: Floats
 
     def __new__(cls, laws: Iterable[Any], weights: ArrayLike) -> "Mixture":
-        parts = _flatten([as_law(law, "each of laws") for law in laws], weights)
+        parts = _flatten([as_parts(law, "each of laws") for law in laws], weights)
         continuous = all(isinstance(law, UnivariateLaw) for law in parts)
         self = super().__new__(UnivariateMixture if continuous else Mixture)
         self.laws, self.weights = tuple(parts), np.array(list(parts.values()))
@@ -170,16 +170,17 @@ class UnivariateMixture(Mixture, UnivariateLaw):
         return self.masses(x[:, None], h[:, None], "euclidean", 0).log[:, 0]
 
 
-def _flatten(laws: list[Law], weights: ArrayLike) -> dict[Law, float]:
+def _flatten(laws: list[list[tuple[Law, float]]], weights: ArrayLike) -> dict[Law, float]:
     """Each distinct component of positive weight, those of nested mixtures too."""
     shares = as_probabilities("weights", weights, normalize=True)
     if len(shares) != len(laws):
         raise ValueError(f"there are {len(laws)} laws but {len(shares)} weights")
-    dims = sorted({law.dim for law in laws})
+    dims = sorted({law.dim for pieces in laws for law, _ in pieces})
     if len(dims) > 1:
         raise ValueError(f"the laws of a mixture must have one dimension, got {dims}")
     parts: dict[Law, float] = {}
-    for law, share in zip(laws, shares, strict=True):
-        for part, weight in law.components() if share > 0 else ():
-            parts[part] = parts.get(part, 0.0) + share * weight
+    for pieces, share in zip(laws, shares, strict=True):
+        for law, own in pieces:
+            for part, weight in law.components() if share * own > 0 else ():
+                parts[part] = parts.get(part, 0.0) + share * own * weight
     return parts

@@ -3,7 +3,8 @@
 Draws from the target would miss most of ρ: for a Gaussian law against itself the integrand is
 still large 1/h standard deviations out. So the points are placed in the space of the target's
 normal scores, under a Student law that is first moved and stretched until it covers the
-integrand. Independent scramblings of one Sobol' rule measure the error.
+integrand. Independent scramblings of one Sobol' rule measure the error. Where a law is a fractal,
+the integrand is rough at every scale down to h, and the points come from `Cylinders` instead.
 """
 
 from typing import NamedTuple
@@ -12,18 +13,22 @@ import numpy as np
 from scipy.special import logsumexp
 
 from markovshift._checks import Floats
-from markovshift.laws.base import MAX_EFFORT, SIGMAS, Law, Nodes
+from markovshift._estimate import Estimate
+from markovshift.laws.base import Law, Nodes
+from markovshift.laws.masses import MAX_EFFORT, SIGMAS
 from markovshift.laws.scores import log_normal_density, spread_scores
-from markovshift.similarity.integrand import UNDECIDED, Integrand, LogIntegral
+from markovshift.similarity.cylinders import Cylinders
+from markovshift.similarity.integrand import UNDECIDED, Integrand
 
 _REPLICATES = 8
 _SIMULATED_SIZES = 2**10, 2**18  # of one replicate, at first and at most
+_CYLINDER_SIZES = 2**10, 2**17
 _MAX_MOVES = 60
 
 
 def sum_over_atoms(
     integrand: Integrand, atoms: Nodes, radii: Floats, rtol: float
-) -> list[LogIntegral]:
+) -> list[Estimate]:
     """The integrals over a finite law, exact where the masses are."""
     if not radii.size or any(law.atoms() is None for law in integrand.laws):
         return [_refined_sum(integrand, atoms, h, rtol) for h in radii]
@@ -31,17 +36,17 @@ def sum_over_atoms(
     x, h = atoms.points, np.tile(radii, (len(atoms.points), 1))
     logs = np.array([law.masses(x, h, integrand.metric, 0).log for law in integrand.laws])
     values = [integrand.at(x, h[:, i], logs[..., i]) for i in range(len(radii))]
-    return [LogIntegral(float(logsumexp(np.log(atoms.weights) + v)), 0.0) for v in values]
+    return [Estimate(float(logsumexp(np.log(atoms.weights) + v)), 0.0) for v in values]
 
 
-def _refined_sum(integrand: Integrand, atoms: Nodes, h: float, rtol: float) -> LogIntegral:
+def _refined_sum(integrand: Integrand, atoms: Nodes, h: float, rtol: float) -> Estimate:
     for effort in range(1, MAX_EFFORT + 1):
         terms, error = integrand.summed(atoms.points, h, np.log(atoms.weights), effort)
         if error <= rtol / 2:
             break
     if (terms == np.inf).any():
-        return LogIntegral(np.inf, 0.0)
-    return UNDECIDED if np.isnan(terms).any() else LogIntegral(float(logsumexp(terms)), error)
+        return Estimate(np.inf, 0.0)
+    return UNDECIDED if np.isnan(terms).any() else Estimate(float(logsumexp(terms)), error)
 
 
 class _Rule(NamedTuple):
@@ -58,11 +63,14 @@ class SpaceIntegral:
     def __init__(self, integrand: Integrand, target: Law) -> None:
         self.integrand, self.target = integrand, target
         self._unmoved: dict[tuple[int, int], _Rule] = {}
+        self._cylinders = Cylinders.of(integrand, target)
 
-    def __call__(self, h: float, rtol: float) -> LogIntegral:
-        dim = self.target.n_scores
+    def __call__(self, h: float, rtol: float) -> Estimate:
+        dim = 0 if self._cylinders else self.target.n_scores
         self.h, self.centre, self.stretch, self.moved = h, np.zeros(dim), np.eye(dim), False
         size, largest = _SIMULATED_SIZES if self.target.simulated else (2 ** min(4 + dim, 8), 2**15)
+        if self._cylinders:
+            size, largest = _CYLINDER_SIZES
         if dim and not self._adapt(4 * size):
             return UNDECIDED
         effort = 0
@@ -78,7 +86,7 @@ class SpaceIntegral:
                     self._adapt(size)
             else:
                 break
-        return LogIntegral(log, sampling + masses)
+        return Estimate(log, sampling + masses)
 
     def _place(self, size: int, seed: int) -> _Rule:
         """One scrambling. Radii share those of the unmoved rule, as draws may be slow."""
@@ -92,6 +100,14 @@ class SpaceIntegral:
         if not self.moved:
             self._unmoved[size, seed] = rule
         return rule
+
+    def _replicates(self, size: int) -> _Rule:
+        """Independent rules, one after another."""
+        if self._cylinders:
+            x, weights = self._cylinders.rule(self.h, size, _REPLICATES)
+            return _Rule(np.empty((len(x), 0)), x, weights)
+        placed = zip(*(self._place(size, seed) for seed in range(_REPLICATES)), strict=True)
+        return _Rule(*map(np.concatenate, placed))
 
     def _terms(self, x: Floats, weights: Floats, effort: int) -> tuple[Floats, float]:
         kept = (np.abs(x) < 1e150).all(axis=1)
@@ -129,8 +145,7 @@ class SpaceIntegral:
 
     def _estimate(self, size: int, effort: int) -> tuple[float, float, float]:
         """The log integral, and its relative errors from the rule and from the masses."""
-        placed = zip(*(self._place(size, seed) for seed in range(_REPLICATES)), strict=True)
-        scores, x, weights = (np.concatenate(part) for part in placed)
+        scores, x, weights = self._replicates(size)
         terms, error = self._terms(x, weights, effort)
         if not terms.max() < np.inf:
             return np.nan, 0.0, np.inf
@@ -138,7 +153,7 @@ class SpaceIntegral:
             return -np.inf, 0.0, error
         values = np.exp(terms - terms.max()).reshape(_REPLICATES, -1)
         means = values.mean(axis=1)
-        if not self.moved:
+        if not (self.moved or self._cylinders):
             # The weights should average 1; dividing by them makes a constant exact.
             means /= np.exp(weights).reshape(_REPLICATES, -1).mean(axis=1)
         sampling = SIGMAS * means.std(ddof=1) / np.sqrt(_REPLICATES) / means.mean()

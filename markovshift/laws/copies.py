@@ -1,0 +1,91 @@
+"""The shrunken copies of itself that a self-similar law is made of."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from markovshift._checks import EPS, Floats
+
+_WORDS = 4096  # copies of copies that are listed, so that one look-up gives several digits
+_ROUNDING = 1e-12  # of the support's width: copies that are this close touch, or coincide
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """X has the law of ratio·X + offsets[J], where J = j with ``probabilities[j]``, above 0."""
+
+    ratio: float
+    offsets: Floats
+    probabilities: Floats
+
+    @cached_property
+    def corner(self) -> Floats:
+        """The lowest corner of the box that holds the support."""
+        return self.offsets.min(axis=0) / (1 - self.ratio)
+
+    @cached_property
+    def shifts(self) -> Floats:
+        """From that corner to the corner of each copy's box."""
+        return self.offsets - self.offsets.min(axis=0)
+
+    @cached_property
+    def widths(self) -> Floats:
+        """The sides of the box."""
+        return self.shifts.max(axis=0) / (1 - self.ratio)
+
+    @cached_property
+    def separate(self) -> bool:
+        """Whether the copies' boxes at most touch."""
+        apart = np.abs(self.shifts[:, None] - self.shifts)
+        clear = (apart >= (self.ratio - _ROUNDING) * self.widths) & (self.widths > 0)
+        return bool(clear.any(axis=2).sum() == len(apart) * (len(apart) - 1))
+
+    def levels_within(self, count: int) -> int:
+        """How often the copies can be split before there are more than ``count``."""
+        return int(math.log(count + 0.5) / math.log(len(self.offsets)))
+
+    def nested(self, levels: int) -> tuple[Floats, Floats]:
+        """The shifts and the log probabilities of the copies ``levels`` deep, in order."""
+        shifts, logs = np.zeros((1, len(self.corner))), np.zeros(1)
+        for _ in range(levels):
+            shifts = np.vstack(self.shifts[:, None] + self.ratio * shifts)
+            logs = np.add.outer(np.log(self.probabilities), logs).ravel()
+        return shifts, logs
+
+    @cached_property
+    def _words(self) -> tuple[float, Floats, Floats, Floats]:
+        levels = max(1, self.levels_within(_WORDS))
+        shifts, logs = self.nested(levels)
+        weights = np.exp(logs).clip(np.finfo(np.float64).tiny)
+        return self.ratio**levels, shifts, weights, np.r_[0.0, np.cumsum(weights[:-1])]
+
+    def walk(self, u: Floats, rng: np.random.Generator | None = None) -> Floats:
+        """From the corner to the points that have the mass u before them, in the copies' order.
+
+        A float holds only so many choices of a copy, so ``rng`` makes the later ones, if given.
+        """
+        ratio, shifts, weights, before = self._words
+        points = np.zeros((len(u), len(self.corner)))
+        for step in range(math.ceil(math.log(EPS) / math.log(ratio))):
+            if rng is not None and step >= 2:
+                u = rng.random(len(u))
+            word = np.searchsorted(before[1:], u)
+            points += ratio**step * shifts[word]
+            u = np.where(u < 1, (u - before[word]) / weights[word], 2.0).clip(max=2.0)
+        return points
+
+    def exponent(self, target: "Copies") -> float | None:
+        """α from this law to one made of some of the same separate copies; None for any other.
+
+        A fixed share of each copy lies well inside it, where a ball of the copy's size meets no
+        other. So ρ at the radius ratio^k is of the order of (Σ q/p)^k.
+        """
+        if not (self.separate and math.isclose(self.ratio, target.ratio, rel_tol=_ROUNDING)):
+            return None
+        apart = np.abs(target.offsets[:, None] - self.offsets).max(axis=2)
+        if apart.min(axis=1).max() > _ROUNDING * self.widths.max():
+            return None
+        growth = np.sum(target.probabilities / self.probabilities[apart.argmin(axis=1)])
+        return math.log(growth) / -math.log(self.ratio)
