@@ -11,7 +11,8 @@ import pytest
 import markovshift as ms
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *TUTORIALS]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
