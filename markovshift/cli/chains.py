@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from markovshift.cli.options import Output, Settings
+from markovshift.cli.options import Output, Settings, reads_tables
 from markovshift.cli.outputs import check_output
 from markovshift.cli.terminal import note, print_table, say
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from markovshift.chains.base import Chain
     from markovshift.chains.finite import FiniteChain
+    from markovshift.tables.options import ReadOptions
     from markovshift.tables.table import Table
 
 
@@ -35,6 +36,7 @@ def list_builtins() -> None:
     print_table(["EXPERIMENT", "for run"], builtin_experiments().items())
 
 
+@reads_tables
 def simulate(
     chain: Annotated[
         str,
@@ -54,6 +56,8 @@ def simulate(
     ] = None,
     settings: Settings = None,
     output: Output = None,
+    *,
+    reading: "ReadOptions",
 ) -> None:
     """Write a trajectory of a chain as CSV.
 
@@ -71,7 +75,7 @@ def simulate(
         model = named_chain(chain, settings)
     else:
         refuse_settings(settings)
-        model = matrix_chain(read_table(chain))
+        model = matrix_chain(read_table(chain, reading))
     count = checked_steps(steps, model)
     used = secrets.randbelow(10**9) if seed is None else seed
     trajectory = _trajectory(model, count, start, used)

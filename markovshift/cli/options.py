@@ -36,12 +36,18 @@ Settings = Annotated[
 ]
 
 # How to read a file: the type, the placeholder and the help for each field of ReadOptions.
-_READING: dict[str, tuple[type, str, str]] = {
+_READING: dict[str, tuple[Any, str, str]] = {
     "separator": (str, "NAME", "Between cells: comma, semicolon, tab, pipe, space."),
     "decimal": (str, "NAME", "The decimal mark: point or comma."),
+    "encoding": (str, "NAME", "The text's encoding, as cp1251."),
     "header": (int, "LINE", "The line of column names; 0 for none."),
+    "skip": (int, "N", "Skip the first N lines."),
+    "skip_last": (int, "N", "Skip the last N rows."),
     "sheet": (str, "NAME", "The sheet of a workbook."),
-    "missing": (str, "TEXT", "A code for a missing value, as -999."),
+    "missing": (list[str], "TEXT", "A code for a missing value, as -999. May be repeated."),
+    "keep": (list[str], "NUMBER", "A value that looks like such a code, but is data."),
+    "clock": (str, "COLUMN", "The column that counts or times the rows, or none."),
+    "weights": (str, "COLUMN", "The column that says how many steps a row stands for."),
 }
 
 
@@ -52,12 +58,14 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     def with_reading(**given: Any) -> None:
         from markovshift.tables.options import ReadOptions
 
-        reading = ReadOptions(**{name: given.pop(name) for name in _READING})
+        said = {name: given.pop(name) for name in _READING}
+        reading = ReadOptions(**{name: value for name, value in said.items() if value is not None})
         command(**given, reading=reading)
 
     parameters = [p for p in signature(command).parameters.values() if p.name != "reading"]
     for name, (kind, metavar, help) in _READING.items():
-        option = Annotated[kind | None, _option(f"--{name}", metavar=metavar, help=help)]  # type: ignore[valid-type]
+        flag = f"--{name}".replace("_", "-")
+        option = Annotated[kind | None, _option(flag, metavar=metavar, help=help)]  # type: ignore[valid-type]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
     with_reading.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     with_reading.__annotations__ = {p.name: p.annotation for p in parameters}

@@ -6,7 +6,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
-_NOT_CSV = (*FIGURE_SUFFIXES, ".xlsx", ".xls", ".ods", ".parquet", ".npy", ".nc", ".json", ".zip")
+_NOT_CSV = (
+    *FIGURE_SUFFIXES,
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".npy",
+    ".nc",
+    ".json",
+    ".zip",
+    ".tar",
+)
 
 
 def check_output(
@@ -51,10 +62,15 @@ def check_one_stream(inputs: Sequence[str]) -> None:
         raise ValueError("only one input can be standard input (-); put the other in a file")
 
 
-def _identity(path: str | Path) -> tuple[int, int] | None:
+def _identity(path: str | Path) -> object:
     """What all the links to a regular file share. ``-`` is the file behind standard input."""
     try:
         status = os.fstat(0) if path == "-" else Path(path).stat()
     except OSError:
         return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    if status.st_ino:
+        return status.st_dev, status.st_ino
+    # Some network drives number no file.
+    return None if path == "-" else os.path.normcase(os.path.realpath(path))

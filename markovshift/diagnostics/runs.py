@@ -4,10 +4,7 @@ Whatever comes in leaves as one table of the complete rows, run after run. The t
 *pieces* wherever a run ends or a row is missing, and two rows are a pair only within a piece.
 """
 
-import warnings
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,13 +13,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints, check_count
-from markovshift.diagnostics.layouts import Table, column_names, stack_runs
-from markovshift.errors import Notice
-from markovshift.tables.table import listing
+from markovshift.diagnostics.layouts import read_steps, state_names
+from markovshift.tables.samples import Steps
 
 Labels: TypeAlias = tuple[Any, ...] | None
-
-_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,82 +83,66 @@ class Runs:
 
     def states(self) -> list[Any]:
         """The state that each of the ``codes`` stands for."""
-        return [self.state(row) for row in np.unique(self.codes, return_index=True)[1]]
+        rows = np.empty(self.codes.max() + 1, np.int64)
+        rows[self.codes] = np.arange(len(self))
+        return [self.state(row) for row in rows]
 
 
 def read_runs(
     x: Any, *, chain_axis: int | None = None, discard: int = 0, weights: Any = None
 ) -> Runs:
-    """Read any layout that ``estimate_gap`` takes. At least one transition must remain.
+    """Read any layout that ``estimate_gap`` takes, or ``Runs``. One transition must remain.
 
-    A row is repeated as often as its entry of ``weights`` says, before ``discard`` is counted.
+    ``weights`` is the number of steps that each row stands for, or the name of a column that holds
+    them. A row is repeated that often before ``discard`` is counted.
     """
     discard = check_count("discard", discard)
-    table, lengths = stack_runs(x, chain_axis)
-    if weights is not None:
-        counts = stack_runs(weights, chain_axis and -1)[0]
-        counts = np.ravel(counts).astype(np.float64)
-        if len(counts) != len(table) or not ((counts >= 0) & (counts % 1 == 0)).all():
-            raise ValueError("weights must be a whole number of steps for each row")
-        rows = np.repeat(np.arange(len(table)), counts.astype(np.int64))
-        table = table.take(rows, axis=0)
-        lengths = np.diff(np.searchsorted(rows, np.cumsum(lengths)), prepend=0)
-    if not len(table):
-        raise ValueError("the trajectory is empty: it needs at least 2 steps")
-    if discard and discard >= lengths.max() - 1:
-        raise ValueError(
-            f"discard={discard} leaves no transition: the longest run has {lengths.max()} steps"
-        )
-    values, names, labels = _encode(table)
-    run = np.repeat(np.arange(len(lengths)), lengths)
-    step = np.arange(len(run)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    kept = ~np.isnan(values).any(axis=1) & (step >= discard)
-    if not kept.all():
-        values, run, step = values[kept], run[kept], step[kept]
-    runs = Runs(values, names, labels, run, step)
+    if isinstance(x, Runs) and (weights is not None or chain_axis is not None):
+        raise ValueError("weights and chain_axis do not apply to runs that are read already")
+    runs = x if isinstance(x, Runs) else runs_of(read_steps(x, chain_axis, weights))
+    if discard and len(runs):
+        if discard >= (last := runs.step.max()):
+            raise ValueError(
+                f"discard={discard} leaves no transition: the longest run has {last + 1} steps"
+            )
+        runs = _only(runs, runs.step >= discard)
     if not runs.joined.any():
         raise ValueError("there is no transition: no run has 2 complete rows, one after the other")
     return runs
 
 
-def _encode(table: Table) -> tuple[Floats, tuple[str, ...], tuple[Labels, ...]]:
-    """The table as floats with NaN for a missing cell, and its columns' names and labels."""
-    names = column_names(table)
-    numbers = isinstance(table, np.ndarray) and table.dtype.kind in "iuf" and table.size
-    if numbers and not np.isnan(table[0]).any():  # so no column is empty
-        return table.astype(np.float64, copy=False), tuple(names), (None,) * len(names)
-    columns, left_out = [], defaultdict(list)
-    for name, (_, column) in zip(names, pd.DataFrame(table).items(), strict=True):
-        if reason := _why_left_out(name, column, names):
-            left_out[reason].append(repr(name))
-        else:
-            columns.append((name, *_encode_column(name, column)))
-    for reason, unused in left_out.items():
-        warnings.warn(f"left out {listing(unused, 8)} ({reason})", Notice, stacklevel=4)
-    if not columns:
-        raise ValueError("the trajectory has no column of numbers or labels")
-    kept, values, labels = zip(*columns, strict=True)
-    return np.column_stack(values), kept, labels
+def runs_of(steps: Steps) -> Runs:
+    """The complete rows as numbers, each as often as its weight says."""
+    states, run, breaks, weights = steps
+    labels: tuple[Labels, ...] = (None,) * states.shape[1]
+    if isinstance(states, np.ndarray):
+        values = states.astype(np.float64, copy=False)
+    elif all(dtype.kind in "iuf" for dtype in states.dtypes):
+        values = np.ascontiguousarray(states.to_numpy(np.float64, na_value=np.nan))
+    else:
+        columns, labels = zip(*(_encode_column(*item) for item in states.items()), strict=True)
+        values = np.column_stack(columns)
+    holes = np.cumsum(breaks) if breaks.any() else None
+    if weights is not None:
+        rows = np.repeat(np.arange(len(run)), weights.astype(np.int64))
+        values, run, holes = values[rows], run[rows], None if holes is None else holes[rows]
+    step = np.arange(len(run)) if holes is None else np.arange(len(run)) + holes
+    starts = np.flatnonzero(np.r_[True, run[1:] != run[:-1]])
+    step -= np.repeat(step[starts], np.diff(starts, append=len(run)))
+    runs = Runs(values, state_names(states), labels, run, step)
+    missing = np.isnan(values)
+    return _only(runs, ~missing.any(axis=1)) if missing.any() else runs
 
 
-def _why_left_out(name: str, column: pd.Series, names: Sequence[str]) -> str | None:
-    if column.isna().all():
-        return "empty"
-    if name.endswith("__") and not all(other.endswith("__") for other in names):
-        return "sampler output"
-    elapsed = column.dtype.kind == "m" and column.is_monotonic_increasing
-    is_time = pd.api.types.infer_dtype(column) in ("datetime64", "datetime", "date", "period")
-    return "time stamps" if elapsed or is_time else None
+def _only(runs: Runs, kept: NDArray[np.bool_]) -> Runs:
+    return replace(runs, values=runs.values[kept], run=runs.run[kept], step=runs.step[kept])
 
 
 def _encode_column(name: str, column: pd.Series) -> tuple[Floats, Labels]:
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
-    kind = pd.api.types.infer_dtype(column)
-    if kind == "complex":
+    if pd.api.types.infer_dtype(column) == "complex":
         raise TypeError(f"column {name!r} is complex: pass its two parts as two columns")
-    if kind in _NUMBER_KINDS:
-        return pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan), None
+    if column.dtype.kind in "iuf":
+        return column.to_numpy(np.float64, na_value=np.nan), None
     codes, labels = pd.factorize(column, sort=True)
     words = [label for label in labels if isinstance(label, str)]
     if words and any(isinstance(label, float) for label in labels):

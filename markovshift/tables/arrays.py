@@ -3,7 +3,8 @@
 A cell that is masked, null, NA or None is missing, and comes out as NaN.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,12 +46,20 @@ def as_frame(x: Any) -> pd.DataFrame | None:
 
 
 def spread(variables: dict[Any, Any]) -> dict[Any, Any]:
-    """A column for each entry of each array of shape (rows, ...), named as in ``beta[0, 1]``."""
-    return {
-        f"{name}[{', '.join(map(str, cell))}]" if cell else name: array[:, *cell] if cell else array
-        for name, array in variables.items()
-        for cell in np.ndindex(array.shape[1:])
-    }
+    """A column for each entry of each array of shape (rows, ...)."""
+    columns = {}
+    for name, array in variables.items():
+        if array.ndim == 1:
+            columns[name] = array
+        else:
+            names = entry_names(name, map(range, array.shape[1:]))
+            columns |= zip(names, array.reshape(len(array), len(names)).T, strict=True)
+    return columns
+
+
+def entry_names(name: Any, axes: Iterable[Iterable[Any]]) -> list[str]:
+    """The entries of a variable with these labels along its axes, as in ``beta[0, left]``."""
+    return [f"{name}[{', '.join(map(str, at))}]" if at else str(name) for at in product(*axes)]
 
 
 def as_array(x: Any) -> NDArray[Any]:

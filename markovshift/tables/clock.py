@@ -1,27 +1,53 @@
-"""What a table's counter or time stamps say about its rows: their order, and which are absent.
+"""Which columns count or time a table's rows, and what they say of their order and of absent rows.
 
-A row that was deleted is a missing value like any other, so its neighbours are never joined. Rows
-in another order than time's would look like independent draws, so they are refused.
+A rising column is not thereby a clock: a sorted covariate rises too. It must also be named as one,
+tick evenly, or hold dates. A row that was deleted is a missing value like any other, so its
+neighbours are never joined. Rows in another order than time's would look like independent draws,
+so they are refused.
 """
 
 import re
-import warnings
 from collections.abc import Collection, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.tseries.api import guess_datetime_format
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.columns import is_clock_name
-from markovshift.tables.table import Table
+from markovshift.tables.dates import (
+    MOSTLY,
+    SURE_ROWS,
+    YEARS,
+    date_parts,
+    packed_dates,
+    written_times,
+)
+from markovshift.tables.table import Table, name_key
 
+_INDEX_NAME = re.compile(r"unnamed: \d+|index|__index_level_\d+__")
+_ID_NAME = re.compile(r"idx|(?:\w+[ ._])?id|row(?:[ ._]?(?:name|number))?s?|#")
+_CLOCK_NAME = re.compile(
+    r"\.?(?:(?:date|unix|wall|elapsed)[ ._]?)?"
+    r"(?:time(?:[ ._]?(?:stamp|step))?|date|datum|zeit|elapsed|epoch|step|iter(?:ation)?|draw"
+    r"|instant|frame|sample|obs(?:ervation)?|record|(?-i:t))"
+    r"(?:[ ._]*[\[(]?(?:[fmnpuµ]?s|sec|seconds|min|h|days|utc|no|number|index)[\])]?|__)?",
+    re.I,
+)
 _COUNT_NAME = re.compile("step|iter|draw|frame", re.I)
-_REGULAR = 0.9  # the share of equal steps at which the others are holes, unlike a weekend
+# These name good covariates too, but a state that hardly ever turns back is a clock.
+_TIME_WORD = re.compile(
+    r"(?<![a-z])(?:time|date|elapsed|(?:year|yr|week|day|hour|minute|second|sec)s?)(?![a-z])", re.I
+)
+_LONG_COUNT = 200  # no age, dose or year counts on for this long
 _DISORDERED = 0.25  # the share of steps that go back
+
+
+class Order(NamedTuple):
+    """What the clocks say of a table's rows."""
+
+    breaks: NDArray[np.bool_]  # the rows that do not follow on from the one above in their run
+    newest_first: bool
 
 
 class _Clock(NamedTuple):
@@ -30,106 +56,250 @@ class _Clock(NamedTuple):
     name: str
     steps: Floats
     jumps: NDArray[np.bool_]
+    backwards: bool
+    numbering: bool  # it only numbers the rows, and may have been made after they were shuffled
+
+    @property
+    def doubts(self) -> tuple[int, int, bool, int]:
+        """Of two clocks, or two ways to read a date, the one that rises more steadily is better."""
+        back, still = np.sum(~(self.steps >= 0)), np.sum(self.steps == 0)
+        return int(back), int(still), self.numbering, int(self.jumps.sum())
 
 
-def clock_breaks(table: Table, runs: Ints, variables: Collection[str]) -> NDArray[np.bool_]:
-    """Which rows do not follow on from the one before them in their run, with a notice."""
+def is_clock_name(name: str) -> bool:
+    """Whether a column of this name is likely to count or time the steps."""
+    return _CLOCK_NAME.fullmatch(name) is not None
+
+
+def _is_named_like_time(name: str) -> bool:
+    return is_clock_name(name) or _TIME_WORD.search(name) is not None
+
+
+def calendar(table: Table) -> tuple[list[str], Floats | None]:
+    """The columns over which a date is spread, and the times that they spell together."""
+    names = [
+        name
+        for name in table.columns
+        if table.roles.get(name, "index") == "index"
+        and not (_COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)))
+    ]
+    if len(names) < 2 or len(table) < 3:
+        return [], None
+    # One row rules out most columns, of which there may be thousands.
+    sample = table.cells.iloc[len(table) // 2]
+    names = [n for n in names if not (isinstance(sample[n], float) and sample[n] % 1)]
+    numeric = [name for name in names if table.kind(name) == "number"]
+    return date_parts({name: table.numbers_so_far(name)[0] for name in numeric})
+
+
+def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
+    """What a column of numbers is, if a row counter or a time stamp, with its rows in ``order``."""
+    values = table.numbers_so_far(name)[0][order]
+    values = values[np.isfinite(values)]
+    if len(values) < 3:
+        return None
+    whole = bool((values == np.rint(values)).all())
+    is_id = whole and (_is_index(table, name) or bool(_ID_NAME.fullmatch(name_key(name))))
+    if is_id and len(pd.unique(values)) == len(values):
+        return "row counter"
+    if states and whole and packed_dates(values) is not None:
+        return "time stamp"
+    steps = _steps(values)
+    if _goes_back(steps):
+        values, steps = values[::-1], -steps[::-1]
+    if not _one_way(steps) or not steps.any():
+        return None
+    if is_id or is_clock_name(name) or (states and _TIME_WORD.search(name)):
+        return "row counter" if np.median(steps) == 1 else "time stamp"
+    if states and whole and values.min() in YEARS and values.max() in YEARS and _repeat(steps):
+        return "time stamp"
+    if table.in_memory or (not states and re.fullmatch(r"x_?\d*", name)):
+        return None
+    rising = bool((steps > 0).all())
+    counts = whole and (steps == 1).mean() >= MOSTLY
+    if rising and counts and (values[0] in (0, 1) or len(steps) > _LONG_COUNT):
+        return "row counter"
+    if rising and _are_unix_times(values):
+        return "time stamp"
+    return "time stamp" if states and _ticks(values, steps, whole) else None
+
+
+def _repeat(steps: Floats) -> bool:
+    """Whether the values are those of years beside finer data: each stays, and then the next."""
+    return bool((steps == 0).mean() >= 0.5 and np.median(steps[steps != 0]) == 1)
+
+
+def _ticks(values: Floats, steps: Floats, whole: bool) -> bool:
+    """Whether the column rises evenly. A count that starts again at random is an age, a state."""
+    restarts = np.flatnonzero(steps <= 0) + 1
+    lengths = np.diff(restarts, prepend=0)
+    if len(restarts) and whole and (np.ptp(lengths) or lengths[0] < SURE_ROWS):
+        return False
+    usual = np.median(steps)
+    if usual > 0 and (np.abs(steps - usual) <= 0.01 * usual).mean() >= MOSTLY:
+        return True
+    # Rounding makes the steps uneven, but leaves the values on a line.
+    line = np.linspace(values[0], values[-1], len(values))
+    return len(values) >= SURE_ROWS and bool(np.abs(values - line).max() < line[1] - line[0])
+
+
+def _are_unix_times(values: Floats) -> bool:
+    return any(values.min() / u >= 1e9 and values.max() / u < 2.5e9 for u in (1, 1e3, 1e6, 1e9))
+
+
+def _is_index(table: Table, name: str) -> bool:
+    """Whether the column is what pandas or R writes of a frame's index."""
+    unnamed = not table.written[name] or (table.header is None and name in table.roles)
+    return unnamed or _INDEX_NAME.fullmatch(name_key(name)) is not None
+
+
+def _steps(values: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.clip(np.diff(values), -1e300, 1e300)
+
+
+def _goes_back(steps: Floats) -> bool:
+    return bool((steps < 0).sum() > (steps > 0).sum())
+
+
+def _one_way(steps: Floats) -> bool:
+    fewer, more = sorted([(steps < 0).sum(), (steps > 0).sum()])
+    return bool(fewer <= (1 - MOSTLY) * more)
+
+
+def row_order(
+    table: Table, runs: Ints, variables: Collection[str], weights: Floats | None = None
+) -> Order:
+    """Check the rows against every column but the ``variables``, with a notice of any break."""
+    breaks = np.zeros(len(table), bool)
     order = np.argsort(runs, kind="stable")
     same_run = np.diff(runs[order]) == 0
-    rows, breaks = order[1:][same_run], np.zeros(len(table), bool)
-    clocks = [
-        _clock(table, name, np.diff(times[order])[same_run])
-        for name in table.columns
-        if name not in variables
-        for times in _readings(table, name)
-    ]
-    if not (ticking := [clock for clock in clocks if clock.steps.any()]):
-        return breaks
-    name, steps, jumps = min(ticking, key=partial(_doubts, table))
-    if (steps < 0).sum() > _DISORDERED * len(steps):
-        raise ValueError(
-            f"{table.name}, {table.place(rows[np.argmax(steps < 0)])}: column {name!r} goes back "
-            "and forth, so the rows are not in time order; sort them by it, name the column "
-            "that tells the runs apart with --runs, or remove it if it is no clock"
-        )
-    if np.mean(steps == 0) >= 0.5 and list(map(table.kind, table.columns)).count("time") < 2:
+    rows = order[1:][same_run]
+    best: dict[str, _Clock] = {}
+    for name, times, numbering in _readings(table, order, same_run, variables):
+        clock = _clock(table, name, times[order], same_run, numbering)
+        if clock.steps.any() and (name not in best or clock.doubts < best[name].doubts):
+            best[name] = clock
+    clocks = sorted(best.values(), key=lambda clock: clock.doubts)
+    if not clocks:
+        return Order(breaks, False)
+    main = next((clock for clock in clocks if not clock.numbering), clocks[0])
+    if (main.steps < 0).sum() > _DISORDERED * len(rows):
+        raise ValueError(_disorder(table, main, rows, several=bool(runs.any())))
+    if np.isnan(main.steps).mean() > 0.5:
+        table.notice(f"{_called(table, main)} cannot be read as times, so the order is not checked")
+    elif np.mean(clocks[0].steps == 0) >= 0.5:
+        remedy = "a list of runs" if table.in_memory else "--runs COLUMN"
         table.notice(
-            f"rows that share a value of {name!r} are taken as successive steps; "
-            "if they belong to different runs, pass --runs COLUMN"
+            f"rows that share a value of {clocks[0].name!r} are taken as successive steps; "
+            f"if they belong to different runs, pass {remedy}"
         )
-    if jumps.any():
-        breaks[rows] = jumps
-        table.notice(
-            f"column {name!r} jumps before {breaks.sum():,} of {len(table):,} rows (first on "
-            f"{table.place(int(breaks.argmax()))}); the trajectory is broken there"
-        )
-    return breaks
+    for clock in clocks:  # a logger's record number does not skip while it is off, but time does
+        if clock is clocks[0] or (not clock.numbering and clock.doubts[0] <= clocks[0].doubts[0]):
+            jumps = clock.jumps
+            if weights is not None:  # the clock runs on while a row stays
+                stays = np.maximum(weights[rows], weights[order[:-1][same_run]])
+                jumps = jumps & ((clock.steps <= 0) | (clock.steps > stays) | clock.numbering)
+            if (jumps & ~breaks[rows]).any():
+                breaks[rows] |= jumps
+                table.notice(
+                    f"{_called(table, clock)} jumps before {jumps.sum():,} of {len(table):,} rows "
+                    f"(first on {table.place(rows[jumps].min())}); the trajectory is broken there"
+                )
+    if newest_first := main.backwards and not main.numbering:
+        table.notice(f"{_called(table, main)} runs backwards, so the last row is taken first")
+    return Order(breaks, newest_first)
 
 
-def with_holes(frame: pd.DataFrame, breaks: NDArray[np.bool_]) -> pd.DataFrame:
-    """The frame with a row of missing values before each row that is marked."""
-    if not breaks.any():
-        return frame
-    places = np.arange(len(frame)) + np.cumsum(breaks)
-    return frame.set_axis(places).reindex(range(places[-1] + 1))
+def _called(table: Table, clock: _Clock) -> str:
+    unnamed = table.roles.get(clock.name) == "index" and _is_index(table, clock.name)
+    return "the index" if unnamed else f"column {clock.name!r}"
 
 
-def _doubts(table: Table, clock: _Clock) -> tuple[int, int, bool, int]:
-    """Of two clocks, or two ways to read a date, the one that rises most steadily is believed."""
-    back, still = np.sum(~(clock.steps >= 0)), np.sum(clock.steps == 0)
-    return int(back), int(still), not table.written[clock.name], int(clock.jumps.sum())
+def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
+    apart = "" if several else ", name the column that tells the runs apart with --runs"
+    remedy = f"sort them by it{apart}, or pass --clock none if it is no clock"
+    if table.in_memory:
+        remedy = "sort them by it, pass a list of runs, or drop it if it is no clock"
+        if table.roles.get(clock.name) == "index":
+            remedy = "call .sort_index(), or .reset_index(drop=True) if it is no clock"
+    return (
+        f"{table.name}, {table.place(rows[np.argmax(clock.steps < 0)])}: {_called(table, clock)} "
+        f"goes back and forth, so the rows are not in time order; {remedy}"
+    )
 
 
-def _readings(table: Table, name: str) -> Iterator[Floats]:
-    """The times that a column may hold: none unless it is a clock, and two for 01/02/2020."""
-    kind = table.kind(name)
-    if kind == "number" and (is_clock_name(name) or not table.written[name]):
-        values = table.numbers_so_far(name)[0]
-        if np.isfinite(values).all() and _keeps_time(values, named=is_clock_name(name)):
-            yield values
-            if (digits := len(f"{values[0]:.0f}")) in (6, 8, 10, 12, 14):  # such as 20200131
-                texts = pd.Series(values).map("{:.0f}".format)
-                yield _read_dates(texts, "%Y%m%d%H%M%S"[: digits - 2])
-    elif kind == "time" and table.cells[name].dtype.kind in "mM":
-        yield _seconds(table.cells[name])
-    elif kind == "time":
-        texts = table.cells[name].astype(str).str.strip()
-        for spelling in _spellings(texts.iloc[len(texts) // 2]):
-            yield _read_dates(texts, spelling)
+def _readings(
+    table: Table, order: Ints, same_run: NDArray[np.bool_], variables: Collection[str]
+) -> Iterator[tuple[str, Floats, bool]]:
+    """The times that each column may hold: none unless it is a clock, and two for 01/02/2020."""
+    if table.options.clock == "none":
+        return
+    names = [name for name in table.columns if name not in variables]
+    if table.options.clock:
+        names = [table.column(table.options.clock)]
+    elif (date := calendar(table))[1] is not None and set(date[0]) <= set(names):
+        yield date[0][0], date[1], False
+        names = [name for name in names if name not in date[0] or is_clock_name(name)]
+    for name in names:
+        role = table.roles.get(name)
+        if role not in (None, "index", "clock"):
+            continue
+        if (kind := table.kind(name)) == "time":
+            for times, of_day in written_times(table.cells[name]):
+                if not of_day or _one_way(np.diff(times[order])[same_run]):
+                    yield name, times, False
+        elif kind == "number":
+            values = table.numbers_so_far(name)[0]
+            if (dates := packed_dates(values)) is not None:
+                yield name, dates, False
+            elif role == "clock" or _keeps_time(table, name, order, same_run):
+                yield name, values, role != "clock" and not _is_named_like_time(name)
 
 
-def _keeps_time(values: Floats, *, named: bool) -> bool:
+def _keeps_time(table: Table, name: str, order: Ints, same_run: NDArray[np.bool_]) -> bool:
     """A reaction time or a step size is no clock: one runs one way, or is a shuffled count."""
-    steps = _forward(np.diff(values))
-    one_way = np.sum(steps > 0) >= _REGULAR * np.count_nonzero(steps)
-    return bool(one_way or (named and (np.diff(np.sort(values)) == 1).all()))
+    named = is_clock_name(name) or _is_index(table, name)
+    if not named and not _TIME_WORD.search(name):
+        steps = _steps(table.numbers_so_far(name)[0][order])[same_run]
+        return _one_way(steps) and as_counter(table, name, order, states=True) is not None
+    values = table.numbers_so_far(name)[0][order]
+    known = np.isfinite(values)
+    if known.mean() < MOSTLY:
+        return False
+    if _one_way(_steps(values)[same_run]) or (named and _are_unix_times(values[known])):
+        return True
+    distinct, copies = np.unique(values[known], return_counts=True)
+    if copies.max() > max(np.sum(~same_run) + 1, np.median(copies)) or len(distinct) < 3:
+        return False
+    # Draws of a variable that filled a quarter of a grid would coincide, and a count's do not.
+    gaps = _steps(distinct)
+    filled = np.mean(gaps / 1.2 < gaps.min())
+    exact = named and copies.max() == 1 and (gaps == 1).all()
+    return bool(exact or (len(distinct) >= SURE_ROWS and filled >= 0.25))
 
 
-def _spellings(date: str) -> list[str]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # that only one order of day and month fits
-        guesses = [guess_datetime_format(date, dayfirst=first) for first in (False, True)]
-    found = [guess for guess in dict.fromkeys(guesses) if guess]
-    return ["ISO8601"] if found and found[0].startswith("%Y-%m-%d") else found
-
-
-def _read_dates(texts: pd.Series, spelling: str) -> Floats:
-    return _seconds(pd.to_datetime(texts, format=spelling, errors="coerce", utc=True))
-
-
-def _seconds(times: pd.Series) -> Floats:
-    return (times - times.min()).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-
-
-def _forward(steps: Floats) -> Floats:
-    """A file may have its newest row first."""
-    return -steps if (steps < 0).sum() > (steps > 0).sum() else steps
-
-
-def _clock(table: Table, name: str, steps: Floats) -> _Clock:
-    """A long step is a jump only where the column counts by one, or ticks evenly."""
-    steps = _forward(steps)
-    usual = np.quantile(steps[steps > 0], 0.25, method="lower") if (steps > 0).any() else np.inf
-    counts = usual == 1 and (not table.written[name] or bool(_COUNT_NAME.search(name)))
-    even = np.sum(np.abs(steps - usual) < usual / 4) >= _REGULAR * len(steps)
-    return _Clock(name, steps, (steps < 0) | ((steps > 1.5 * usual) & (counts or even)))
+def _clock(
+    table: Table, name: str, times: Floats, same_run: NDArray[np.bool_], numbering: bool
+) -> _Clock:
+    """A long step is a jump only where the times lie on a grid, and not one of working days."""
+    steps = _steps(times)[same_run]
+    counts = bool(_COUNT_NAME.search(name)) or (numbering and _is_index(table, name))
+    if counts and numbering and not same_run.all() and len(pd.unique(times)) == len(times):
+        # Another run's rows, which lie in between, are not absent.
+        between = np.abs(np.diff(times.argsort().argsort()))[same_run] - 1
+        steps = steps - np.sign(steps) * between * (times % 1 == 0).all()
+    if backwards := _goes_back(steps):
+        steps = -steps
+    jumps = steps < 0
+    if (steps > 0).any():
+        usual = np.quantile(steps[steps > 0], 0.05 if counts else 0.25, method="lower")
+        with np.errstate(over="ignore", invalid="ignore"):
+            ticks = steps / usual
+            on_grid = np.mean(np.abs(ticks - np.rint(ticks))[steps > 0] < 0.25) >= MOSTLY
+            weekdays = np.unique(np.rint((times - np.nanmin(times)) / usual) % 7)
+        if np.mean(np.abs(ticks - 1) < 0.25) >= MOSTLY:
+            jumps = (steps <= 0) | (ticks > 1.5)
+        elif on_grid and (counts or np.isfinite(weekdays).sum() == 7 or len(steps) < 7):
+            jumps |= ticks > 1.5
+    return _Clock(name, steps, jumps, backwards, numbering)

@@ -1,36 +1,18 @@
-"""Which columns of a table are variables, and which only number, time or group its rows.
-
-A rising column is not thereby a counter: a sorted covariate rises too. It must also be named as
-one, or count in steps of one, or lie where Unix times lie.
-"""
+"""Which columns of a table are variables, and which only number, time, weigh or group its rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.table import Table, counted, listing, name_key
+from markovshift.tables.clock import as_counter, calendar, is_clock_name
+from markovshift.tables.options import MAX_CELLS
+from markovshift.tables.table import FEW_CODES, Table, counted, listing, name_key
 
-_ID_NAME = re.compile(r"unnamed: \d+|index|idx|(?:\w+[ ._])?id|row(?:[ ._]?(?:name|number))?s?|#")
-_CLOCK_NAME = re.compile(
-    r"\.?(?:(?:date|unix|wall|elapsed)[ ._]?)?"
-    r"(?:time(?:[ ._]?(?:stamp|step))?|date|datum|zeit|elapsed|epoch|step|iter(?:ation)?|draw"
-    r"|instant|frame|sample|obs(?:ervation)?|record|(?-i:t))"
-    r"(?:[ ._]*[\[(]?(?:[mnpµ]?s|sec|seconds|min|h|days|utc|no|number|index)[\])]?)?",
-    re.I,
-)
-# These name good covariates too, but a state that hardly ever turns back is a clock.
-_TIME_WORD = re.compile(
-    r"(?<![a-z])(?:time|date|elapsed|(?:year|yr|week|day|hour|minute|second|sec)s?)(?![a-z])", re.I
-)
-_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _RUN_NAME = re.compile(r"\.?(?:chain|run|walker|trajectory)(?:[ ._]?id|__)?")
 _REMARKS_NAME = re.compile(r"(?:remark|comment)s?|notes")
-_MOSTLY = 0.9
-_LONG_COUNT = 200  # no age, dose or year counts on for this long
-_FEW_LABELS = 20
 
 
 def choose_columns(
@@ -46,24 +28,40 @@ def choose_columns(
     The ``states`` of a chain may be labels, and never rise by equal steps. Covariates are
     numbers, and may lie on a grid.
     """
+    if table.matrix is not None:
+        raise ValueError(f"{table.name} is a sparse matrix, not a table of rows")
     if asked:
         return list(dict.fromkeys(table.column(name) for name in asked))
     candidates = [name for name in table.columns if name not in (runs, response)]
+    if table.in_memory:  # nobody takes a frame's index for one of its columns
+        candidates = [name for name in candidates if table.roles.get(name) != "index"]
     order = np.argsort(run_numbers(table, runs), kind="stable") if runs else slice(None)
-    reasons = {name: _why_left_out(table, name, order, states) for name in candidates}
+    date = calendar(table)[0] if states else []
+    reasons = {
+        name: "time stamp" if name in date else _why_left_out(table, name, order, states)
+        for name in candidates
+    }
     chosen = [name for name in candidates if not reasons[name]]
-    if not chosen and not states:  # a lone counter is the covariate
-        chosen = [name for name in candidates if table.kind(name) == "number"][:1]
+    kinds = ("number", "label") if states else ("number",)
+    usable = [] if chosen else [name for name in candidates if table.kind(name) in kinds]
+    if not chosen and (table.in_memory or not states):  # a lone counter is the variable
+        chosen = [name for name in usable if name not in table.roles][: None if states else 1]
     by_reason: dict[str | None, list[str]] = {}
     for name in candidates:
-        if reasons[name] and name not in chosen[:1]:
+        expected = table.in_memory and table.roles.get(name) in ("clock", "weight")
+        if reasons[name] and name not in chosen and not expected:
             by_reason.setdefault(reasons[name], []).append(name)
-    left_out = ", ".join(f"{listing(names, 8)} ({why})" for why, names in by_reason.items())
+    left_out = [f"{listing(names, 8)} ({why})" for why, names in by_reason.items()]
     if not chosen:
-        found = f"but {left_out}" if left_out else "left"
-        raise ValueError(f"{table.name}: there is no column {found}; name one with --columns")
-    if left_out:
-        table.notice(f"left out {left_out}; --columns chooses otherwise")
+        found = f"but {', '.join(left_out)}" if left_out else "left"
+        remedy = "; name one with --columns" if usable and not table.in_memory else ""
+        what = "" if remedy else f"of {' or '.join(f'{kind}s' for kind in kinds)} "
+        raise ValueError(f"{table.name}: there is no column {what}{found}{remedy}")
+    if table.in_memory:
+        for some in left_out:
+            table.notice(f"left out {some}")
+    elif left_out:
+        table.notice(f"left out {', '.join(left_out)}; --columns chooses otherwise")
     return chosen
 
 
@@ -103,82 +101,90 @@ def run_column(table: Table, asked: str | None, variables: Sequence[str] = ()) -
     if asked:
         return table.column(asked)
     taken = {table.find(name) for name in variables}
+    if (declared := table.with_role("run")) and declared not in taken:
+        return declared
     for name in table.columns:
-        if _RUN_NAME.fullmatch(name_key(name)) and name not in taken and len(table.columns) > 1:
-            codes = run_numbers(table, name)
-            runs = codes.max() + 1
-            in_blocks = np.count_nonzero(np.diff(codes)) == runs - 1
-            in_turn = (codes == np.arange(len(codes)) % runs).all()
-            if (in_blocks or in_turn) and runs <= len(table) / 2:
-                table.notice(f"column {name!r} divides the rows into {counted(runs, 'run')}")
-                return name
+        free = table.roles.get(name, "index") == "index" and name not in taken
+        if free and _RUN_NAME.fullmatch(name_key(name)) and _divides(table, name):
+            runs = counted(run_numbers(table, name).max() + 1, "run")
+            table.notice(f"column {name!r} divides the rows into {runs}")
+            return name
     return None
 
 
-def run_numbers(table: Table, name: str | None) -> Ints:
+def _divides(table: Table, name: str) -> bool:
+    """Whether the values come in blocks or in turn, or tell apart the rows of each time."""
+    others = [other for other in table.columns if other != name]
+    if all(table.roles.get(other) == "index" for other in others):
+        return False
+    codes = run_numbers(table, name, strict=False)
+    runs = codes.max() + 1
+    in_blocks = np.count_nonzero(np.diff(codes)) == runs - 1
+    if in_blocks or (codes == np.arange(len(codes)) % runs).all():
+        return bool(runs <= len(table) / 2)
+    return any(
+        table.cells.duplicated([clock]).mean() > 0.25
+        and not table.cells.duplicated([name, clock]).any()
+        for clock in filter(is_clock_name, others)
+    )
+
+
+def run_numbers(table: Table, name: str | None, strict: bool = True) -> Ints:
     """Each row's run, counted from 0 in order of appearance."""
+    parts = (
+        np.zeros(len(table), np.int64) if table.parts is None else table.parts[table.cells.index]
+    )
     if name is None:
-        return np.zeros(len(table), np.int64)
-    codes = pd.factorize(table.labels(name))[0].astype(np.int64)
-    if (codes < 0).any():
+        return parts
+    codes = table.labels(name).codes.astype(np.int64)
+    if strict and (codes < 0).any():
         place = table.place(int(codes.argmin()))
         raise ValueError(f"{table.name}, {place}: column {name!r} names no run; fill it in")
-    return codes
+    codes = pd.Series(codes).where(codes >= 0).ffill().fillna(0).to_numpy(np.int64)
+    return pd.factorize(parts * (codes.max() + 1) + codes)[0].astype(np.int64)
 
 
-def is_clock_name(name: str) -> bool:
-    """Whether a column of this name is likely to count or time the steps."""
-    return _CLOCK_NAME.fullmatch(name) is not None
+def row_weights(table: Table, variables: Sequence[str]) -> Floats | None:
+    """How many steps each row stands for, if a column that is not a variable says so."""
+    name = table.with_role("weight")
+    if name is None or name in variables:
+        return None
+    weights = table.numbers_so_far(name)[0]
+    check_weights(weights, len(variables), lambda row: f"{table.name}, {table.place(row)}")
+    if not table.in_memory:
+        table.notice(f"each row counts as often as {name!r} says: {weights.sum():,.0f} steps")
+    return weights
+
+
+def check_weights(weights: Floats, width: int, place: Callable[[int], str]) -> None:
+    """Refuse weights that count no steps, or more than fit in memory."""
+    whole = (weights >= 0) & (weights < np.inf) & (weights == np.rint(weights))
+    if not whole.all():
+        raise ValueError(
+            f"{place(row := int(whole.argmin()))}: weights must be whole numbers of steps, got "
+            f"{weights[row]:g}. Importance weights and nested samples are not a chain: use the "
+            "sampler's output from before it was reweighted"
+        )
+    if not 0 < np.minimum(weights, 2 * MAX_CELLS).sum() * width <= MAX_CELLS:
+        raise ValueError(
+            f"{place(int(weights.argmax()))}: the weights must add up to between 1 and "
+            f"{MAX_CELLS // width:,} steps, the limit for {counted(width, 'column')}"
+        )
 
 
 def _why_left_out(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
+    role, kind = table.roles.get(name, "free"), table.kind(name)
+    if role not in ("free", "variable") and (states or role != "clock"):
+        return "time stamp" if role == "clock" else role
     if name.endswith("__"):
         return "sampler output"
-    kind = table.kind(name)
-    if kind == "number" and states and _is_calendar_part(table, name):
-        return "time stamp"
     if kind == "number":
-        values = table.numbers_so_far(name)[0][order]
-        return _as_counter(table, name, values[np.isfinite(values)], states)
+        return None if role == "variable" else as_counter(table, name, order, states)
     if kind == "label" and states:
-        distinct = table.cells[name].nunique()
-        if distinct > max(_FEW_LABELS, len(table) / 2):
+        if table.in_memory:
+            return None
+        if table.cells[name].nunique() > max(FEW_CODES, len(table) / 2):
             return "text that seldom repeats"
         sparse = len(table.columns) > 1 and table.labels(name).isna().mean() > 0.5
         return "remarks" if sparse or _REMARKS_NAME.fullmatch(name_key(name)) else None
     return {"time": "time stamp", "label": "text", "empty": "empty"}[kind]
-
-
-def _is_calendar_part(table: Table, name: str) -> bool:
-    """Whether a date is spread over columns, as year, month and day, and this is one of them."""
-    return name_key(name) in _CALENDAR and {"year", "month"} <= set(map(name_key, table.columns))
-
-
-def _as_counter(table: Table, name: str, values: Floats, states: bool) -> str | None:
-    if len(values) < 3:
-        return None
-    with np.errstate(over="ignore"):
-        steps = np.diff(values)
-    whole = bool((values == np.rint(values)).all())
-    unnamed = not table.written[name]
-    is_id = whole and (unnamed or bool(_ID_NAME.fullmatch(name_key(name))))
-    if is_id and len(pd.unique(values)) == len(values):
-        return "row counter"
-    if (steps < 0).sum() > (steps > 0).sum():  # newest first
-        values, steps = values[::-1], -steps[::-1]
-    if (steps < 0).sum() > (1 - _MOSTLY) * (steps > 0).sum() or not steps.any():
-        return None
-    if is_id or is_clock_name(name) or (states and _TIME_WORD.search(name)):
-        return "row counter" if np.median(steps) == 1 else "time stamp"
-    if (steps <= 0).any() or (not states and re.fullmatch(r"x_?\d*", name)):
-        return None
-    if (
-        whole
-        and (steps == 1).mean() >= _MOSTLY
-        and (values[0] in (0, 1) or len(steps) > _LONG_COUNT)
-    ):
-        return "row counter"
-    if any(values[0] / unit >= 1e9 and values[-1] / unit < 2.5e9 for unit in (1, 1e3, 1e6, 1e9)):
-        return "time stamp"
-    even = np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() >= _MOSTLY
-    return "time stamp" if states and even else None

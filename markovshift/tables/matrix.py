@@ -4,6 +4,7 @@ The table's shape says which: the numbers themselves must make a square.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from markovshift.tables.cells import FRACTION, is_number, read_number
 from markovshift.tables.table import Table, as_text, name_key
 
 
-def read_matrix(table: Table) -> pd.DataFrame:
-    """The matrix, with the states as index and columns. It is not checked to be stochastic."""
+def read_matrix(table: Table) -> Any:
+    """A frame with the states as index and columns, or a sparse matrix. No sum is checked."""
+    if table.matrix is not None:
+        return table.matrix
     table, top = _split_top(table)
     size = len(table)
     if len(table.columns) not in (size, size + 1):
@@ -48,13 +51,15 @@ def _state_key(name: str) -> object:
 
 def looks_like_matrix(table: Table) -> bool:
     """Whether the table is a square whose rows or columns are shares, or are named alike."""
+    if table.matrix is not None:
+        return True
     if abs(len(table) - len(table.columns)) > 1:
         return False
     try:
         matrix = read_matrix(table)
     except ValueError:
         return False
-    if len(matrix) < 2 or (matrix < 0).any(axis=None):
+    if len(matrix) < 2 or (matrix < -1e-9).any(axis=None):  # beyond round-off
         return False
     sums = [matrix.sum(axis=axis).median() for axis in (0, 1)]
     shares = any(abs(total / whole - 1) < 0.1 for total in sums for whole in (1, 100))

@@ -1,10 +1,12 @@
 """What a user can say about a file, and the largest files that are read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markovshift._checks import check_choice, check_count
 
 MAX_BYTES = 2**31  # once unpacked
+MAX_LINE = 2**24  # bytes
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
 
@@ -20,27 +22,51 @@ class ReadOptions:
     ----------
     separator, decimal
         The character between cells, and the decimal mark.
+    encoding
+        A name that Python's codecs know, such as ``"cp1251"``.
     header
         The line that holds the column names; 0 if there is none.
+    skip, skip_last
+        How many lines at the start, and rows at the end, hold no data.
     sheet
         The name of a workbook's sheet.
-    missing
-        One more spelling of a missing value, such as ``"-999"``.
+    missing, keep
+        More spellings of a missing value, such as ``"-999"``, and numbers that only look like one.
+    clock
+        The column that counts or times the rows, or ``"none"``.
+    weights
+        The column that says how many steps each row stands for.
     """
 
     separator: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
     header: int | None = None
+    skip: int = 0
+    skip_last: int = 0
     sheet: str | None = None
-    missing: str | None = None
+    missing: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    clock: str | None = None
+    weights: str | None = None
 
     def __post_init__(self) -> None:
         for name, marks in [("separator", SEPARATORS), ("decimal", DECIMALS)]:
             given = getattr(self, name)
             if given is not None and given not in marks.values():
                 object.__setattr__(self, name, marks[check_choice(f"--{name}", given, marks)])
-        if self.header is not None:
-            check_count("--header", self.header)
+        for name in ("header", "skip", "skip_last"):
+            check_count(f"--{name}".replace("_", "-"), getattr(self, name) or 0)
+        for name in ("missing", "keep"):
+            if isinstance(given := getattr(self, name), str):
+                object.__setattr__(self, name, [given])
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise ValueError(
+                "--encoding must name a text encoding, such as cp1250, cp1251, shift-jis or "
+                f"utf-16-le, got {self.encoding!r}"
+            ) from None
 
 
 def check_bytes(size: int) -> None:
@@ -58,5 +84,6 @@ def check_shape(rows: int, columns: int) -> None:
         )
     if rows * columns > MAX_CELLS:
         raise ValueError(
-            f"it has {rows * columns:,} cells, and the limit is {MAX_CELLS:,}; thin it or split it"
+            f"it has {rows * columns:,} cells or more, and the limit is {MAX_CELLS:,}; "
+            "thin it or split it"
         )

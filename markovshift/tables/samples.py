@@ -1,14 +1,22 @@
 """From tables to what the estimators take: the runs of a chain, or points with their runs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.clock import clock_breaks, with_holes
-from markovshift.tables.columns import choose_columns, run_column, run_numbers, same_columns
+from markovshift.tables.clock import row_order
+from markovshift.tables.columns import (
+    choose_columns,
+    row_weights,
+    run_column,
+    run_numbers,
+    same_columns,
+)
+from markovshift.tables.formats import is_weight_name
 from markovshift.tables.table import FEW_CODES, Table, listing, name_key
 
 _LARGEST = 1e150
@@ -23,32 +31,67 @@ class CompleteRows(NamedTuple):
     pieces: Ints  # a missing value, too, starts a new piece
 
 
-def chain_runs(
-    tables: Sequence[Table], asked: Sequence[str], runs: str | None, labels: bool
-) -> list[pd.DataFrame]:
-    """Each run's states, under the first table's column names, with NaN where one is missing."""
+class Steps(NamedTuple):
+    """The rows of a chain, run after run and in time order, with NaN where a state is missing."""
+
+    states: pd.DataFrame | NDArray[Any]
+    runs: Ints
+    breaks: NDArray[np.bool_]  # the rows that have absent ones before them
+    weights: Floats | None
+
+
+def chain_steps(
+    tables: Sequence[Table],
+    asked: Sequence[str] = (),
+    runs: str | None = None,
+    labels: bool = False,
+) -> Steps:
+    """The states that the tables hold, under the first table's column names."""
+    for table in tables:
+        if table.no_chain:
+            raise ValueError(f"{table.name}: {table.no_chain}")
     dividers = [run_column(table, runs, asked) for table in tables]
     first = tables[0]
     names = choose_columns(first, asked, states=True, runs=dividers[0])
     matched = [same_columns(first, names, table) for table in tables]
     as_labels = [
-        labels or _are_labels(list(zip(tables, twins, strict=True)))
+        labels or (not first.in_memory and _are_labels(list(zip(tables, twins, strict=True))))
         for twins in zip(*matched, strict=True)
     ]
-    found = []
+    frames, found, start = [], [], 0
     for table, own, divider in zip(tables, matched, dividers, strict=True):
-        words = [name for name, is_label in zip(own, as_labels, strict=True) if is_label]
-        frame = table.frame(own, words)
-        table.complete_rows(frame, "the trajectory is broken there")
-        for name in words:
-            _notice_near_twins(table, name, frame[name].cat.categories)
+        numbers, weights = run_numbers(table, divider), row_weights(table, own)
+        breaks, newest_first = row_order(
+            table, numbers, own if asked or len(own) == 1 else (), weights
+        )
+        order = np.argsort(numbers, kind="stable")
+        breaks = breaks[order]
+        if newest_first:
+            flip = np.lexsort((-order, numbers[order]))
+            order, breaks = order[flip], np.roll(breaks, -1)[flip]
+        frame = table.cells[own] if table.in_memory else _parsed(table, own, as_labels)
         if not asked:
             _notice_extra_columns(table, first, own)
-        numbers = run_numbers(table, divider)
-        breaks = clock_breaks(table, numbers, own if asked else ())
-        groups = frame.set_axis(names, axis=1).groupby(numbers)
-        found += [with_holes(run, breaks[run.index]) for _, run in groups]
-    return found
+        in_place = (order[1:] > order[:-1]).all()
+        frames.append((frame if in_place else frame.iloc[order]).set_axis(names, axis=1))
+        counts = np.ones(len(order)) if weights is None else weights[order]
+        found.append((start + numbers[order], breaks, counts))
+        start += numbers.max() + 1
+    run, breaks, counts = map(np.concatenate, zip(*found, strict=True))
+    states = pd.concat(frames, ignore_index=True)
+    return Steps(states, run, breaks, None if (counts == 1).all() else counts)
+
+
+def _parsed(table: Table, names: Sequence[str], as_labels: Sequence[bool]) -> pd.DataFrame:
+    words = [name for name, is_label in zip(names, as_labels, strict=True) if is_label]
+    frame = table.frame(names, words)
+    table.complete_rows(frame, "the trajectory is broken there")
+    for name in words:
+        _notice_near_twins(table, name, frame[name].cat.categories)
+    for name in set(names) - set(words):
+        if is_weight_name(name) and frame[name].min() == 1 and not (frame[name] % 1).any():
+            table.notice(f"{name!r} is taken as a state; if it counts steps, pass --weights {name}")
+    return frame
 
 
 def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> None:
@@ -86,6 +129,8 @@ def complete_sample(
         )
     codes = run_numbers(table, runs)
     order = np.argsort(codes, kind="stable")
+    if (weights := row_weights(table, names)) is not None:
+        order = np.repeat(order, weights[order].astype(np.int64))
     steps = np.flatnonzero(table.complete_rows(frame, fate)[order])
     rows = order[steps]
     breaks = (np.diff(steps, prepend=steps[0]) > 1) | (np.diff(codes[rows], prepend=0) > 0)

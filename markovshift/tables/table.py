@@ -1,20 +1,25 @@
-"""A user's table: its cells as the file had them, and each column as numbers or labels."""
+"""A user's table: its cells as they were given, and each column as numbers or labels.
+
+Every file and every Python object with named columns becomes a ``Table`` before anything is judged.
+"""
 
 import re
+import shlex
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import is_complex_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype
 
 from markovshift._checks import Floats, Ints, suggestion
 from markovshift.errors import Notice
+from markovshift.tables.arrays import column_names
 from markovshift.tables.cells import (
     MISSING_LABELS,
     decimal_votes,
@@ -23,14 +28,18 @@ from markovshift.tables.cells import (
     is_time,
     read_number,
 )
-from markovshift.tables.options import ReadOptions
+from markovshift.tables.options import ReadOptions, check_shape
 
 Kind = Literal["number", "label", "time", "empty"]
+Role = Literal["variable", "run", "clock", "weight", "index", "sampler output", "nested"]
 
 FEW_CODES = 20  # numbers among words are codes of states, unless there are more than this
 _RARE_WORDS = 0.05  # a smaller share of words among numbers is a slip
 _SAMPLE_ROWS = 2000
-_PLACEHOLDER = re.compile(r"-9{3,}(?:\.\d+)?|-99\.9+|9{4,}(?:\.9+)?|999\.9+")
+_NINES = re.compile(r"-9+(?:\.9+)?|9{2,}(?:\.9+)?|-9{3,}\.\d+")
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal"}
+_MOST_CODES = 3  # at one end of a column
+_NEAR_AN_END = 30  # rows, within which a title or a footer may lie
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,2}\s*\d[\d,]*[.,]\d+\s*\D{0,6}")
 
 
@@ -57,6 +66,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def skipping(place: str, row: int, rows: int, header_line: int | None) -> str:
+    """A clause with the options that leave out a faulty row near either end of a text."""
+    if header_line is None or min(row, rows - row) > _NEAR_AN_END:
+        return ""
+    if 2 * row >= rows:
+        return f"; if the data end above it, pass --skip-last {rows - row}"
+    header = f"--header {header_line} " if header_line else ""
+    return f"; if the data start below it, pass {header}--skip {place.split()[-1]}"
+
+
 def unique_names(header: Sequence[str] | None, width: int) -> list[str]:
     """A name for every column: its number where it has none, and a count where it is repeated."""
     names: dict[str, None] = {}
@@ -72,7 +91,7 @@ def unique_names(header: Sequence[str] | None, width: int) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """What ``read_table`` returns.
+    """What ``read_table`` and ``frame_table`` return.
 
     Attributes
     ----------
@@ -85,8 +104,19 @@ class Table:
         The names as they were written, or None if the file has none.
     locate
         From an entry of the index to words such as ``"line 7"``.
-    separator, decimal
-        How the file was written. ``decimal`` is None where nothing tells.
+    separator, decimal, header_line
+        How a text was written. ``decimal`` is None where nothing tells, and ``header_line`` is 0
+        without a header and None for what is not text.
+    roles
+        What the format, or the user, says that a column is. Nothing is guessed about those.
+    in_memory
+        It is a Python object: its types stand, and advice names no option of a command.
+    parts
+        For each entry of the index, its run, where the layout itself tells the runs apart.
+    no_chain
+        Why its rows are not the steps of a chain, where the format says so.
+    matrix
+        The sparse matrix whose entries it lists, if it does.
     """
 
     name: str
@@ -95,7 +125,13 @@ class Table:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     separator: str = ","
     decimal: str | None = "."
+    header_line: int | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    in_memory: bool = False
+    parts: Ints | None = None
+    no_chain: str | None = None
+    matrix: Any = None
     _parsed: dict[str, tuple[Floats, NDArray[np.bool_]]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -125,6 +161,14 @@ class Table:
         """The table of these rows."""
         return replace(self, cells=self.cells.iloc[rows])
 
+    def declare(self, roles: Mapping[str, Role]) -> "Table":
+        """The table with more that is known of its columns."""
+        return replace(self, roles={**self.roles, **roles})
+
+    def with_role(self, role: Role) -> str | None:
+        """The last column that was declared to have this role."""
+        return next((name for name in reversed([*self.roles]) if self.roles[name] == role), None)
+
     def notice(self, message: str) -> None:
         warnings.warn(f"{self.name}: {message}", Notice, stacklevel=2)
 
@@ -142,7 +186,7 @@ class Table:
             return found
         if name.strip() in map(str, range(1, len(self.columns) + 1)):
             return self.columns[int(name) - 1]
-        remedy = "" if self.header else "; no header was found, so give a number, or --header LINE"
+        remedy = "" if self.header else "; no header was found, so give a number"
         raise ValueError(self.lacks(name) + (remedy or suggestion(name, self.columns)))
 
     def lacks(self, name: str) -> str:
@@ -154,6 +198,8 @@ class Table:
     def kind(self, name: str) -> Kind:
         """What a column holds. Numbers with a stray word are numbers, and fail when read."""
         column = self.cells[name]
+        if self.in_memory and column.isna().all():
+            return "empty"
         if is_numeric_dtype(column):
             return "number" if column.notna().any() else "empty"
         if column.dtype.kind in "mM":
@@ -164,49 +210,71 @@ class Table:
         counts = pd.Series(np.bincount(codes, minlength=len(texts)), index=texts)
         counts = counts[[not is_missing(text) for text in texts]]
         if counts.empty:
-            return "empty"
+            return "label" if self.in_memory else "empty"
         if counts[counts.index.map(is_time)].sum() > counts.sum() / 2:
             return "time"
-        return "label" if _are_labels(counts) else "number"
+        return "label" if self.in_memory or _are_labels(counts) else "number"
 
     def numbers(self, name: str) -> Floats:
         """A column as finite floats, NaN where missing. Anything else is an error with its line."""
         values, unread = self.numbers_so_far(name)
-        bad = unread | np.isinf(values)
+        kept = self._codes(self.options.keep)
+        bad = unread if np.isinf(kept).any() else unread | np.isinf(values)
         if bad.any():
-            row = int(bad.argmax())
-            cell = str(self.cells[name].iloc[row])
-            problem = "is not a number" if unread[row] else "is not finite"
-            remedy = "correct it, or empty the cell"
-            if unread[row] and self.kind(name) != "number":
-                remedy = "only columns of numbers can be used here"
-            elif unread[row] and cell.strip() == name:
-                remedy = "the header is repeated there, so give each run as a file of its own"
-            elif unread[row] and row < 10:
-                remedy += "; if the column names are on another line, give it with --header"
-            elif unread[row] and self.cells[name].nunique() <= FEW_CODES:
-                remedy += "; if it names a state, pass --labels to gap"
-            raise ValueError(
-                f"{self.name}, {self.place(row)}: {cell[:60]!r} in column {name!r} "
-                f"{problem}; {remedy}"
-            )
-        if (code := _placeholder(values)) is not None:
-            self.notice(
-                f"{code:g} in column {name!r} lies far from the rest and is used as a number; "
-                f"if it marks a missing value, pass --missing {code:g}"
-            )
+            raise ValueError(self._fault(name, row := int(bad.argmax()), unread[row]))
+        if self.roles.get(name) not in ("variable", "weight"):
+            self._check_for_a_code(name, values, kept)
         return values
+
+    def _fault(self, name: str, row: int, unread: bool) -> str:
+        cell, place = as_text(self.cells[name].iloc[row]), self.place(row)
+        found = f"{self.name}, {place}: {cell[:60]!r} in column {name!r}"
+        remedy = (
+            f"correct it, or pass --missing {shlex.quote(cell[:60])} if it marks a missing value"
+        )
+        if not unread:
+            return f"{found} is not finite; {remedy}; gap takes it as it is with --keep inf"
+        if self.kind(name) != "number":
+            remedy = "only columns of numbers can be used here"
+        elif cell == name:
+            remedy = "the header is repeated there, so give each run as a file of its own"
+        else:
+            remedy += skipping(place, row, len(self), self.header_line)
+            if row < min(_NEAR_AN_END, len(self) / 2) and self.header_line is not None:
+                remedy += f"; if it is a column's name, pass --header {place.split()[-1]}"
+            if self.cells[name].nunique() <= FEW_CODES:
+                remedy += "; if it names a state, pass --labels to gap"
+        return f"{found} is not a number; {remedy}"
+
+    def _check_for_a_code(self, name: str, values: Floats, kept: Sequence[float]) -> None:
+        code = _find_code(values, np.isfinite(values) & ~_among(values, kept))
+        if code is None:
+            return
+        text = as_text(code.value)
+        rows = np.flatnonzero(values == code.value)
+        found = (
+            f"{text} in column {name!r} lies far from the rest "
+            f"({counted(len(rows), 'row')}, first on {self.place(rows[0])})"
+        )
+        remedy = f"if it marks a missing value, pass --missing {text}"
+        if code.sure:
+            raise ValueError(f"{self.name}: {found}; {remedy}; if it is data, pass --keep {text}")
+        self.notice(f"{found} and is used as a number; {remedy}")
 
     def numbers_so_far(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
         """A column as floats, and which cells could not be read."""
         if name not in self._parsed:
             values, unread = self._parse(name)
-            for mark in (self.decimal or ".", ".", ","):  # -99,9 or -99.9, whatever the file has
-                if (code := read_number(self.options.missing or "", mark)) is not None:
-                    values = np.where(values == code, np.nan, values)
-                    break
+            if codes := self._codes(self.options.missing):
+                values = np.where(_among(values, codes), np.nan, values)
             self._parsed[name] = values, unread
         return self._parsed[name]
+
+    def _codes(self, texts: Sequence[str]) -> list[float]:
+        """Numbers that the user typed: -99,9 or -99.9, whatever the file has."""
+        marks = (self.decimal or ".", ".", ",")
+        readings = [[read_number(text, mark) for mark in marks] for text in texts]
+        return [code for found in readings for code in [c for c in found if c is not None][:1]]
 
     def labels(self, name: str) -> pd.Categorical:
         """A column as labels, without stray spaces."""
@@ -239,7 +307,7 @@ class Table:
     def _distinct(self, name: str, step: int = 1) -> tuple[Ints, list[str]]:
         codes, values = pd.factorize(self.cells[name].iloc[::step])
         texts = [*map(as_text, values.tolist()), ""]
-        texts = ["" if text == self.options.missing else text for text in texts]
+        texts = ["" if text in self.options.missing else text for text in texts]
         return codes % len(texts), texts
 
     def _parse(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
@@ -290,12 +358,47 @@ def _plain_numbers(column: pd.Series) -> Floats | None:
         return None
 
 
-def _placeholder(values: Floats) -> float | None:
-    """An extreme value such as −999 or 9999 that no other comes near."""
-    for end in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
-        if _PLACEHOLDER.fullmatch(f"{end:g}") and not (values[values != end] / end > 0.5).any():
-            return float(end)
-    return None
+def _among(values: Floats, codes: Sequence[float]) -> NDArray[np.bool_]:
+    """Which values are one of the codes, as typed or as single precision holds it."""
+    with np.errstate(over="ignore"):
+        single = np.array(codes, np.float32)
+    return np.isin(values, [*codes, *single[np.isfinite(single)]])
+
+
+class _Code(NamedTuple):
+    value: float
+    sure: bool  # enough to refuse it
+
+
+def _find_code(values: Floats, usable: NDArray[np.bool_]) -> _Code | None:
+    """A value, such as −200 among readings near 3, that stands for no reading at all.
+
+    It recurs beyond an empty stretch at one end of the others. Measurements with a heavy tail
+    leave such stretches too, but do not return to the same value; a sampler that is stuck there
+    stays once. So a value that returns needs a stretch as wide as the nearer half of the others,
+    or a sign that none of them has. Otherwise, or among a few levels such as 0, 1, 10 and 100, it
+    needs a much wider one, unless it is all nines.
+    """
+    distinct, counts = np.unique(values[usable] / 64, return_counts=True)  # so nothing overflows
+    many = len(distinct) > FEW_CODES
+    found = []
+    for ordered, times in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        # Other codes, or wild values, may lie between a code and the readings.
+        for outside in range(1, min(_MOST_CODES if many else 1, len(distinct) - 2) + 1):
+            rest, last = ordered[outside:], ordered[outside - 1]
+            middle = (rest[len(rest) // 2] + rest[(len(rest) - 1) // 2]) / 2
+            half, stretch = abs(middle - rest[0]), abs(rest[0] - last)
+            signed = last < 0 <= rest[0] and 64 * last % 1 == 0 and stretch > half / len(rest) * 20
+            if stretch <= half and not signed:
+                continue
+            for value, count in zip(64 * ordered[:outside], times, strict=False):
+                stays = np.count_nonzero(np.diff(np.flatnonzero(values == value)) > 1) + 1
+                nines = bool(_NINES.fullmatch(f"{value:g}")) and stretch > 2 * half
+                remote = stretch > 20 * half and times[outside:].sum() >= 10
+                if nines or (count > 1 and (remote or (many and stays > 2))):
+                    sure = count > 1 and value != 0 and (nines or stays > 1 or value % 1 == 0)
+                    found.append(_Code(float(value), bool(sure)))
+    return max(found, key=lambda code: code.sure, default=None)
 
 
 def _are_labels(counts: pd.Series) -> bool:
@@ -305,3 +408,56 @@ def _are_labels(counts: pd.Series) -> bool:
     if numeric.sum() > FEW_CODES or any(re.search("[.,]", t) for t in counts.index[numeric]):
         return bool(words > 0.9 * counts.sum())
     return bool(words == counts.sum() or words > max(1, _RARE_WORDS * counts.sum()))
+
+
+def frame_table(name: str, frame: pd.DataFrame, **known: Any) -> Table:
+    """The table of a frame. An index that may tell of order or holes becomes its first columns."""
+    named = column_names(frame)
+    labels = list(named or [""] * frame.shape[1])
+    columns: list[tuple[str, Any, Role | None]] = []
+    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
+        for level, label in enumerate(frame.index.names):
+            if label is None or str(label) not in labels:
+                values = pd.Series(frame.index.get_level_values(level))
+                # In a file a named index is a column like any other, as it is in CSV.
+                hidden = label is None or known.get("in_memory")
+                text = "" if label is None else str(label)
+                columns.append((text, values, "index" if hidden else None))
+    frame = frame.reset_index(drop=True)
+    if not columns and all(dtype.kind in "iuf" for dtype in frame.dtypes):
+        cells = frame.set_axis(unique_names(labels, len(labels)), axis=1)
+        return Table(name, cells, labels if named else None, **known)
+    for label, (_, column) in zip(labels, frame.items(), strict=True):
+        columns += _unnested(label, column)
+    header = [label for label, _, _ in columns]
+    plain: dict[str, pd.Series] = {}
+    roles: dict[str, Role] = {}
+    for key, (_, column, role) in zip(unique_names(header, len(header)), columns, strict=True):
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
+        elif column.dtype.kind == "m":
+            role = role or ("clock" if column.is_monotonic_increasing else None)
+            column = column.dt.total_seconds()
+        elif column.dtype == object and infer_dtype(column) in _NUMBER_KINDS:
+            column = pd.to_numeric(column)
+        plain[key] = column
+        if role:
+            roles[key] = role
+    return Table(name, pd.DataFrame(plain), header if any(header) else None, roles=roles, **known)
+
+
+def _unnested(name: str, column: pd.Series) -> list[tuple[str, pd.Series, Role | None]]:
+    """A column for each field of a struct, and for each entry of lists of one length."""
+    filled = column.dropna() if column.dtype == object else column[:0]
+    if filled.empty or not isinstance(first := filled.iloc[0], list | dict | np.ndarray):
+        return [(name, column, None)]
+    if not all(isinstance(cell, type(first)) and len(cell) == len(first) for cell in filled):
+        return [(name, column.map(str), "nested")]
+    check_shape(len(column), len(first))
+    fields = pd.DataFrame([c if isinstance(c, dict) else list(c) for c in filled], filled.index)
+    pattern = "{}.{}" if isinstance(first, dict) else "{}[{}]"
+    return [
+        found
+        for key, entries in fields.reindex(column.index).items()
+        for found in _unnested(pattern.format(name, key), entries)
+    ]

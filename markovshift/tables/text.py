@@ -11,10 +11,9 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from markovshift.tables.cells import MISSING_LABELS, is_missing
-from markovshift.tables.dialect import Layout, find_layout
+from markovshift.tables.dialect import Layout, find_layout, split_cells
 from markovshift.tables.options import ReadOptions, check_shape
-from markovshift.tables.rows import split_cells
-from markovshift.tables.table import Table, unique_names
+from markovshift.tables.table import Table, skipping, unique_names
 
 _FEW_EMPTY_ROWS = 0.02
 # Before 3.1, pandas reads to the last bit only on request, and then takes a point for any mark.
@@ -52,8 +51,8 @@ class Body(NamedTuple):
 
 
 def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Table:
-    """Read a table from text. ``verbatim`` keeps numbers, too, as they were written."""
-    text = _with_plain_lines(text)
+    """Read a table from ``plain_lines``. ``verbatim`` keeps numbers, too, as they were written."""
+    text = _without_last(text, options.skip_last)
     layout = find_layout(text, options)
     body = _cut_body(text, layout, verbatim)
     lines = body.text.count("\n")
@@ -62,7 +61,7 @@ def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Ta
     try:
         cells = _parse(body.text, layout, verbatim)
     except pd.errors.ParserError as error:
-        raise ValueError(_explain(str(error), layout, locate)) from None
+        raise ValueError(_explain(str(error), layout, locate, lines)) from None
     if len(cells) == lines:  # so the text need not be kept
         locate = partial(body._replace(text="").place, separator="", spanning=False)
     _check_row_lengths(cells, layout, locate)
@@ -70,7 +69,8 @@ def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Ta
     kept = [i for i, cell in enumerate(names) if cell.strip() or not _is_empty(cells[i]).all()]
     header = [names[i] for i in kept] if layout.names else None
     cells = cells[kept].set_axis(unique_names(header, len(kept)), axis=1)
-    table = Table(name, cells, header, locate, layout.separator, layout.decimal, options)
+    dialect = layout.separator, layout.decimal, layout.header_line
+    table = Table(name, cells, header, locate, *dialect, options=options)
     for remark in layout.remarks:
         table.notice(remark)
     return table
@@ -81,7 +81,8 @@ def _is_empty(column: pd.Series) -> pd.Series:
     return column.isna() if is_numeric_dtype(column) else column.isna() | column.isin(["", " "])
 
 
-def _with_plain_lines(text: str) -> str:
+def plain_lines(text: str) -> str:
+    """The text with a line feed, and nothing else, at the end of every line."""
     if "\r" in text:  # Python's csv module writes \r\r\n on Windows
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if not text.endswith("\n"):
@@ -93,9 +94,18 @@ def _with_plain_lines(text: str) -> str:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise ValueError(
                 f"line {line} holds a NUL byte, so it is binary, damaged, or UTF-16 without a "
-                "byte-order mark; save it as CSV in UTF-8"
+                "byte-order mark; save it as CSV in UTF-8, or pass --encoding utf-16-le"
             )
     return text
+
+
+def _without_last(text: str, rows: int) -> str:
+    end = len(text)
+    while rows and end:
+        start = text.rfind("\n", 0, end - 1) + 1
+        rows -= text[start:end].strip(" \t\n,;")[:1] not in ("", "#")
+        end = start
+    return text[:end]
 
 
 def _cut_body(text: str, layout: Layout, verbatim: bool) -> Body:
@@ -207,26 +217,29 @@ def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
 def _check_row_lengths(cells: pd.DataFrame, layout: Layout, locate: Callable[[int], str]) -> None:
     long = ~_is_empty(cells[layout.width])
     if long.any():
-        raise ValueError(_too_long(locate(long.argmax()), layout))
+        raise ValueError(_too_long(int(long.argmax()), layout, locate, len(cells)))
     if layout.separator == " " and layout.width > 1:
         short = _is_empty(cells[layout.width - 1])
         if short.any():
+            place = locate(row := int(short.argmax()))
             raise ValueError(
-                f"{locate(short.argmax())} has fewer than {layout.width} cells, and spaces do "
-                "not show which is missing; write NA in its place"
+                f"{place} has fewer than {layout.width} cells, and spaces do not show which is "
+                "missing; write NA in its place"
+                + skipping(place, row, len(cells), layout.header_line)
             )
 
 
-def _too_long(place: str, layout: Layout) -> str:
+def _too_long(row: int, layout: Layout, locate: Callable[[int], str], rows: int) -> str:
     return (
-        f"{place} has more than the table's {layout.width} cells; put quotes around a cell that "
-        "holds the separator, or pass --separator or --header if those were misjudged"
+        f"{locate(row)} has more than the table's {layout.width} cells; put quotes around a cell "
+        "that holds the separator, or name the right one with --separator"
+        + skipping(locate(row), row, rows, layout.header_line)
     )
 
 
-def _explain(complaint: str, layout: Layout, locate: Callable[[int], str]) -> str:
+def _explain(complaint: str, layout: Layout, locate: Callable[[int], str], rows: int) -> str:
     if found := re.search(r"fields in line (\d+)", complaint):
-        return _too_long(locate(int(found[1]) - 2), layout)
+        return _too_long(int(found[1]) - 2, layout, locate, rows)
     if found := re.search(r"EOF inside string starting at row (\d+)", complaint):
         return f"{locate(int(found[1]) - 1)} opens a quote that is never closed"
     return complaint.strip()

@@ -1,5 +1,6 @@
 """Writing a table as CSV, so that text stays text and numbers keep their last bit."""
 
+import gzip
 import re
 import sys
 import warnings
@@ -37,6 +38,13 @@ def write_table(
         frame.to_csv(sys.stdout.buffer, **options)
     elif path.exists() and not path.is_file():  # a pipe or a device is not ours to replace
         frame.to_csv(path, **options)
+    elif path.suffix.lower() == ".gz":  # gzip records a name, which must not be the draft's
+        with (
+            replacing(path) as draft,
+            draft.open("wb") as file,
+            gzip.GzipFile(path.stem, "wb", fileobj=file, mtime=0) as packed,
+        ):
+            frame.to_csv(packed, **options)
     else:
         with replacing(path) as draft:
             frame.to_csv(draft, **options)

@@ -1,7 +1,9 @@
+from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 
@@ -116,7 +118,7 @@ def test_time_stamps_and_empty_columns_are_left_out():
         ([0.5, "n/a", 0.7], {}, ValueError, "mixes numbers with text such as 'n/a'"),
         (np.array([1j, 2j]), {}, TypeError, "complex"),
         ("abab", {}, TypeError, "got str"),
-        ({"a": [1, 2]}, {}, TypeError, "got dict"),
+        ({"a": [1, 2], "b": [1, 2, 3]}, {}, ValueError, r"'b' has \(1, 3\)"),
         (None, {}, TypeError, "got NoneType"),
     ],
 )
@@ -171,3 +173,113 @@ def test_a_row_counts_as_many_steps_as_its_weight():
     assert transitions([5, 6, 7], weights=[2, 0, 1]) == [(5, 5), (5, 7)]
     runs, weights = [np.array([1, 2]), np.array([3])], [np.array([3, 1]), np.array([3])]
     assert transitions(runs, weights=weights, discard=1) == [(1, 1), (1, 2), (3, 3)]
+
+
+N = 300
+WALK = np.random.default_rng(0).normal(size=(2, N, 2))
+KEPT = np.flatnonzero(np.random.default_rng(1).random(N) < 0.5)
+SHUFFLE = np.random.default_rng(2).permutation(N)
+State = namedtuple("State", ["position", "momentum"])
+
+
+@pytest.mark.parametrize(
+    ("x", "chain_axis"),
+    [
+        ({"a": WALK[..., 0], "b": WALK[..., 1], "none": np.empty((2, N, 0))}, None),
+        ({"theta": WALK}, None),
+        (State({"theta": WALK.swapaxes(0, 1)}, None), 1),
+        ([State(run[:, 0], run[:, 1]) for run in WALK], None),
+        ([pl.DataFrame(run, ["a", "b"]) for run in WALK], None),
+        ([xr.Dataset({"v": (("time", "k"), run)}, {"time": np.arange(N)}) for run in WALK], None),
+        (xr.DataArray(WALK, dims=["chain", "draw", "k"]).stack(sample=["chain", "draw"]), None),
+        (
+            xr.Dataset(
+                {"v": (("chain", "draw", "k"), WALK), "w": (("draw", "z"), np.empty((N, 0)))}
+            ),
+            None,
+        ),
+        (
+            pl.DataFrame(WALK.reshape(-1, 2), ["a", "b"])
+            .with_columns(chain=np.repeat([0, 1], N), draw=np.tile(range(N), 2))
+            .sample(fraction=1, shuffle=True, seed=0),
+            None,
+        ),
+    ],
+)
+def test_samplers_objects_give_the_same_runs(x, chain_axis):
+    runs = read_runs(x, chain_axis=chain_axis)
+    np.testing.assert_array_equal(runs.values, WALK.reshape(-1, 2))
+    assert runs.edges.tolist() == [0, N, 2 * N]
+
+
+def test_variables_keep_their_names_and_a_doubtful_axis_is_refused():
+    state = State({"mu": WALK[0, :, 0], "beta": WALK[0]}, WALK[1])
+    assert read_runs(state).names[:3] == ("position.mu", "position.beta[0]", "position.beta[1]")
+    assert read_runs({"beta": WALK[0]}).values.shape == (N, 2)
+    many = AR1(0.9, dim=300).sample(100, rng=0)
+    for x in (many, many.T):
+        with pytest.raises(ValueError, match="chain_axis"):
+            read_runs({"x": x})
+    assert len(read_runs({"x": many.T}, chain_axis=0).edges) == 301
+
+
+DAYS = pd.date_range("2020-01-01", periods=N)
+X = WALK[0, :, 0]
+CLOCKED = {
+    "draws": lambda rows: xr.DataArray(X, {"draw": 10 * np.arange(N)}).expand_dims("chain")[
+        :, rows
+    ],
+    "time coordinate": lambda rows: xr.DataArray(X, {"time": DAYS})[rows],
+    "dates": lambda rows: pd.Series(X, DAYS).iloc[rows],
+    "periods": lambda rows: pd.Series(X, DAYS.to_period()).iloc[rows],
+    "index": lambda rows: pd.Series(X).iloc[rows],
+    "time": lambda rows: pd.DataFrame({"time": rows / 8, "x": X[rows]}),
+    "text": lambda rows: pd.DataFrame({"on": DAYS[rows].strftime("%d/%m/%y"), "x": X[rows]}),
+    "parts": lambda rows: {"y": 1990 + rows // 12, "m": rows % 12 + 1, "x": X[rows]},
+    "polars": lambda rows: pl.DataFrame({"when": DAYS[rows].to_numpy(), "x": X[rows]}),
+    "list": lambda rows: [pd.Series(X, DAYS).iloc[rows]],
+}
+
+
+@pytest.mark.filterwarnings("ignore::markovshift.errors.Notice")
+@pytest.mark.parametrize("make", CLOCKED.values(), ids=CLOCKED)
+def test_objects_get_the_checks_of_a_file(make):
+    runs = read_runs(make(KEPT))
+    np.testing.assert_array_equal(runs.values, X[KEPT, None])
+    np.testing.assert_array_equal(runs.joined, np.diff(KEPT) == 1)
+    with pytest.raises(ValueError, match="not in time order"):
+        read_runs(make(SHUFFLE))
+
+
+def test_a_record_with_its_newest_row_first_is_turned_round():
+    with pytest.warns(Notice):
+        assert transitions(pd.Series(list("dcba"), DAYS[[4, 3, 1, 0]])) == [("a", "b"), ("c", "d")]
+    assert transitions(pd.Series(list("abc"))[::-1]) == [("c", "b"), ("b", "a")]
+
+
+def test_the_rows_of_another_run_make_no_hole_in_an_index(rng):
+    log = pd.DataFrame({"who": rng.integers(3, size=N), "x": X})
+    assert read_runs([rows["x"] for _, rows in log.groupby("who")]).joined.sum() == N - 3
+
+
+def test_weights_follow_every_layout(rng):
+    counts = rng.integers(4, size=(2, N))
+    frame = pd.DataFrame({"chain": np.repeat([0, 1], N), "draw": np.tile(range(N), 2)})
+    frame = frame.assign(x=WALK[..., 0].ravel(), n=counts.ravel()).sample(frac=1, random_state=0)
+    for x, options in [
+        (WALK[..., 0], {"weights": counts, "chain_axis": 0}),
+        (WALK[..., 0].T, {"weights": counts.T, "chain_axis": 1}),
+        ({"x": WALK[..., 0]}, {"weights": counts}),
+        (xr.DataArray(WALK[..., 0], dims=["chain", "draw"]), {"weights": counts}),
+        (frame, {"weights": "n"}),
+        (frame.drop(columns="n"), {"weights": frame["n"]}),
+    ]:
+        runs = read_runs(x, **options)
+        np.testing.assert_array_equal(runs.values[:, 0], WALK[..., 0].repeat(counts.ravel()))
+        assert runs.edges.tolist() == [0, counts[0].sum(), counts.sum()]
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [1, -1, 1], [1, 0.5, 1], [1, np.nan, 1], [1, 1e12, 1]])
+def test_weights_that_count_no_steps_are_refused(weights):
+    with pytest.raises(ValueError, match="weights must"):
+        read_runs(np.arange(3.0), weights=weights)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from markovshift.errors import Notice
-from markovshift.tables.clock import clock_breaks, with_holes
+from markovshift.tables.clock import row_order
 
 HOURS = pd.date_range("2020-01-01", periods=400, freq="h")
 KEPT = np.delete(np.arange(400), [7, 8, 300])
@@ -15,7 +15,7 @@ def breaks(read):
         frame = pd.DataFrame(columns).assign(x=lambda frame: np.sin(frame.index))
         runs = np.zeros(len(frame), int) if runs is None else runs
         table = read(frame.to_csv(index=False))
-        return np.flatnonzero(clock_breaks(table, runs, variables)).tolist()
+        return np.flatnonzero(row_order(table, runs, variables).breaks).tolist()
 
     return breaks
 
@@ -75,8 +75,3 @@ def test_calendars_events_and_variables_named_like_time_make_no_hole(breaks, col
 def test_stamps_that_repeat_get_a_notice(breaks):
     with pytest.warns(Notice, match="--runs"):
         assert breaks({"time": HOURS.repeat(3)}) == []
-
-
-def test_holes_go_before_the_marked_rows():
-    frame = with_holes(pd.DataFrame({"x": [1, 2, 3]}), np.array([False, True, True]))
-    np.testing.assert_array_equal(frame["x"], [1, np.nan, 2, np.nan, 3])

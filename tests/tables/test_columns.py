@@ -4,7 +4,7 @@ import pytest
 
 from markovshift.errors import Notice
 from markovshift.tables.columns import choose_columns, run_column, same_columns
-from markovshift.tables.samples import chain_runs, complete_sample
+from markovshift.tables.samples import chain_steps, complete_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::markovshift.errors.Notice")
 
@@ -13,6 +13,11 @@ NOISE = np.random.default_rng(1).normal(size=N)
 COUNT = np.arange(N)
 UNEVEN = np.cumsum(np.abs(NOISE))
 DAYS = pd.date_range("2024-01-01", periods=N)
+
+
+def chain_runs(*given):
+    steps = chain_steps(*given)
+    return [run for _, run in steps.states.groupby(steps.runs)]
 
 
 def chosen(read, name, values, states):
