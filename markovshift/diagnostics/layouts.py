@@ -44,8 +44,7 @@ def read_steps(x: Any, chain_axis: int | None, weights: Any = None) -> Steps:
     run = np.repeat(np.arange(len(lengths)), lengths)
     named = isinstance(weights, str)
     counts = None if weights is None or named else _stack_weights(weights, lengths, chain_axis)
-    numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf" and rows.size
-    if numbers and not named and not np.isnan(rows[0]).any():  # so no column is empty
+    if isinstance(rows, np.ndarray) and not named and _has_no_empty_column(rows):
         if counts is not None:
             check_weights(counts, rows.shape[1], "row {}".format)
         return Steps(rows, run, np.zeros(len(run), bool), counts)
@@ -67,6 +66,10 @@ def read_steps(x: Any, chain_axis: int | None, weights: Any = None) -> Steps:
             {weights if weights in table.cells else table.column(weights): "weight"}
         )
     return chain_steps([_in_order_of_draws(table)])
+
+
+def _has_no_empty_column(rows: NDArray[Any]) -> bool:
+    return rows.dtype.kind in "iuf" and rows.size > 0 and not np.isnan(rows[0]).any()
 
 
 def state_names(rows: Rows) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ Whatever comes in leaves as one table of the complete rows, run after run. The t
 *pieces* wherever a run ends or a row is missing, and two rows are a pair only within a piece.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints, check_count
 from markovshift.diagnostics.layouts import read_steps, state_names
+from markovshift.tables.arrays import by_group
 from markovshift.tables.samples import Steps
 
 Labels: TypeAlias = tuple[Any, ...] | None
@@ -38,6 +40,18 @@ class Runs:
     labels: tuple[Labels, ...]
     run: Ints
     step: Ints
+
+    @classmethod
+    def from_points(
+        cls, points: Floats, groups: Any = None, names: Sequence[str] | None = None
+    ) -> "Runs":
+        """Runs from numbers of shape (n, d) that are all state, whatever they are called.
+
+        ``groups`` labels each row's run, and a row with NaN breaks its run.
+        """
+        order, run = by_group(groups, len(points))
+        runs = runs_of(Steps(points[order], run, np.zeros(len(run), bool), None))
+        return runs if names is None else replace(runs, names=tuple(names))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -131,7 +145,7 @@ def runs_of(steps: Steps) -> Runs:
     step -= np.repeat(step[starts], np.diff(starts, append=len(run)))
     runs = Runs(values, state_names(states), labels, run, step)
     missing = np.isnan(values)
-    return _only(runs, ~missing.any(axis=1)) if missing.any() else runs
+    return _only(runs, np.asarray(~missing.any(axis=1))) if missing.any() else runs
 
 
 def _only(runs: Runs, kept: NDArray[np.bool_]) -> Runs:

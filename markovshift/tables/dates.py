@@ -87,7 +87,8 @@ def packed_dates(values: Floats) -> Floats | None:
     if not ((values >= 10 ** (digits - 1)) & (values < 10**digits)).all() or (values % 1).any():
         return None
     fields = [values // 10**place % 100 for place in range(digits - 6, -1, -2)]
-    month, day, *clock = [*fields, *[np.ones(1), *np.zeros((3, 1))][len(fields) - 1 :]]
+    fields += [np.ones(1), *np.zeros((3, 1))][len(fields) - 1 :]
+    month, day, *clock = fields
     bounds = zip([month - 1, day - 1, *clock], (11, 30, 24, 59, 60), strict=True)
     if not all(((part >= 0) & (part <= top)).all() for part, top in bounds):
         return None

@@ -350,4 +350,4 @@ def _read_coda(table: Table, index: Path, lines: list[list[str]]) -> Table:
     frame = pd.DataFrame(series).rename_axis("iteration ")
     wide = frame_table(table.name, frame, options=table.options)
     wide = replace(wide, locate=lambda row: f"iteration {frame.index[row]:.0f}")
-    return wide.declare(dict.fromkeys(wide.columns, "variable") | {wide.columns[0]: "clock"})
+    return wide.declare({key: "variable" if key in series else "clock" for key in wide.columns})

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from markovshift import AR1
-from markovshift.diagnostics.runs import read_runs
+from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.errors import Notice
 
 
@@ -283,3 +283,11 @@ def test_weights_follow_every_layout(rng):
 def test_weights_that_count_no_steps_are_refused(weights):
     with pytest.raises(ValueError, match="weights must"):
         read_runs(np.arange(3.0), weights=weights)
+
+
+def test_points_are_all_state_whatever_their_names():
+    points = np.array([[0.0, 5], [1, 6], [2, 7], [3, np.nan], [4, 9], [5, 1]])
+    runs = read_runs(Runs.from_points(points, list("ababab"), ["time", "chain"]))
+    assert runs.names == ("time", "chain")
+    assert runs.values[:, 0].tolist() == [0, 2, 4, 1, 5]
+    assert runs.joined.tolist() == [True, True, False, False]

@@ -232,7 +232,7 @@ def test_dates_are_known_by_their_values(runs, kind):
 @pytest.mark.parametrize(
     "clock",
     [
-        {"y": WORKDAYS.year, "m": WORKDAYS.month, "d": WORKDAYS.day, "w": WORKDAYS.dayofweek + 1},
+        {"y": WORKDAYS.year, "m": WORKDAYS.month, "d": WORKDAYS.day, "w": WORKDAYS.day_of_week + 1},
         {"p": WORKDAYS.strftime("%Y%m%d")},
         {"p": MONTHS.year},
         {"p": (1985 + np.arange(N) / 12).round(2)},
