@@ -21,7 +21,7 @@ from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.irreducible import RTOL, Correlation, Irreducible
 from markovshift.matrices.powers import MAX_DENSE_STATES, Powers, mixing_time, worst_distance
 from markovshift.matrices.projection import Model, is_slow, project
-from markovshift.matrices.spectrum import closed_gap, transient_gap
+from markovshift.matrices.spectrum import closed_gap, slowest_decays, transient_gap
 from markovshift.matrices.structure import (
     Classes,
     Matrix,
@@ -36,6 +36,7 @@ _SHORT_LAGS = (1, 2, 4, 8, 16, 32)
 _WIDEST_INTERVAL = 1e-2  # relative; a Gap shows its error
 _WIDEST_FLOAT = 1e-4  # relative; a bare number cannot
 _MOST_WORK = 2e10
+_MOST_MODES = 100
 
 
 class Analysis:
@@ -99,6 +100,18 @@ class Analysis:
             states = np.flatnonzero(self.transient)
             others.append(transient_gap(csr_array(self.P), states, self.classes.labels))
         return self._on_closed_class(lambda chain: _least([closed_gap(chain), *others]))
+
+    def timescales(self, count: int) -> Floats:
+        """The ``count`` longest of −1/log|λ|, leaving out one eigenvalue 1."""
+        if count == 0:
+            return np.empty(0)
+        if self.size > MAX_DENSE_STATES and count > _MOST_MODES:
+            self._too_large(f"a list of more than {_MOST_MODES} time scales")
+        decays, errors = slowest_decays(self.P, self.classes, self.closed_classes[0], count)
+        for place, found in enumerate(zip(decays, errors, strict=True)):
+            _require(f"1 − |λ| for time scale {place + 1}", Estimate(*found), _WIDEST_FLOAT)
+        with np.errstate(divide="ignore"):
+            return 1 / np.abs(np.log1p(-decays))
 
     @numpy_threads_only()
     def _on_closed_class(self, compute: Callable[[Irreducible], T]) -> T:
@@ -175,7 +188,7 @@ class Analysis:
 
 def _log_correlation(chain: Irreducible, lag: int) -> float:
     if lag > 1 and _needs_projection(chain):
-        decay, error, _ = project(chain, partial(Model.slowest_function, lag=lag))
+        (decay, error), _ = project(chain, partial(Model.slowest_function, lag=lag))
         found = Correlation(math.log1p(-decay) / 2 if decay < 1 else -math.inf, error)
     else:
         found = chain.correlation(lag)
@@ -226,7 +239,7 @@ def _projected_peak(chain: Irreducible) -> tuple[Peak, float]:
     def search(model: Model, budget: int) -> Peak:
         return search_lags(
             lambda lag: model.slowest_function(lag)[0],
-            absolute_gap=model.slowest_mode()[0],
+            absolute_gap=float(model.slowest_modes()[0][0]),
             rtol=1e-9,
             budget=budget,
         )
@@ -235,9 +248,9 @@ def _projected_peak(chain: Irreducible) -> tuple[Peak, float]:
         peak = search(model, 0)
         return peak.value, model.slowest_function(peak.lag)[1]
 
-    _, error, model = project(chain, measure)
+    (_, error), model = project(chain, measure)
     peak = search(model, 150)
-    error += 4 * EPS
+    error = float(error) + 4 * EPS
     return peak._replace(high=peak.high + error), error
 
 

@@ -22,7 +22,14 @@ from markovshift._compiled import kernel
 from markovshift.errors import AccuracyError
 from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.powers import MAX_DENSE_STATES
-from markovshift.matrices.structure import Matrix, as_dense, rescale, restrict, with_data
+from markovshift.matrices.structure import (
+    Matrix,
+    as_dense,
+    rescale,
+    restrict,
+    with_data,
+    without_diagonal,
+)
 
 _BLOCK = 96  # below this a compiled loop beats calls to BLAS
 _MOST_FILL = 30_000_000
@@ -42,10 +49,11 @@ class DenseFactors(NamedTuple):
     def pivots(self) -> Floats:
         return self.packed.diagonal()
 
-    def grounded(self, log_scale: Floats) -> "DenseFactors":
-        """The factors of the rescaled matrix, whose solutions are 0 at the last state."""
+    def rescaled(self, log_scale: Floats, pinned: bool) -> "DenseFactors":
+        """The factors of the rescaled matrix. ``pinned`` solutions are 0 at the last state."""
         packed = rescale(self.packed, log_scale[self.order])
-        packed[-1, -1] = np.inf
+        if pinned:
+            packed[-1, -1] = np.inf
         return DenseFactors(self.order, packed)
 
     def solve(self, b: Floats) -> Floats:
@@ -75,14 +83,15 @@ class SparseFactors(NamedTuple):
     pivots: Floats
     in_logs: bool
 
-    def grounded(self, log_scale: Floats) -> "SparseFactors":
-        """The factors of the rescaled matrix, whose solutions are 0 at the last state."""
+    def rescaled(self, log_scale: Floats, pinned: bool) -> "SparseFactors":
+        """The factors of the rescaled matrix. ``pinned`` solutions are 0 at the last state."""
         lower, upper = (rescale(part, log_scale[self.order]) for part in (self.lower, self.upper))
-        return self._replace(lower=lower, upper=upper, pivots=np.r_[self.pivots[:-1], np.inf])
+        pivots = np.r_[self.pivots[:-1], np.inf] if pinned else self.pivots
+        return self._replace(lower=lower, upper=upper, pivots=pivots)
 
     def solve(self, b: Floats) -> Floats:
         x = np.empty(len(b))
-        x[self.order] = _substitute(
+        x[self.order] = (_substitute_logs if self.in_logs else _substitute)(
             _arrays(self.lower), _arrays(self.upper), self.pivots, b[self.order]
         )
         return x
@@ -109,7 +118,7 @@ def elimination_order(P: Matrix) -> Ints | None:
 def eliminate(
     P: Matrix, order: Ints, leak: Floats | None = None, *, in_logs: bool = False
 ) -> DenseFactors | SparseFactors:
-    """Factorise I − P. ``in_logs`` is slower, serves ``log_masses`` only and cannot underflow."""
+    """Factorise I − P. ``in_logs`` is slower, cannot underflow, and solves for log x from log b."""
     leak = np.zeros(len(order)) if leak is None else leak[order]
     if isinstance(P, np.ndarray) and not in_logs:
         packed = -P if (np.diff(order) == 1).all() else -restrict(P, order)
@@ -122,7 +131,8 @@ def eliminate(
     lower = csr_array(upper.T)  # transposing twice sorts the indices
     lower, upper = (with_data(part, np.empty(part.nnz)) for part in (lower, upper))
     if in_logs:
-        P, leak = with_data(P, np.log(P.data)), np.full(len(order), -np.inf)
+        with np.errstate(divide="ignore"):
+            P, leak = with_data(P, np.log(P.data)), np.log(leak)
     pivots = _eliminate_rows(_arrays(P), _arrays(lower), _arrays(upper), leak, in_logs)
     return SparseFactors(order, lower, upper, pivots, in_logs)
 
@@ -156,7 +166,7 @@ def _by_iteration(P: csr_array) -> Floats:
     """Move two random laws on until they agree at every state, which shows that both settled."""
     from scipy.sparse.linalg import bicgstab
 
-    moves = P - diags_array(P.diagonal())
+    moves = without_diagonal(P)
     rates = moves.sum(axis=1)
     # The flow π·rates is invariant for the chain of jumps, which no sticky state slows down.
     jumps = csr_array((diags_array(1 / rates) @ moves).T)
@@ -302,6 +312,7 @@ def _eliminate_rows(P: tuple, lower: tuple, upper: tuple, leak: Floats, in_logs:
             row[k] = zero
             targets, onward = u_columns[u_starts[k] : u_starts[k + 1]], u_data[u_starts[k] :]
             if in_logs:
+                leak[i] = np.logaddexp(leak[i], factor + leak[k])
                 for j in range(len(targets)):
                     row[targets[j]] = np.logaddexp(row[targets[j]], factor + onward[j])
             elif factor:
@@ -322,6 +333,18 @@ def _substitute(lower: tuple, upper: tuple, pivots: Floats, x: Floats) -> Floats
         x[i] += _row_times(lower, i, x)
     for i in range(len(x) - 1, -1, -1):
         x[i] = (x[i] + _row_times(upper, i, x)) / pivots[i]
+    return x
+
+
+@kernel
+def _substitute_logs(lower: tuple, upper: tuple, pivots: Floats, x: Floats) -> Floats:
+    for i in range(len(x)):
+        for entry in range(lower[0][i], lower[0][i + 1]):
+            x[i] = np.logaddexp(x[i], lower[2][entry] + x[lower[1][entry]])
+    for i in range(len(x) - 1, -1, -1):
+        for entry in range(upper[0][i], upper[0][i + 1]):
+            x[i] = np.logaddexp(x[i], upper[2][entry] + x[upper[1][entry]])
+        x[i] -= pivots[i]
     return x
 
 

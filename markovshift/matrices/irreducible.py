@@ -3,7 +3,7 @@
 With D = diag(π), the *balanced* matrix A = D^½ P D^−½ has entries in [0, 1] however steep π is, and
 s_k is the norm of A^k on the vectors orthogonal to √π. An ordinary eigensolver finds s_k² to about
 1e-15, which is not enough where 1 − s_k² is small. That is also the gap of the reversible chain
-P^k P*^k, k steps forward and k back, and ``matrix_laplacian`` finds it to a small relative error.
+P^k P*^k, k steps forward and k back, and ``laplacian_gap`` finds it to a small relative error.
 """
 
 import math
@@ -55,6 +55,9 @@ class Correlation(NamedTuple):
 class Irreducible:
     """The invariant law and the correlations of an irreducible transition matrix."""
 
+    leak: Floats | None = None
+    """For a class that is not closed, each state's probability of leaving it."""
+
     def __init__(self, P: Matrix, *, densely: bool = False) -> None:
         self.size = P.shape[0]
         if densely or self.size <= _SPARSE_STATES:
@@ -105,6 +108,12 @@ class Irreducible:
         back = csr_array(self.P.T)
         logs = np.log(back.data) + self.log_masses[back.indices] - self.log_masses[rows_of(back)]
         return with_data(back, np.exp(logs))
+
+    @cached_property
+    def alternating(self) -> csr_array:
+        """The chain that moves by P and P* in turn. Its eigenvalues are ± P's singular values."""
+        forth, back = csr_array(self.P), csr_array(self.reversal)
+        return block_array([[None, forth], [back, None]], format="csr")
 
     @cached_property
     def powers(self) -> Powers:
@@ -185,7 +194,7 @@ class Irreducible:
             gap, error = laplacian_gap(self.P, self.log_masses, order)
             if gap < min(2 * holding, 1):
                 return Correlation(math.log1p(-gap), 2 * error)
-        alternating = block_array([[None, self.P], [self.reversal, None]], format="csr")
+        alternating = self.alternating
         if connected_components(alternating)[0] > 1:
             return Correlation(0.0)
         if (order := elimination_order(alternating)) is None:

@@ -4,14 +4,17 @@ Squaring only adds and multiplies non-negative numbers, and each square's rows a
 So a rate of 1e-15 keeps its digits after 1e15 steps, where the plain product would have none left.
 """
 
+import math
 from functools import reduce
 
 import numpy as np
 
 from markovshift._checks import Floats
+from markovshift.matrices.structure import Matrix, plus_diagonal
 
 MAX_DENSE_STATES = 5_000
 _KEPT_BYTES = 1.5e9
+_TERMS = 12  # of the series for exp, at an eighth of a jump: the next is below 1e-21
 
 
 class Powers:
@@ -43,6 +46,22 @@ class Powers:
         spare = [level for level in self._squares if level % 8]
         if len(spare) * size > _KEPT_BYTES:
             del self._squares[spare[0]]
+
+
+def exponential(rates: Matrix) -> Floats:
+    """exp(Q), from the entries of Q off its diagonal, with a small relative error in each entry.
+
+    Adding the fastest rate to the diagonal leaves nothing negative, so the series for a short time
+    subtracts nothing. There are at least as many short times as states, so a path across all of
+    them needs few jumps in any one.
+    """
+    size, exits = rates.shape[0], rates.sum(axis=1)
+    level = math.ceil(math.log2(max(8 * exits.max(), size)))
+    jumps = plus_diagonal(rates, exits.max() - exits) * 2.0**-level
+    short = identity = np.eye(size)
+    for term in range(_TERMS, 0, -1):
+        short = identity + jumps @ short / term
+    return Powers(short / short.sum(axis=1, keepdims=True)).square(level)
 
 
 def worst_distance(power: Floats, invariant: Floats) -> float:

@@ -6,15 +6,15 @@ space, and the basis is enlarged, from the functions that decide the answer, unt
 changing. The error that is reported is a multiple of the last change: an estimate, not a proof.
 """
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import block_array, csr_array
 
 from markovshift._checks import Floats
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.matrices.elimination import elimination_order
 from markovshift.matrices.irreducible import Irreducible
@@ -36,14 +36,15 @@ class Model:
     def __init__(self, generator: Floats) -> None:
         self._losses = [generator]  # I − A^(2^level)
 
-    def slowest_mode(self) -> tuple[float, Floats]:
-        """The absolute gap, and the eigenvector that has it."""
-        rates, vectors = np.linalg.eig(self._losses[0])
-        decays = 2 * rates.real - np.abs(rates) ** 2
-        slowest = np.argmin(decays)
-        decay = float(np.clip(decays[slowest], 0, 1))
-        vector = vectors[:, slowest]
-        return decay / (1 + math.sqrt(1 - decay)), vector.real + vector.imag
+    def slowest_modes(self, count: int = 1, skipped: int = 0) -> tuple[Floats, Floats]:
+        """The least values of 1 − |λ|, and a mixture of their eigenvectors.
+
+        The first ``skipped`` vectors of the basis span modes that are known, and are left out.
+        """
+        rates, vectors = np.linalg.eig(self._losses[0][skipped:, skipped:])
+        slowest = np.argsort(decays_of(rates))[:count]
+        mixture = vectors[:, slowest] @ np.exp(1j * np.arange(len(slowest)))
+        return decays_of(rates[slowest]), np.r_[np.zeros(skipped), mixture.real + mixture.imag]
 
     def slowest_function(self, lag: int) -> tuple[float, Floats]:
         """1 − s_k², and the function that attains it."""
@@ -56,12 +57,9 @@ class Model:
         return float(np.clip(decays[0], 0, 1)), vectors[:, 0]
 
 
-class Projected(NamedTuple):
-    """What was measured on the last model, and how much it may still change."""
-
-    value: float
-    error: float
-    model: Model
+def decays_of(rates: Any) -> Floats:
+    """1 − |λ| from 1 − λ, without cancellation."""
+    return np.clip((2 * rates.real - np.abs(rates) ** 2) / (1 + np.abs(1 - rates)), 0, 1)
 
 
 def is_slow(chain: Irreducible) -> bool:
@@ -88,23 +86,32 @@ def repeated(A: csr_array, root: Floats, steps: int) -> Operator:
     return apply
 
 
-def project(chain: Irreducible, measure: Callable[[Model], tuple[float, Floats]]) -> Projected:
-    """Enlarge the model until ``measure``, which also names its deciding function, settles."""
+def project(
+    chain: Irreducible, measure: Callable[[Model], tuple[Any, Floats]], known: Floats | None = None
+) -> tuple[Estimate, Model]:
+    """Enlarge the model until ``measure``, which also names its deciding function, settles.
+
+    The basis begins with the orthonormal rows of ``known``.
+    """
     filters = _filters(chain)
     basis = _Basis(chain)
+    if known is not None:
+        basis.extend(known)
     seed = random_direction(chain.size)
-    values: list[float] = []
+    values: list[Any] = []
     while len(values) < 12 and basis.size + len(filters) * (_DEPTH + 1) <= _MOST_VECTORS:
         for apply in filters:
-            basis.extend(_krylov(apply, seed, _DEPTH, chain.root))
+            basis.extend(_filtered(apply, seed, chain.root))
         model = Model(basis.generator())
         value, function = measure(model)
         values.append(value)
         seed = function @ basis.vectors
-        if len(values) > 2 and np.ptp(values[-3:]) <= _RTOL * value:
+        if len(values) > 2 and np.all(np.ptp(values[-3:], axis=0) <= _RTOL * value):
             break
+    if len(values) < 3:
+        raise AccuracyError(f"so many slow modes of {chain.size:,} states are out of reach")
     _check_for_hidden_rotation(chain, model)
-    return Projected(value, _SAFETY * float(np.ptp(values[-3:])), model)
+    return Estimate(value, _SAFETY * np.ptp(values[-3:], axis=0)), model
 
 
 def _filters(chain: Irreducible) -> list[Operator]:
@@ -156,9 +163,10 @@ class _Basis:
         self._generator[added, : self.size] = (self.vectors @ (columns - A.T @ columns)).T
 
 
-def _krylov(apply: Operator, seed: Floats, depth: int, root: Floats) -> Floats:
+def _filtered(apply: Operator, seed: Floats, root: Floats) -> Floats:
+    """Orthonormal rows that span the seed and its first few images."""
     rows = [seed / np.linalg.norm(seed)]
-    for _ in range(depth):
+    for _ in range(_DEPTH):
         x = deflate(apply(rows[-1]), root)
         for row in rows * 2:
             x = deflate(x, row)
@@ -172,7 +180,7 @@ def _check_for_hidden_rotation(chain: Irreducible, model: Model) -> None:
     """Refuse a chain whose slow functions circle quickly and cannot be told apart at lag 1."""
     x = _survivors(chain)
     circles = np.linalg.norm(x - chain.balanced @ x) > 0.3 * np.linalg.norm(x)
-    if circles and chain.correlation(1).decay < 0.01 * model.slowest_mode()[0]:
+    if circles and chain.correlation(1).decay < 0.01 * model.slowest_modes()[0][0]:
         raise AccuracyError(
             f"the gap of this {chain.size:,}-state chain is out of reach: it is slow, nearly "
             "periodic and far from reversible. Its lazy version is within reach"

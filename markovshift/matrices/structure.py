@@ -4,13 +4,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array, diags_array, issparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components, dijkstra
 
 from markovshift._checks import EPS, Floats, Ints
 
 Matrix: TypeAlias = Floats | csr_array
 """Dense, or sparse with sorted indices and no stored zero."""
+
+Mask: TypeAlias = NDArray[np.bool_]
 
 _BALANCE_RTOL = 1e-12  # the rounding that a matrix made from energies or weights may carry
 _LARGEST_EXPONENT = 700.0
@@ -20,7 +22,7 @@ class Classes(NamedTuple):
     """Each state's communicating class, numbered by first state, and which classes are closed."""
 
     labels: Ints
-    closed: NDArray[np.bool_]
+    closed: Mask
 
     def members(self) -> list[Ints]:
         """The states of each class."""
@@ -40,6 +42,20 @@ def rows_of(P: csr_array) -> Ints:
 def with_data(P: csr_array, data: Floats) -> csr_array:
     """Other values in the places of P's entries."""
     return csr_array((data, P.indices, P.indptr), shape=P.shape)
+
+
+def row_shares(weights: csr_array) -> csr_array:
+    """Each row divided by its sum."""
+    rows = rows_of(weights)
+    return with_data(weights, weights.data / np.bincount(rows, weights.data)[rows])
+
+
+def plus_diagonal(P: Matrix, diagonal: Floats) -> Matrix:
+    return P + (np.diag(diagonal) if isinstance(P, np.ndarray) else diags_array(diagonal))
+
+
+def without_diagonal(P: Matrix) -> Matrix:
+    return plus_diagonal(P, -P.diagonal())
 
 
 def restrict(P: Matrix, states: Ints) -> Matrix:
@@ -71,6 +87,15 @@ def communicating_classes(P: Matrix) -> Classes:
     labels = np.argsort(np.argsort(firsts))[labels]
     left, entered = labels[rows_of(moves)], labels[moves.indices]
     return Classes(labels, np.bincount(left[left != entered], minlength=count) == 0)
+
+
+def leading_to(P: Matrix, targets: Mask, avoided: Mask) -> Mask:
+    """The states with a path to ``targets`` that meets none of ``avoided``; the targets too."""
+    if isinstance(P, np.ndarray) and (direct := P @ targets > 0)[~avoided & ~targets].all():
+        return targets | direct & ~avoided
+    back = csr_array((diags_array(1.0 * ~avoided) @ csr_array(P)).T)
+    steps = dijkstra(back, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
+    return np.isfinite(steps)
 
 
 def period(P: Matrix) -> int:
