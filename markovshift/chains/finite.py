@@ -1,31 +1,51 @@
-"""Chains on finitely many states, where every gap is exact."""
+"""Chains on finitely many states. The algebra is in ``matrices``, the statistics in ``fitting``.
+
+Fitting and graphs need pandas and networkx, which are slow to load, so they are imported on use.
+"""
 
 import dataclasses
+import warnings
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, eye_array
 
-from markovshift._checks import Floats, Seed, check_choice, check_count, check_number
+from markovshift._checks import Floats, Seed, check_choice, check_count, check_memory, check_number
+from markovshift._display import html_table
 from markovshift.chains.base import Chain
-from markovshift.chains.finite_input import Places, listed, read_matrix, read_points
+from markovshift.chains.finite_input import (
+    Places,
+    chosen,
+    listed,
+    read_counts,
+    read_matrix,
+    read_points,
+    read_rates,
+    state_mask,
+)
 from markovshift.chains.walks import AliasTable, advance_walks, alias_table, walk
-from markovshift.errors import AccuracyError
+from markovshift.errors import AccuracyError, Notice
 from markovshift.gap import Gap
+from markovshift.laws.finite import FiniteLaw
+from markovshift.matrices import passage
 from markovshift.matrices.analysis import Analysis
-from markovshift.matrices.structure import Matrix, as_dense
+from markovshift.matrices.cuts import sweep_cut
+from markovshift.matrices.powers import exponential
+from markovshift.matrices.structure import Mask, Matrix, as_dense
 from markovshift.neighbors.metrics import FiniteMetric, as_metric
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
 
-    from markovshift.laws.finite import FiniteLaw
+    from markovshift.chains.fitting import Fit
 
 _BUILT_DENSE = 2_000  # a matrix that the package builds is dense up to this many states
+_DISPLAYED = 12
 
 
 class CommunicatingClass(NamedTuple):
@@ -35,20 +55,59 @@ class CommunicatingClass(NamedTuple):
     closed: bool
 
 
+class Bottleneck(NamedTuple):
+    """Two sets of states between which the chain seldom passes.
+
+    Attributes
+    ----------
+    inside, outside
+        The labels of the lighter set, and of the other. Transient states are in neither.
+    mass
+        The invariant mass of ``inside``, at most 1/2.
+    conductance
+        Φ, the probability that a stationary chain which is inside leaves in one step.
+    gap
+        1 − λ₂ of (P + P*)/2, which is P itself if that is reversible.
+    low, high
+        Cheeger's bounds on that gap, Φ²/2 and 2Φ.
+    """
+
+    inside: tuple[Hashable, ...]
+    outside: tuple[Hashable, ...]
+    mass: float
+    conductance: float
+    gap: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return (
+            f"bottleneck between {{{listed(self.inside)}}} and {{{listed(self.outside)}}}: "
+            f"conductance {self.conductance:.4g}; "
+            f"Cheeger's bounds {self.low:.4g} ≤ 1 − λ₂ = {self.gap:.4g} ≤ {self.high:.4g}"
+        )
+
+    def _repr_html_(self) -> str:
+        values = listed(self.inside), listed(self.outside), *self[2:]
+        return html_table("Bottleneck", zip(self._fields, values, strict=True))
+
+
 class FiniteChain(Chain):
     """A Markov chain given by its transition matrix.
 
     Parameters
     ----------
     P : array, sparse matrix or DataFrame
-        Row i is the law of the state that follows state i. Rows within 0.02 of summing to 1 are
-        renormalised. A dense matrix may have 5,000 states.
+        Row i is the law of the state that follows state i. Rows within 2% of summing to 1, or
+        all to 100, are renormalised. A dense matrix may have 5,000 states.
     states : sequence, optional
         The states' labels: by default a DataFrame's, else 0, 1, ….
     points : array of shape (n_states,) or (n_states, d), optional
         Where the states lie, by default at 0, 1, …. ``sample`` returns these.
     metric : str, FiniteMetric or square array, optional
         The distance between states, by default the Euclidean one between their points.
+    lag : int
+        The steps of the data that one step of the chain stands for. It scales ``timescales`` only.
 
     Attributes
     ----------
@@ -56,7 +115,23 @@ class FiniteChain(Chain):
         Dense, unless it was given sparse or was built with more than 2,000 states.
     states : tuple
     points : ndarray of shape (n_states, dim)
+
+    References
+    ----------
+    Levin and Peres (2017), *Markov Chains and Mixing Times*, second edition. Grassmann, Taksar and
+    Heyman (1985), Regenerative analysis and steady state distributions for Markov chains,
+    *Operations Research* 33.
+
+    Examples
+    --------
+    >>> chain = ms.FiniteChain([[0.9, 0.1], [0.3, 0.7]], states=["dry", "wet"])
+    >>> chain.stationary.probabilities
+    array([0.75, 0.25])
+    >>> round(chain.pseudo_spectral_gap().value, 6)
+    0.64
     """
+
+    _fit: "Fit | None" = None
 
     def __init__(
         self,
@@ -65,7 +140,9 @@ class FiniteChain(Chain):
         states: Iterable[Hashable] | None = None,
         points: ArrayLike | None = None,
         metric: Any = None,
+        lag: int = 1,
     ) -> None:
+        self.lag = check_count("lag", lag, 1)
         self.transition_matrix, self.states = read_matrix(P, states)
         self.points = read_points(points, self.states)
         self.metric = None if metric is None else as_metric(metric)
@@ -81,25 +158,130 @@ class FiniteChain(Chain):
     @classmethod
     def fit(
         cls,
-        trajectories: Any,
+        x: Any,
         *,
+        lag: int = 1,
         reversible: bool = False,
-        chain_axis: int | None = None,
-        discard: int = 0,
+        absorbing: Any = None,
+        unassigned: Any = None,
+        trim: bool = False,
+        **layout: Any,
     ) -> "FiniteChain":
         """The maximum likelihood chain, on the states that were seen, in sorted order.
 
         Parameters
         ----------
-        trajectories, chain_axis, discard
-            One run or several, as for ``estimate_gap``. A missing value breaks a run.
+        x
+            One run of states or several, as for ``estimate_gap``. A missing value breaks a run.
+        lag
+            Count all pairs this many steps apart. One step of the result is ``lag`` of the data.
         reversible
             Maximise over the reversible chains only.
-        """
-        from markovshift.chains.fitting import fit_matrix
+        absorbing
+            A label, or several, of states that end a history. By default a state is taken as one,
+            with a ``Notice``, if every visit ends a run and that is too often for chance.
+        unassigned
+            A label, or several, that marks steps without a state, such as −1.
+        trim
+            Keep only the communicating class with the most moves, and absorbing states it reaches.
+        **layout
+            ``chain_axis``, ``discard`` and ``weights``, as for ``estimate_gap``.
 
-        P, states = fit_matrix(trajectories, reversible, chain_axis, discard)
-        return cls.built(P, states=states)
+        Returns
+        -------
+        FiniteChain
+            With ``counts``, ``standard_errors`` and a ``posterior``. Its gap is an estimate.
+
+        References
+        ----------
+        Prinz and others (2011), Markov models of molecular kinetics: generation and validation,
+        *Journal of Chemical Physics* 134.
+
+        Examples
+        --------
+        >>> ms.FiniteChain.fit(list("aabbabaabba")).counts
+        array([[2, 3],
+               [3, 2]])
+        """
+        from markovshift.chains.fitting import count_moves, fit_counts, read_paths
+
+        lag, paths = check_count("lag", lag, 1), read_paths(x, unassigned, **layout)
+        counts, stops = count_moves(paths, lag, absorbing)
+        return cls._fitted(*fit_counts(counts, paths.states, stops, lag, reversible, trim))
+
+    @classmethod
+    def from_counts(
+        cls,
+        C: Any,
+        *,
+        states: Iterable[Hashable] | None = None,
+        lag: int = 1,
+        reversible: bool = False,
+        absorbing: Any = None,
+        trim: bool = False,
+    ) -> "FiniteChain":
+        """The maximum likelihood chain, from a table of transition counts.
+
+        Parameters
+        ----------
+        C : array, sparse matrix or DataFrame
+            ``C[i, j]`` moves were seen from state i to state j.
+        states
+            The states' labels: by default a DataFrame's, else 0, 1, ….
+        lag
+            The counts are of all pairs this many steps apart, which overlap.
+        reversible, absorbing, trim
+            As for ``fit``.
+
+        Returns
+        -------
+        FiniteChain
+            The same as ``fit`` gives for data with these counts.
+
+        Examples
+        --------
+        >>> ms.FiniteChain.from_counts([[90, 10], [20, 80]]).standard_errors
+        array([[0.03, 0.03],
+               [0.04, 0.04]])
+        """
+        from markovshift.chains.fitting import absorbing_rows, fit_counts
+
+        lag, (counts, labels) = check_count("lag", lag, 1), read_counts(C, states)
+        stops = absorbing_rows(counts, labels, absorbing)
+        return cls._fitted(*fit_counts(counts, labels, stops, lag, reversible, trim))
+
+    @classmethod
+    def _fitted(cls, fit: "Fit", states: tuple[Hashable, ...]) -> "FiniteChain":
+        chain = cls.built(fit.matrix(), states=states, lag=fit.lag)
+        chain._fit = fit
+        return chain
+
+    @classmethod
+    def from_generator(
+        cls, Q: Any, dt: float = 1, *, states: Iterable[Hashable] | None = None, **placement: Any
+    ) -> "FiniteChain":
+        """A chain in continuous time, watched every ``dt``: its matrix is exp(Q·dt).
+
+        Parameters
+        ----------
+        Q : array, sparse matrix or DataFrame
+            ``Q[i, j]`` is the rate from state i to state j. Rows sum to 0, or the diagonal is 0.
+        dt
+            The length of a step. Multiply the result's times by it to get the units of the rates.
+        states, **placement
+            The labels, and ``points`` and ``metric``, as for ``FiniteChain``.
+
+        Returns
+        -------
+        FiniteChain
+
+        Examples
+        --------
+        >>> ms.FiniteChain.from_generator([[-1, 1], [3, -3]], dt=0.1).timescales(1)
+        array([2.5])
+        """
+        dt, (rates, labels) = check_number("dt", dt, 0), read_rates(Q, states)
+        return cls(exponential(rates * dt), states=labels, **placement)
 
     @classmethod
     def from_graph(
@@ -117,6 +299,16 @@ class FiniteChain(Chain):
             The edge attribute that distances add up, ignoring direction. By default, hops.
         lazy
             The probability of staying put instead of moving.
+
+        Returns
+        -------
+        FiniteChain
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> ms.FiniteChain.from_graph(nx.path_graph(3)).stationary.probabilities
+        array([0.25, 0.5 , 0.25])
         """
         from markovshift.chains.graphs import read_graph
 
@@ -130,6 +322,47 @@ class FiniteChain(Chain):
         from markovshift.chains.graphs import write_graph
 
         return write_graph(self.transition_matrix, self.states)
+
+    @property
+    def counts(self) -> Matrix | None:
+        """The transitions that the chain was fitted to, laid out as its matrix; else ``None``."""
+        return None if self._fit is None else self._laid_out(self._fit.counts.copy())
+
+    @property
+    def standard_errors(self) -> Matrix:
+        """Of a fitted chain's entries, laid out as its matrix. A move never seen has 0."""
+        return self._laid_out(self._fit_for("standard errors").standard_errors())
+
+    def posterior(self, n: int, rng: Seed = None) -> list["FiniteChain"]:
+        """Draw chains that a fitted chain's counts allow, to give anything its uncertainty.
+
+        They make only the moves that were seen, and are reversible if the fit was asked to be.
+
+        Parameters
+        ----------
+        n
+            The number of chains.
+        rng
+            Anything that ``numpy.random.default_rng`` takes.
+
+        Returns
+        -------
+        list of FiniteChain
+
+        References
+        ----------
+        Trendelkamp-Schroer, Wu, Paul and Noé (2015), Estimation and uncertainty of reversible
+        Markov models, *Journal of Chemical Physics* 143.
+
+        Examples
+        --------
+        >>> fitted = ms.FiniteChain.from_counts([[900, 100], [200, 800]])
+        >>> times = [chain.hitting_times(1)[0] for chain in fitted.posterior(1000, rng=0)]
+        >>> np.quantile(times, [0.025, 0.975]).round()
+        array([ 8., 12.])
+        """
+        draws = self._fit_for("a posterior").draws(check_count("n", n), np.random.default_rng(rng))
+        return [self._with_matrix(self._laid_out(P)) for P in draws]
 
     @property
     def n_states(self) -> int:
@@ -156,7 +389,7 @@ class FiniteChain(Chain):
     @property
     def transient_states(self) -> tuple[Hashable, ...]:
         """The states outside every closed class."""
-        return tuple(self.states[i] for i in np.flatnonzero(self._analysis.transient))
+        return chosen(self.states, self._analysis.transient)
 
     @property
     def period(self) -> int:
@@ -169,7 +402,7 @@ class FiniteChain(Chain):
         return all(chain.is_reversible for chain in self._analysis.closed_classes)
 
     @cached_property
-    def stationary(self) -> "FiniteLaw":
+    def stationary(self) -> FiniteLaw:
         """The invariant law. A chain with several closed classes has no single one, and raises."""
         return self._law(np.exp(self.log_stationary))
 
@@ -185,9 +418,14 @@ class FiniteChain(Chain):
             )
         return self._analysis.log_masses.copy()
 
-    def pseudo_spectral_gap(self) -> Gap:
-        """The gap of the closed class: 0 if it is periodic, or if there are several."""
-        return dataclasses.replace(self._analysis.gap, advice=self._advice())
+    def pseudo_spectral_gap(self, level: float = 0.95) -> Gap:
+        """The gap of the closed class: 0 if it is periodic, or if there are several.
+
+        It is exact, unless the chain was fitted: then its interval has the confidence ``level``.
+        """
+        level = check_number("level", level, 0, 1)
+        gap = dataclasses.replace(self._analysis.gap, advice=self._advice())
+        return gap if self._fit is None else self._fit.gap(gap, self.states, level)
 
     def absolute_spectral_gap(self) -> float:
         """One minus the spectral radius of P − Π, transient states included."""
@@ -203,6 +441,146 @@ class FiniteChain(Chain):
 
     def doeblin_constant(self, m: int = 1) -> float:
         return self._analysis.doeblin_constant(check_count("m", m, 1))
+
+    def hitting_times(self, targets: Any) -> Floats:
+        """The mean number of the chain's steps to reach a set of states.
+
+        Parameters
+        ----------
+        targets
+            A label, or several.
+
+        Returns
+        -------
+        ndarray of shape (n_states,)
+            From each state: 0 on the targets, and ``inf`` where they may never be reached.
+
+        Examples
+        --------
+        >>> ms.FiniteChain([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.75, 0, 0.25]]).hitting_times([2])
+        array([4., 2., 0.])
+        """
+        times, lost = passage.hitting_times(self.transition_matrix, self._set("targets", targets))
+        if np.isinf(times[~lost]).any():
+            message = "some hitting times are finite but beyond 1e308 steps, and are given as inf"
+            warnings.warn(message, Notice, stacklevel=2)
+        return times
+
+    def committor(self, start: Any, end: Any) -> Floats:
+        """The probability of reaching the set ``end`` before the set ``start``.
+
+        Parameters
+        ----------
+        start, end
+            A label, or several. The two sets share no state.
+
+        Returns
+        -------
+        ndarray of shape (n_states,)
+            From each state: 0 on ``start`` and 1 on ``end``. The backward committor is
+            ``chain.reversed().committor(end, start)``.
+
+        References
+        ----------
+        Metzner, Schütte and Vanden-Eijnden (2009), Transition path theory for Markov jump
+        processes, *Multiscale Modeling and Simulation* 7.
+
+        Examples
+        --------
+        >>> ms.FiniteChain([[0, 1, 0], [0.6, 0.2, 0.2], [0, 1, 0]]).committor(0, 2)
+        array([0.  , 0.25, 1.  ])
+        """
+        first, second = self._set("start", start), self._set("end", end)
+        if shared := chosen(self.states, first & second):
+            raise ValueError(f"start and end must share no state, but both hold {listed(shared)}")
+        goal = second[:, None].astype(np.float64)
+        return passage.exit_probabilities(self.transition_matrix, first | second, goal)[:, 0]
+
+    def absorption_probabilities(self) -> "pd.DataFrame":
+        """The probability of ending in each closed class.
+
+        Returns
+        -------
+        DataFrame
+            A row for each state, and a column for each closed class, named by its first state.
+
+        Examples
+        --------
+        >>> P = [[1, 0, 0], [0.6, 0, 0.4], [0, 0, 1]]
+        >>> ruin = ms.FiniteChain(P, states=["out", "on", "won"])
+        >>> ruin.absorption_probabilities().loc["on"].to_dict()
+        {'out': 0.6, 'won': 0.4}
+        """
+        import pandas as pd
+
+        labels, closed = self._analysis.classes
+        check_memory(
+            "the table of absorption probabilities", 32 * self.n_states * int(closed.sum())
+        )
+        goals = 1.0 * (labels[:, None] == np.flatnonzero(closed))
+        table = passage.exit_probabilities(self.transition_matrix, closed[labels], goals)
+        states = pd.Index(self.states, tupleize_cols=False)
+        return pd.DataFrame(table, states, states[goals.argmax(axis=0)])
+
+    def timescales(self, k: int | None = None) -> Floats:
+        """The longest relaxation times, −lag/log|λ|, in steps of the data.
+
+        Parameters
+        ----------
+        k
+            How many: at most, and by default, ``n_states − 1``. The invariant law's λ = 1 is left
+            out. Any other eigenvalue of modulus 1 gives ``inf``.
+
+        Returns
+        -------
+        ndarray of shape (k,)
+            In falling order. A multiple eigenvalue, or a complex pair, appears that many times.
+
+        Examples
+        --------
+        >>> ms.FiniteChain([[0.99, 0.01], [0.01, 0.99]]).timescales(1).round(1)
+        array([49.5])
+        """
+        count = self.n_states - 1 if k is None else min(check_count("k", k, 1), self.n_states - 1)
+        return self.lag * self._analysis.timescales(count)
+
+    def bottleneck(self) -> Bottleneck:
+        """The two sets that the slowest function separates, with their conductance.
+
+        Returns
+        -------
+        Bottleneck
+            The sets ``inside`` and ``outside``, the ``conductance``, and Cheeger's bounds ``low``
+            and ``high`` on the ``gap``. No level set of that function has a lower conductance.
+
+        References
+        ----------
+        Sinclair and Jerrum (1989), Approximate counting, uniform generation and rapidly mixing
+        Markov chains, *Information and Computation* 82.
+
+        Examples
+        --------
+        >>> cut = ms.load_chain("barbell", clique=4, path=0).bottleneck()
+        >>> sorted([cut.inside, cut.outside]), round(1 / cut.conductance)
+        ([(0, 1, 2, 3), (4, 5, 6, 7)], 13)
+        """
+        masses, recurrent = self.stationary.probabilities, ~self._analysis.transient
+        states = chosen(self.states, recurrent)
+        if len(states) == 1:
+            raise ValueError(
+                f"the chain ends in the one state {states[0]!r}, which has no bottleneck"
+            )
+        inside, conductance, gap = sweep_cut(self._analysis.closed_classes[0])
+        sides = chosen(states, inside), chosen(states, ~inside)
+        mass = float(masses[recurrent][inside].sum())
+        return Bottleneck(*sides, mass, conductance, gap, conductance**2 / 2, 2 * conductance)
+
+    def replace(self, **changes: Any) -> Self:
+        """A new chain with some arguments changed. A fit stays one unless ``P`` or ``lag`` is."""
+        chain = super().replace(**changes)
+        if self._fit is not None and not {"P", "lag"} & set(changes):
+            chain._fit = self._fit
+        return chain
 
     def reversed(self) -> "FiniteChain":
         """The chain run backward in time, P*_ij = π_j P_ji / π_i."""
@@ -268,13 +646,11 @@ class FiniteChain(Chain):
         numbers = self._places.numbers("states", states)
         return self.points[advance_walks(self._table, numbers, steps, rng)]
 
-    def _law_after(self, point: Floats, steps: int) -> "FiniteLaw":
+    def _law_after(self, point: Floats, steps: int) -> FiniteLaw:
         state = self._places.numbers("state", point[None])[0]
         return self._law(self._analysis.law_after(state, steps))
 
-    def _law(self, probabilities: Floats) -> "FiniteLaw":
-        from markovshift.laws.finite import FiniteLaw
-
+    def _law(self, probabilities: Floats) -> FiniteLaw:
         return FiniteLaw(probabilities, self.points, states=self.states, metric=self.metric)
 
     def _log_correlation(self, lag: int) -> float:
@@ -304,12 +680,30 @@ class FiniteChain(Chain):
                 "time reversal needs an irreducible chain, but this one has the classes "
                 f"{listed([members.states[:3] for members in self.classes])}"
             )
-        reversal = self._analysis.closed_classes[0].reversal
-        return as_dense(reversal) if self._is_dense else csr_array(reversal)
+        return self._laid_out(self._analysis.closed_classes[0].reversal)
 
-    @property
-    def _is_dense(self) -> bool:
-        return isinstance(self.transition_matrix, np.ndarray)
+    def _laid_out(self, M: Matrix) -> Matrix:
+        return as_dense(M) if isinstance(self.transition_matrix, np.ndarray) else csr_array(M)
+
+    def _set(self, name: str, labels: Any) -> Mask:
+        mask = state_mask(name, labels, self.states)
+        if not mask.any():
+            raise ValueError(f"{name} must hold at least one state")
+        return mask
+
+    def _fit_for(self, purpose: str) -> "Fit":
+        if self._fit is None:
+            raise ValueError(
+                f"only a fitted chain has {purpose}, and this one was given by its matrix; "
+                "use FiniteChain.fit or FiniteChain.from_counts"
+            )
+        return self._fit
+
+    def _with_matrix(self, P: Matrix) -> "FiniteChain":
+        """The exact chain on the same states, from a matrix that needs no checks."""
+        chain = object.__new__(type(self))
+        chain.__setstate__({**self.__getstate__(), "transition_matrix": P, "_fit": None})
+        return chain
 
     def _arguments(self) -> dict[str, Any]:
         return {"P": self.transition_matrix, **super()._arguments()}
@@ -333,8 +727,8 @@ class FiniteChain(Chain):
 
     def __getstate__(self) -> dict[str, Any]:
         """The caches may be a hundred times the size of the chain, so they stay behind."""
-        settings = "transition_matrix", "states", "points", "metric"
-        return {name: vars(self)[name] for name in settings}
+        settings = "transition_matrix", "states", "points", "metric", "lag", "_fit"
+        return {name: getattr(self, name) for name in settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -348,7 +742,36 @@ class FiniteChain(Chain):
         else:
             content = f"<{self.n_states:,} states>"
         named = self.states != tuple(range(self.n_states))
-        return f"FiniteChain({content}{f', states=[{listed(self.states)}]' * named})"
+        content += f", states=[{listed(self.states)}]" * named + f", lag={self.lag}" * (
+            self.lag > 1
+        )
+        return f"FiniteChain({content}){self._origin()}"
+
+    def _origin(self) -> str:
+        return "" if self._fit is None else f" fitted to {self._fit.counts.sum():,.0f} transitions"
+
+    def _repr_html_(self) -> str:
+        shown = self.states[:_DISPLAYED]
+        corner = np.s_[: len(shown), : len(shown)]
+        notes, errors = ["A row is the state left, and a column the state entered."], None
+        if self._fit is not None and self.n_states <= _BUILT_DENSE:
+            notes.append("± is one standard error.")
+            errors = self.standard_errors[corner]
+        cells = matrix_cells(as_dense(self.transition_matrix[corner]), errors)
+        if len(shown) < self.n_states:
+            notes.append(f"The first {len(shown)} states are shown.")
+        caption = f"Chain of {self.n_states:,} states{self._origin()}"
+        caption += f" at lag {self.lag:,}" * (self.lag > 1)
+        rows = [(state, *row) for state, row in zip(shown, cells, strict=True)]
+        return html_table(caption, rows, ("", *shown), [" ".join(notes)])
+
+
+def matrix_cells(P: Floats, errors: Floats | None) -> list[list[str]]:
+    """The entries as text, each with its error if it has one."""
+    return [
+        [f"{p:.4g}" + (f" ± {error:.2g}" if error else "") for p, error in zip(*rows, strict=True)]
+        for rows in zip(P, 0 * P if errors is None else errors, strict=True)
+    ]
 
 
 def _held(P: Matrix, holding: float) -> Matrix:

@@ -16,27 +16,105 @@ from markovshift.errors import Notice
 from markovshift.laws.base import as_probabilities
 from markovshift.laws.convert import as_law
 from markovshift.matrices.powers import MAX_DENSE_STATES
-from markovshift.matrices.structure import Matrix, rows_of
+from markovshift.matrices.structure import Mask, Matrix, rows_of, without_diagonal
 
 _NOTICED, _REFUSED = 1e-3, 0.02  # how far a row's sum may be from 1
 _ROUNDING = 1e-12
+_SINGLE_ROUNDING = 1e-6  # what a few operations in single precision leave
 _SHOWN = 6
 
 
 def read_matrix(P: Any, states: Iterable[Hashable] | None) -> tuple[Matrix, tuple[Hashable, ...]]:
     """A private copy of P whose rows sum to 1, and the states' labels."""
-    if hasattr(P, "columns") and hasattr(P, "iloc"):
-        P, states = _read_frame(P, states)
-    matrix = _as_matrix(P)
-    labels = _as_labels(states, matrix.shape[0])
-    _check_entries(matrix, labels)
+    matrix, labels = _read_square("P", P, states)
+    _check_entries("P must hold probabilities from 0 to 1", matrix, labels)
     sums = _checked_sums(matrix, labels)
     sums[np.abs(sums - 1) <= 4 * EPS] = 1  # a valid matrix comes back digit for digit
     if isinstance(matrix, np.ndarray):
-        matrix = matrix / sums[:, None]
+        matrix /= sums[:, None]
     else:
         matrix.data /= sums[rows_of(matrix)]
     return matrix, labels
+
+
+def read_counts(
+    C: Any, states: Iterable[Hashable] | None
+) -> tuple[csr_array, tuple[Hashable, ...]]:
+    """A table of counts, which are integers if they are whole, and the states' labels."""
+    if hasattr(C, "iloc") and states is None and set(C.index) < set(C.columns):
+        C = C.reindex(C.columns, fill_value=0)  # a crosstab has no row for a state never left
+    elif hasattr(C, "iloc") and states is None and set(C.columns) < set(C.index):
+        C = C.reindex(columns=C.index, fill_value=0)
+    matrix, labels = _read_square("C", C, states)
+    _check_entries("C must hold counts of at least 0", matrix, labels)
+    counts = csr_array(matrix)
+    if not counts.nnz:
+        raise ValueError("C holds no transition")
+    if (counts.data % 1 == 0).all() and counts.data.sum() < 2**62:
+        return counts.astype(np.int64), labels
+    if any(np.abs(counts.sum(axis=1) / whole - 1).max() <= _REFUSED for whole in (1, 100)):
+        raise ValueError("C must hold counts, but its rows are shares; pass it to FiniteChain")
+    return counts, labels
+
+
+def read_rates(Q: Any, states: Iterable[Hashable] | None) -> tuple[Matrix, tuple[Hashable, ...]]:
+    """The rates of a generator off its diagonal, and the states' labels."""
+    matrix, labels = _read_square("Q", Q, states)
+    if len(labels) > MAX_DENSE_STATES:
+        raise ValueError(
+            f"Q has {len(labels):,} states, but exp(Q·dt) is dense and may have at most "
+            f"{MAX_DENSE_STATES:,}. For a short dt, FiniteChain(I + Q·dt) is sparse, and has the "
+            "same invariant law and committors"
+        )
+    diagonal = matrix.diagonal()
+    if not np.isfinite(diagonal).all():
+        raise ValueError(
+            f"Q must be finite, but its diagonal holds {diagonal[~np.isfinite(diagonal)][0]}"
+        )
+    rates = without_diagonal(matrix)
+    _check_entries("Q must hold rates of at least 0 off its diagonal", rates, labels)
+    if not diagonal.any():  # the rates alone
+        return rates, labels
+    exits = rates.sum(axis=1)
+    scale = np.maximum(exits, np.abs(diagonal)) + _ROUNDING * np.abs(diagonal).max()
+    off, turned = (np.abs(diagonal + sums) / scale for sums in (exits, rates.sum(axis=0)))
+    row = int(np.argmax(off))
+    finding = f"row {labels[row]!r} of Q sums to {diagonal[row] + exits[row]:.6g}"
+    if off[row] > _REFUSED:
+        remedy = "The diagonal holds minus the rate of leaving, or all zeros"
+        if turned.max() <= _REFUSED:
+            remedy = "Its columns sum to 0: if a column is the state left, pass the transpose"
+        raise ValueError(f"{finding}, but each row must sum to 0. {remedy}")
+    if off[row] > _NOTICED:
+        warnings.warn(f"{finding}, so its diagonal was taken from the rates", Notice, stacklevel=3)
+    return rates, labels
+
+
+def state_mask(name: str, given: Any, states: Sequence[Hashable], strict: bool = True) -> Mask:
+    """The states that a label or a collection of labels names. If ``strict``, all must exist."""
+    numbers = {state: number for number, state in enumerate(states)}
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    labels = [given] if is_one or (isinstance(given, tuple) and given in numbers) else list(given)
+    mask = np.zeros(len(states), bool)
+    for label in labels:
+        if isinstance(label, bool | np.bool_) and not isinstance(states[0], bool):
+            raise ValueError(f"{name} must list labels; for a mask, pass the states that it picks")
+        if isinstance(label, Hashable) and label in numbers:
+            mask[numbers[label]] = True
+        elif strict or (isinstance(label, str) != isinstance(states[0], str)):
+            raise _unknown_state(name, label, states)
+    return mask
+
+
+def chosen(states: Sequence[Hashable], mask: Mask) -> tuple[Hashable, ...]:
+    return tuple(states[i] for i in np.flatnonzero(mask).tolist())
+
+
+def _unknown_state(name: str, label: Any, states: Sequence[Hashable]) -> ValueError:
+    hint = suggestion(label, [state for state in states if isinstance(state, str)])
+    return ValueError(f"{name} must be one of the states {listed(states)}, got {label!r}{hint}")
 
 
 def read_points(points: ArrayLike | None, labels: Sequence[Hashable]) -> Floats:
@@ -62,12 +140,19 @@ def listed(items: Sequence[Any]) -> str:
     return shown if len(items) <= _SHOWN else f"{shown}, … ({len(items):,} in all)"
 
 
-def _read_frame(frame: Any, states: Any) -> tuple[Any, Any]:
+def _read_square(name: str, table: Any, states: Any) -> tuple[Matrix, tuple[Hashable, ...]]:
+    if hasattr(table, "columns") and hasattr(table, "iloc"):
+        table, states = _read_frame(name, table, states)
+    matrix = _as_matrix(name, table)
+    return matrix, _as_labels(states, matrix.shape[0])
+
+
+def _read_frame(name: str, frame: Any, states: Any) -> tuple[Any, Any]:
     """Match the columns to the rows by label, since a table's two orders need not agree."""
     rows, columns = frame.index.tolist(), frame.columns.tolist()
     if len(rows) != len(columns):
         raise ValueError(
-            f"P must be square, got {len(rows)} rows and the columns {listed(columns)}; "
+            f"{name} must be square, got {len(rows)} rows and the columns {listed(columns)}; "
             "a column of row labels belongs in the index"
         )
     # A CSV file's header is read as text even where its index is read as numbers.
@@ -81,7 +166,7 @@ def _read_frame(frame: Any, states: Any) -> tuple[Any, Any]:
         rows = columns
     elif columns != counted and len(set(rows)) == len(rows):
         raise ValueError(
-            f"P must have the same labels on its rows and columns, but the rows are "
+            f"{name} must have the same labels on its rows and columns, but the rows are "
             f"{listed(rows)} and the columns {listed(columns)}"
         )
     if states is None:
@@ -93,16 +178,17 @@ def _read_frame(frame: Any, states: Any) -> tuple[Any, Any]:
     return frame.iloc[order, order], states
 
 
-def _as_matrix(P: Any) -> Matrix:
+def _as_matrix(name: str, P: Any) -> Matrix:
+    """A private copy."""
     shape = (len(P),) if isinstance(P, list | tuple) else getattr(P, "shape", ())
     if not shape:
         raise TypeError(
-            f"P must be a square array, a sparse matrix or a DataFrame, got {type(P).__name__}"
+            f"{name} must be a square array, a sparse matrix or a DataFrame, got {type(P).__name__}"
         )
     if not issparse(P) and shape[0] > MAX_DENSE_STATES:
         raise ValueError(
-            f"P has {shape[0]:,} rows, and a dense matrix may have at most {MAX_DENSE_STATES:,}: "
-            "pass a scipy.sparse matrix"
+            f"{name} has {shape[0]:,} rows, and a dense matrix may have at most "
+            f"{MAX_DENSE_STATES:,}: pass a scipy.sparse matrix"
         )
     try:
         if np.iscomplexobj(P):
@@ -110,12 +196,15 @@ def _as_matrix(P: Any) -> Matrix:
         matrix = (
             csr_array(P, dtype=np.float64, copy=True)
             if issparse(P)
-            else np.ascontiguousarray(P, np.float64)
+            else np.array(P, np.float64, order="C", ndmin=1)
         )
     except (TypeError, ValueError) as error:
-        raise ValueError(f"P must be a square matrix of probabilities: {error}") from None
+        content = "probabilities" if name == "P" else "numbers"
+        raise ValueError(f"{name} must be a square matrix of {content}: {error}") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
-        raise ValueError(f"P must be square, with at least one state, got shape {matrix.shape}")
+        raise ValueError(
+            f"{name} must be square, with at least one state, got shape {matrix.shape}"
+        )
     if not isinstance(matrix, np.ndarray):
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
@@ -134,40 +223,61 @@ def _as_labels(states: Any, size: int) -> tuple[Hashable, ...]:
     except TypeError:
         raise TypeError(f"states must be a sequence of hashable labels, got {states!r}") from None
     if len(labels) != size:
-        raise ValueError(f"states must have one label per row of P, {size}, got {len(labels)}")
+        raise ValueError(f"states must have one label per row, {size}, got {len(labels)}")
     if len(counts) < size:
         label, count = counts.most_common(1)[0]
         raise ValueError(f"states must be distinct, but {label!r} occurs {count} times")
     return labels
 
 
-def _check_entries(matrix: Matrix, labels: Sequence[Hashable]) -> None:
+def _check_entries(rule: str, matrix: Matrix, labels: Sequence[Hashable]) -> None:
+    """Refuse what is negative or not finite, but take as 0 what rounding left of a difference."""
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
     if values.min(initial=0) >= 0 and values.max(initial=0) < np.inf:
         return
     entries = csr_array(matrix).tocoo()
-    bad = np.argmin((entries.data >= 0) & (entries.data < np.inf))
-    raise ValueError(
-        f"P must hold probabilities from 0 to 1, but row {labels[entries.row[bad]]!r} has "
-        f"{entries.data[bad]} in column {labels[entries.col[bad]]!r}"
+    sizes = np.bincount(entries.row, np.nan_to_num(entries.data, posinf=0, neginf=0).clip(0))
+    sizes += _SINGLE_ROUNDING * sizes.max() + 1e-300  # a row of rates may hold nothing else
+    shortfall = np.where(np.isfinite(entries.data), -entries.data / sizes[entries.row], np.inf)
+    worst = np.argmax(np.minimum(shortfall, 1))
+    finding = (
+        f"row {labels[entries.row[worst]]!r} has {entries.data[worst]} in column "
+        f"{labels[entries.col[worst]]!r}"
     )
+    if shortfall[worst] > _SINGLE_ROUNDING:
+        is_generator = rule[0] == "P" and (entries.row == entries.col)[shortfall > 0].all()
+        raise ValueError(
+            f"{rule}, but {finding}{'. For rates, use from_generator' * int(is_generator)}"
+        )
+    if shortfall[worst] > _ROUNDING:
+        warnings.warn(f"{finding}, which was taken as a rounded 0", Notice, stacklevel=4)
+    np.maximum(values, 0, out=values)
+    if not isinstance(matrix, np.ndarray):
+        matrix.eliminate_zeros()
 
 
 def _checked_sums(matrix: Matrix, labels: Sequence[Hashable]) -> Floats:
     sums = matrix.sum(axis=1)
-    off = np.abs(sums - 1) - _ROUNDING
+    whole = 100 if abs(sums.mean() / 100 - 1) < 0.5 else 1
+    off = np.abs(sums / whole - 1) - _ROUNDING
     row = int(np.argmax(off))
     finding = f"row {labels[row]!r} of P sums to {sums[row]:.6g}"
-    columns_off = np.abs(matrix.sum(axis=0) - 1).max() if off[row] > _NOTICED else np.inf
-    transposed = "Its columns sum to 1: if a column is the state left, pass the transpose"
+    columns_off = np.abs(matrix.sum(axis=0) / whole - 1).max() if off[row] > _NOTICED else np.inf
+    transposed = f"Its columns sum to {whole}: if a column is the state left, pass the transpose"
     if off[row] > _REFUSED:
-        remedy = transposed if columns_off <= _REFUSED + _ROUNDING else "Divide each row by its sum"
-        if sums[row] == 0 and remedy != transposed:
-            remedy = "An absorbing state has a 1 on the diagonal"
-        raise ValueError(f"{finding}, but each row must sum to 1, to within {_REFUSED}. {remedy}")
+        remedy = "Divide each row by its sum, or fit counts with from_counts"
+        if columns_off <= _REFUSED + _ROUNDING:
+            remedy = transposed
+        elif sums[row] == 0:
+            remedy = f"An absorbing state has a {whole} on the diagonal"
+        rule = f"each row must sum to {whole}, to within {_REFUSED * whole:g}"
+        raise ValueError(f"{finding}, but {rule}. {remedy}")
+    notes = ["the rows of P sum to 100, so it was read as percentages"] * (whole == 100)
     if off[row] > _NOTICED:
         hint = f". {transposed}" if columns_off < _NOTICED else ""
-        warnings.warn(f"{finding}, so each row was divided by its sum{hint}", Notice, stacklevel=4)
+        notes.append(f"{finding}, so each row was divided by its sum{hint}")
+    if notes:
+        warnings.warn("; ".join(notes), Notice, stacklevel=4)
     return sums
 
 
@@ -258,10 +368,7 @@ class Places:
 
     def _number(self, label: Hashable) -> int:
         if label not in self._by_label:
-            hint = suggestion(label, [state for state in self.states if isinstance(state, str)])
-            raise ValueError(
-                f"start must be one of the states {listed(self.states)}, got {label!r}{hint}"
-            )
+            raise _unknown_state("start", label, self.states)
         return self._by_label[label]
 
     def _atoms(self, start: Any) -> tuple[Any, Floats]:

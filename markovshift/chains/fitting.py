@@ -1,52 +1,217 @@
-"""Maximum likelihood transition matrices from trajectories."""
+"""From trajectories to counts, and from counts to a matrix with its errors.
 
-from collections.abc import Hashable
-from typing import Any
+The likelihood of a transition matrix is Π P_ij^c_ij, so the counts c_ij are all that a fit keeps.
+Its maximum is c_ij/c_i. Under the prior Π 1/P_ij, which allows only the moves that were seen, the
+rows are independent Dirichlet vectors with that mean.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from numpy.random import Generator
+from scipy.sparse import csr_array, diags_array
 
-from markovshift.chains.finite_input import listed
+from markovshift._checks import Ints
+from markovshift.chains.finite_input import chosen, listed, state_mask
 from markovshift.diagnostics.runs import read_runs
-from markovshift.errors import AccuracyError
-from markovshift.matrices.structure import communicating_classes, rows_of, with_data
+from markovshift.errors import Notice
+from markovshift.gap import Gap
+from markovshift.matrices.reversible import ReversibleLikelihood, gammas
+from markovshift.matrices.structure import (
+    Mask,
+    communicating_classes,
+    restrict,
+    row_shares,
+    rows_of,
+    with_data,
+)
 
-_MOST_ITERATIONS = 1_000_000
+_FALSE_ENDING = 0.1  # the chance, on a handful of steps, that an ordinary state seems absorbing
 
 
-def fit_matrix(
-    trajectories: Any, reversible: bool, chain_axis: int | None, discard: int
-) -> tuple[csr_array, list[Hashable]]:
-    """The matrix and its states, in sorted order."""
-    runs = read_runs(trajectories, chain_axis=chain_axis, discard=discard)
-    states = runs.states()
-    moves = runs.codes[:-1][runs.joined], runs.codes[1:][runs.joined]
-    counts = csr_array((np.ones(len(moves[0])), moves), shape=(len(states),) * 2)
-    totals = counts.sum(axis=1)
-    if not totals.all():
-        unknown = [states[place] for place in np.flatnonzero(totals == 0)]
+class Paths(NamedTuple):
+    """Unbroken stretches of numbered states, end to end. An unassigned step is −1."""
+
+    codes: Ints
+    edges: Ints
+    """Stretch i runs from ``edges[i]`` up to ``edges[i + 1]``."""
+    steps: Ints
+    """Each row's place in its run."""
+    states: tuple[Hashable, ...]
+
+
+def read_paths(x: Any, unassigned: Any = None, **layout: Any) -> Paths:
+    """Read any layout of runs, one word whose letters are the states, or paths already read."""
+    if not isinstance(x, Paths):
+        runs = read_runs(list(x) if isinstance(x, str) and x.isalnum() else x, **layout)
+        x = Paths(runs.codes, runs.edges, runs.step, tuple(runs.states()))
+    codes, states = x.codes, x.states
+    if len(states) > max(len(codes) / 2, 20) and any(
+        isinstance(part, float) for state in states[:20] for part in _parts(state)
+    ):
         raise ValueError(
-            f"the trajectories are too short: the state {listed(unknown)} is seen only at the end "
-            "of a run and never left, so its row is unknown. Record more steps, or drop those"
+            f"the {len(codes):,} steps take {len(states):,} different values, which are not the "
+            "states of a finite chain. Bin or cluster them first, or estimate only their gap"
         )
-    weights = _symmetric_flows(counts) if reversible else counts
-    return with_data(weights, weights.data / weights.sum(axis=1)[rows_of(weights)]), states
+    if unassigned is not None:
+        kept = ~state_mask("unassigned", unassigned, states, strict=False)
+        codes = np.r_[np.where(kept, np.cumsum(kept) - 1, -1), -1][codes]
+        states = chosen(states, kept)
+        if not states:
+            raise ValueError("every step is unassigned")
+    elif states[:4] == (-1, 0, 1, 2):
+        message = "−1 was taken as a state; if it marks steps without one, give it as `unassigned`"
+        warnings.warn(message, Notice, stacklevel=3)
+    return x._replace(codes=codes, states=states)
 
 
-def _symmetric_flows(counts: csr_array) -> csr_array:
-    """The most likely flows x_ij = x_ji: the fixed point of (c_ij + c_ji)/(c_i/x_i + c_j/x_j)."""
-    if len(communicating_classes(counts).closed) > 1:
+def _parts(state: Hashable) -> tuple[Any, ...]:
+    return state if isinstance(state, tuple) else (state,)
+
+
+def count_moves(paths: Paths, lag: int, absorbing: Any) -> tuple[csr_array, Mask]:
+    """The counts of all pairs of steps ``lag`` apart, and the states that end a history."""
+    codes, edges, steps, states = paths
+    ends, size = edges[1:] - 1, len(states)
+    if absorbing is None:
+        visits = np.bincount(codes + 1, minlength=size + 1)[1:]
+        final = np.bincount(codes[ends] + 1, minlength=size + 1)[1:]
+        stops = _seeming_absorbing(states, visits, visits == final, len(ends) / len(codes))
+    else:
+        stops = state_mask("absorbing", absorbing, states)
+    # The last rows of a stretch have no partner in it, unless the chain is known to stay put.
+    tails = np.minimum(np.diff(edges), lag)
+    last = np.repeat(ends, tails)
+    rows = last - np.arange(len(last)) + np.repeat(np.cumsum(tails) - tails, tails)
+    later = np.roll(codes, -lag)
+    absorbed = np.r_[stops, False][codes[last]]
+    if absorbed.any() and not absorbed.all():
+        # Where the study ends, the histories that go on are cut short; so are these, to be fair.
+        horizon = steps[last[~absorbed]].max()
+        absorbed &= (steps[rows] + lag <= horizon) | (horizon < steps.max())
+    later[rows] = np.where(absorbed & (rows < last), codes[last], -1)
+    keys = (codes + 1) * (size + 1) + later + 1
+    if size**2 <= 4 * len(keys):
+        tally = np.bincount(keys)
+        cells = np.flatnonzero(tally)
+        tally = tally[cells]
+    else:
+        cells, tally = np.unique(keys, return_counts=True)
+    counts = csr_array((tally, np.divmod(cells, size + 1)), shape=(size + 1, size + 1))[1:, 1:]
+    if not counts.nnz:
+        raise ValueError(f"there is no transition: no run has two states {lag:,} steps apart")
+    return counts, stops
+
+
+def absorbing_rows(counts: csr_array, states: Sequence[Hashable], absorbing: Any) -> Mask:
+    """The states that end a history, from a bare table. At most half of all steps are last ones."""
+    if absorbing is not None:
+        return state_mask("absorbing", absorbing, states)
+    return _seeming_absorbing(states, counts.sum(axis=0), counts.sum(axis=1) == 0, 0.5)
+
+
+def _seeming_absorbing(states: Sequence[Hashable], visits: Any, final: Mask, share: float) -> Mask:
+    """The states whose every visit ends a run, too often for chance if this share of steps do."""
+    as_rare = np.searchsorted(np.sort(visits), visits, side="right")
+    stops = final & (visits > 1) & (as_rare * share**visits < _FALSE_ENDING)
+    if stops.any():
+        warnings.warn(
+            f"the state {listed(chosen(states, stops))} ends every run that reaches it, so it was "
+            "taken as absorbing; give it as `absorbing` to say so",
+            Notice,
+            stacklevel=4,
+        )
+    return stops
+
+
+def fit_counts(
+    counts: csr_array,
+    states: tuple[Hashable, ...],
+    stops: Mask,
+    lag: int,
+    reversible: bool,
+    trim: bool,
+) -> tuple["Fit", tuple[Hashable, ...]]:
+    """Check that the counts fix every row. Return the fit and the states that it keeps."""
+    if (left := stops & (counts.sum(axis=1) > counts.diagonal())).any():
         raise ValueError(
-            "reversible=True needs trajectories in which every state leads to every other; "
-            "fit without it, and see the result's classes"
+            f"the state {listed(chosen(states, left))} is given as absorbing, but it is left in "
+            "the data. Cut each history where it first gets there"
         )
-    both = csr_array(counts + counts.T)
-    rows, totals = rows_of(both), counts.sum(axis=1)
-    ratios = np.ones(len(totals))  # c_i/x_i
-    for _ in range(_MOST_ITERATIONS):
-        flows = both.data / (ratios[rows] + ratios[both.indices])
-        previous, ratios = ratios, totals / np.bincount(rows, flows)
-        if np.abs(ratios / previous - 1).max() < 1e-13:
-            return with_data(both, flows)
-        ratios = (ratios + previous) / 2  # a periodic chain would oscillate
-    raise AccuracyError("the reversible fit did not converge: the states are too weakly linked")
+    if trim:
+        labels = communicating_classes(counts).labels
+        inner = counts.data * (labels[rows_of(counts)] == labels[counts.indices])
+        kept = labels == np.argmax(np.bincount(labels[rows_of(counts)], inner))
+        kept |= stops & (kept @ counts > 0)
+        if not kept.all():
+            dropped = f"the state {listed(chosen(states, ~kept))} was trimmed"
+            warnings.warn(f"{dropped}, as outside the largest class", Notice, stacklevel=3)
+        counts, stops = restrict(counts, np.flatnonzero(kept)), stops[kept]
+        states = chosen(states, kept)
+    if (unknown := (counts.sum(axis=1) == 0) & ~stops).any():
+        raise ValueError(
+            f"the trajectories are too short: the state {listed(chosen(states, unknown))} is seen "
+            "only at the end of a run and never left, so its row is unknown. Record more steps, "
+            "drop it with `trim`, or give it as `absorbing` if it ends a history"
+        )
+    if reversible and len(communicating_classes(counts).closed) > 1:
+        raise ValueError(
+            "reversible=True needs trajectories in which every state leads to every other; keep "
+            "the largest such class with `trim`, or fit without it and see the result's classes"
+        )
+    return Fit(counts, lag, reversible), states
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """Counts of pairs ``lag`` steps apart. A row without any is that of an absorbing state."""
+
+    counts: csr_array
+    lag: int
+    reversible: bool
+
+    @cached_property
+    def _complete(self) -> csr_array:
+        return csr_array(self.counts + diags_array(1.0 * (self.counts.sum(axis=1) == 0)))
+
+    @cached_property
+    def _effective(self) -> csr_array:
+        """Overlapping pairs repeat each move up to ``lag`` times; distinct moves are distinct."""
+        counts = self._complete
+        share = np.clip(np.diff(counts.indptr) / counts.sum(axis=1), 1 / self.lag, 1)
+        return with_data(counts, counts.data * share[rows_of(counts)])
+
+    def matrix(self) -> csr_array:
+        counts = self._complete
+        return ReversibleLikelihood(counts).matrix() if self.reversible else row_shares(counts)
+
+    def standard_errors(self) -> csr_array:
+        if self.reversible:
+            return ReversibleLikelihood(self._effective).standard_errors()
+        P, totals = row_shares(self._complete), self._effective.sum(axis=1)
+        return with_data(P, np.sqrt(P.data * (1 - P.data) / totals[rows_of(P)]))
+
+    def draws(self, n: int, rng: Generator) -> Iterator[csr_array]:
+        """Matrices from the posterior."""
+        counts = self._effective
+        if self.reversible:
+            return ReversibleLikelihood(counts).draws(n, rng)
+        return (row_shares(with_data(counts, gammas(counts.data, rng))) for _ in range(n))
+
+    def gap(self, exact: Gap, states: Sequence[Hashable], level: float) -> Gap:
+        """The gap of the fitted matrix, with the interval that the counts allow."""
+        from markovshift.diagnostics.counts import count_gap
+
+        found = count_gap(self._effective, level=level, states=states)
+        return dataclasses.replace(
+            found,
+            value=exact.value,
+            low=min(found.low, exact.low),
+            high=max(found.high, exact.value),
+            lag=exact.lag,
+            advice={**found.advice, **exact.advice},
+        )

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from markovshift._checks import Floats, Ints, check_number
-from markovshift.matrices.structure import Matrix, rows_of
+from markovshift.matrices.structure import Matrix, row_shares
 from markovshift.neighbors.metrics import GraphMetric
 
 if TYPE_CHECKING:
@@ -40,8 +40,7 @@ def read_graph(
             f"node {nodes[np.argmin(totals)]!r} has no edge of positive weight to leave by: "
             "remove it, or give it a loop to make it absorbing"
         )
-    P.data /= totals[rows_of(P)]
-    return P, nodes, metric
+    return row_shares(P), nodes, metric
 
 
 def write_graph(P: Matrix, states: Sequence[Hashable]) -> "nx.DiGraph":
