@@ -10,7 +10,7 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path
 from scipy.spatial.distance import cdist, pdist
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
 from markovshift.chains.finite import FiniteChain
 from markovshift.matrices.structure import as_dense
 from markovshift.plots.style import COLORS, GREY, literal, styled
@@ -21,11 +21,12 @@ _BEND = 0.16
 _SPOTS = [0.5, 0.4, 0.6, 0.3, 0.7, 0.2]  # where along an arrow its number may go
 
 
-def plot_chain(chain: FiniteChain, ax: Axes | None = None) -> Figure:
+def plot_chain(chain: FiniteChain, ax: Axes | None = None, *, bottleneck: bool = True) -> Figure:
     """Draw a chain of up to 60 states, with an arrow per possible move.
 
     An arrow's width shows its probability, which is printed where there are at most 30 moves. A
-    state's shade shows its invariant mass, and a transient state has a dashed outline.
+    state's shade shows its invariant mass, and a transient state has a dashed outline. The two
+    sides of the bottleneck have two colours, and the moves between them are dark.
 
     Parameters
     ----------
@@ -33,6 +34,16 @@ def plot_chain(chain: FiniteChain, ax: Axes | None = None) -> Figure:
         A ``FiniteChain``.
     ax
         Where to draw; by default on a new figure.
+    bottleneck
+        Whether to show it, where the chain has one closed class of several states.
+
+    Returns
+    -------
+    Figure
+
+    Examples
+    --------
+    >>> figure = ms.plots.plot_chain(ms.load_chain("barbell", clique=4))
     """
     if not isinstance(chain, FiniteChain):
         raise TypeError(f"chain must be a FiniteChain, got {type(chain).__name__}")
@@ -47,17 +58,32 @@ def plot_chain(chain: FiniteChain, ax: Axes | None = None) -> Figure:
     radius = min(0.2, 0.26 * pdist(places).min(initial=1))
     numbered = int(np.count_nonzero(P)) <= _MOST_NUMBERED_MOVES
     taken = list(places)
+    sides = _sides(ax, chain) if bottleneck else np.zeros(len(P), int)
     for i, j in np.argwhere(P):
         bend = _BEND if P[j, i] else _BEND / 4
         curve = _loop(places, P, i, radius) if i == j else _arc(places[i], places[j], radius, bend)
-        _draw_move(ax, curve, P[i, j], numbered)
+        _draw_move(ax, curve, P[i, j], numbered, "black" if sides[i] * sides[j] < 0 else GREY)
         if numbered:
             taken.append(_write_probability(ax, curve, P[i, j], [0.5] if i == j else _SPOTS, taken))
-    _draw_states(ax, chain, places, radius)
+    _draw_states(ax, chain, places, radius, sides)
     low, high = places.min(axis=0) - 3 * radius, places.max(axis=0) + 3 * radius
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     return cast(Figure, ax.get_figure(root=True))
+
+
+def _sides(ax: Axes, chain: FiniteChain) -> Ints:
+    """−1 inside the bottleneck, 1 outside and 0 for neither. Its figures go under the graph."""
+    closed = [members.states for members in chain.classes if members.closed]
+    if len(closed) > 1 or len(closed[0]) == 1:
+        return np.zeros(chain.n_states, int)
+    cut = chain.bottleneck()
+    caption = (
+        f"conductance {cut.conductance:.3g};  Cheeger: "
+        f"{cut.low:.3g} ≤ 1 − λ₂ = {cut.gap:.3g} ≤ {cut.high:.3g}"
+    )
+    ax.set_title(caption, y=0, va="top", pad=0, fontsize="small", color=GREY)
+    return np.array([(state in cut.outside) - (state in cut.inside) for state in chain.states])
 
 
 def _layout(P: Floats) -> Floats:
@@ -100,11 +126,11 @@ def _unit(vector: Floats) -> Floats:
     return vector / np.linalg.norm(vector)
 
 
-def _draw_move(ax: Axes, curve: Floats, probability: float, numbered: bool) -> None:
+def _draw_move(ax: Axes, curve: Floats, probability: float, numbered: bool, color: str) -> None:
     path = Path(curve, [Path.MOVETO, *[Path.CURVE4] * 3])
     width, head = (0.5 + 1.8 * probability, 10) if numbered else (0.3 + 1.4 * probability, 5)
     ax.add_patch(
-        FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=head, lw=width, color=GREY)
+        FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=head, lw=width, color=color)
     )
 
 
@@ -122,7 +148,7 @@ def _write_probability(
     return place
 
 
-def _draw_states(ax: Axes, chain: FiniteChain, places: Floats, radius: float) -> None:
+def _draw_states(ax: Axes, chain: FiniteChain, places: Floats, radius: float, sides: Ints) -> None:
     unique = sum(members.closed for members in chain.classes) == 1
     masses = chain.stationary.probabilities if unique else np.zeros(chain.n_states)
     shades = 0.55 * masses / max(masses.max(), 1e-300)
@@ -132,10 +158,8 @@ def _draw_states(ax: Axes, chain: FiniteChain, places: Floats, radius: float) ->
         for state in chain.states
     ]
     size = np.clip(62 * radius * min(1, 3.4 / max(map(len, names))), 4, 11)
-    for state, name, place, shade in zip(chain.states, names, places, shades, strict=True):
-        outline = "--" if state in transient else "-"
+    for i, (name, place, shade) in enumerate(zip(names, places, shades, strict=True)):
+        outline, color = "--" if chain.states[i] in transient else "-", COLORS[int(sides[i] < 0)]
         ax.add_patch(Circle(place, radius, facecolor="white", edgecolor="none", zorder=2))
-        ax.add_patch(
-            Circle(place, radius, fc=(COLORS[0], shade), ec=COLORS[0], ls=outline, zorder=2)
-        )
+        ax.add_patch(Circle(place, radius, fc=(color, shade), ec=color, ls=outline, zorder=2))
         ax.text(place[0], place[1], literal(name), ha="center", va="center", fontsize=size)
