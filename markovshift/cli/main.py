@@ -11,6 +11,7 @@ import typer
 
 import markovshift
 from markovshift.cli.chains import list_builtins, simulate
+from markovshift.cli.fit import fit
 from markovshift.cli.gap import gap
 from markovshift.cli.plot import export, plot
 from markovshift.cli.predict import predict
@@ -25,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "export": export,
     "simulate": simulate,
     "gap": gap,
+    "fit": fit,
     "shift": shift,
     "predict": predict,
 }
