@@ -1,11 +1,13 @@
-"""The chains on which ``estimate_gap`` is judged. The list was fixed before any tuning."""
+"""The chains on which ``estimate_gap`` is tuned. ``gap_families.py`` has the held-out ones."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 import markovshift as ms
+from benchmarks import gap_models as models
 
 
 class Case(NamedTuple):
@@ -67,6 +69,7 @@ def lifted_cycle(size):
 
 
 def cases():
+    """Long runs of chains whose slow function a modest basis holds."""
     noise = ms.AR1(0.0)
     switch = ms.FiniteChain([[0.998, 0.002], [0.003, 0.997]])
     wells = ms.Mixture([stats.norm(-2, 0.7), stats.norm(2, 0.7)], [0.6, 0.4])
@@ -96,4 +99,33 @@ def cases():
         "lazy cycle, 20 states": Case(lazy_cycle, 20_000, "finite"),
         "lifted cycle, 30 states": Case(lifted_cycle(15), 20_000, "finite"),
         "shift register, 32 states": Case(shift_register(5), 10_000, "finite"),
+    }
+
+
+def hard_cases():
+    """Chains whose slow function is easily missed, each with a run length."""
+    rng = np.random.default_rng(0)
+    sparse = models.finite(models.sparse_weights(100, 5, rng))
+    points = np.linspace(-1.5, 1.5, 30)
+    wells = models.grid_walk(2.5 * (points**2 - 1) ** 2 + 0.8 * points)
+    ladder = models.finite(models.ladder_weights(np.full(20, 0.3), np.full(20, 0.5)))
+    laplace = models.metropolis(lambda x: -abs(x), 2.5, (-25, 25), 1)
+    logistic = models.metropolis(lambda x: -2 * math.log(math.cosh(x / 2)), 2, (-25, 25), 1)
+    return {
+        "Metropolis, normal": (models.metropolis(lambda x: -x * x / 2, 2.4, (-7, 7)), 20_000),
+        "Metropolis, Laplace": (laplace, 20_000),
+        "Metropolis, exponential": (models.gamma(1, 1.5), 20_000),
+        "Metropolis, logistic": (logistic, 20_000),
+        "Metropolis, Gamma(3)": (models.gamma(3, 4), 20_000),
+        "Metropolis, t(3)": (models.student(3, 2.5), 20_000),
+        "Metropolis, t(5)": (models.student(5, 2.5), 20_000),
+        "birth–death": (ladder, 20_000),
+        "ARCH": (models.arch(0.5), 50_000),
+        "five successors": (sparse, 1_000),
+        "dense, 70 states": (models.finite(rng.random((70, 70))), 2_000),
+        "binary digits": (models.digits(2), 20_000),
+        "tripling map": (models.expanding_map(3, 0.005), 100_000),
+        "two wells, short runs": (models.short_runs(wells, 30, 50), 100_000),
+        "two time scales": (models.linear([0.9, 0.6], np.ones((2, 1))), 1_000),
+        "fifty equal columns": (models.linear([0.9] * 50), 5_000),
     }
