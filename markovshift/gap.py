@@ -22,10 +22,15 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from markovshift._checks import Floats, Ints, check_count
+from markovshift._display import html_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Method = Literal["exact", "quadrature", "estimated"]
 
@@ -78,6 +83,19 @@ class Gap:
         and variance 1.
     trace
         The rows used, run after run, without the discarded and the missing ones.
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. Electronic Journal of Probability 20.
+
+    Examples
+    --------
+    >>> gap = ms.AR1(phi=0.9).pseudo_spectral_gap()
+    >>> print(gap)
+    pseudo spectral gap 0.19 at lag 1 (exact); relaxation time 10 steps
+    >>> round(gap.effective_sample_size(19_000))
+    1000
     """
 
     value: float
@@ -92,6 +110,18 @@ class Gap:
     correlations: Correlations | None = field(default=None, compare=False)
     slow_function: Floats | None = field(default=None, compare=False)
     trace: Trace | None = field(default=None, compare=False)
+    _seen_inflation: float | None = field(default=None, compare=False)
+    _summarise: "Callable[[], pd.DataFrame] | None" = field(default=None, compare=False)
+
+    @cached_property
+    def summary(self) -> "pd.DataFrame | None":
+        """A row for each column of an estimate's input, computed when it is first asked for.
+
+        The figures are ``mean``, ``sd``, the mean's Monte Carlo standard error ``mcse``, and the
+        rank-normalised ``ess_bulk``, ``ess_tail`` and ``r_hat`` that Stan and ArviZ report. It is
+        ``None`` for a gap that came from no trajectory.
+        """
+        return self._summarise() if self._summarise else None
 
     @property
     def flags(self) -> frozenset[str]:
@@ -113,8 +143,11 @@ class Gap:
 
     @property
     def variance_inflation(self) -> float:
-        """The most by which dependence multiplies the variance of a mean, of any function."""
-        return 2 * self.relaxation_time - 1
+        """The most by which dependence multiplies the variance of a mean, of any function.
+
+        It is twice the relaxation time, less 1, unless a column's own mean clearly varies more.
+        """
+        return max(2 * self.relaxation_time - 1, self._seen_inflation or 0)
 
     def effective_sample_size(self, n: int | None = None) -> float:
         """The number of independent draws that ``n`` steps are worth, for the worst function.
@@ -123,6 +156,11 @@ class Gap:
         ----------
         n
             By default the number of rows that the estimate used.
+
+        Returns
+        -------
+        float
+            ``n`` over the ``variance_inflation``.
         """
         steps = self.n_steps if n is None else check_count("n", n)
         if steps is None:
@@ -130,8 +168,7 @@ class Gap:
         return steps / self.variance_inflation
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the values by row, ready for JSON: an infinite time is ``None``."""
-        time = self.relaxation_time
+        """Everything but the values by row, ready for JSON: what is not finite is ``None``."""
         fields: dict[str, Any] = {
             "value": float(self.value),
             "low": float(self.low),
@@ -141,7 +178,7 @@ class Gap:
             "flags": sorted(self.flags),
             "reliable": self.reliable,
             "advice": dict(self.advice),
-            "relaxation_time": float(time) if math.isfinite(time) else None,
+            "relaxation_time": _finite(self.relaxation_time),
         }
         if self.n_steps is not None:
             fields["level"] = self.level
@@ -151,6 +188,11 @@ class Gap:
         if self.correlations is not None:
             lists = self.correlations._asdict().items()
             fields["correlations"] = {name: values.tolist() for name, values in lists}
+        if self.summary is not None:
+            fields["summary"] = {
+                column: {name: _finite(figure) for name, figure in row.items()}
+                for column, row in self.summary.iterrows()
+            }
         return fields
 
     def __str__(self) -> str:
@@ -163,6 +205,23 @@ class Gap:
             f"Gap(value={self.value:.6g}, low={self.low:.6g}, high={self.high:.6g}, "
             f"lag={self.lag}, method={self.method!r}{flags})"
         )
+
+    def _repr_html_(self) -> str:
+        rows: list[tuple[str, Any]] = [("value", float(self.value)), ("lag", self.lag)]
+        if self.low != self.high:
+            name = f"{100 * self.level:g}% interval" if self.level else "bounds"
+            rows.insert(1, (name, f"{self.low:.4g} to {self.high:.4g}"))
+        if not self.reliable:
+            rows.append(("reliable", "no"))
+        elif self.value > 0:
+            rows.append(("relaxation time", f"{_rounded(self.relaxation_time)} steps"))
+            if self.n_steps is not None:
+                worth = f"{_rounded(self.effective_sample_size())} of {self.n_steps:,}"
+                rows.append(("worst-case ESS", worth))
+        if slowest := slowest_columns(self):
+            rows.append(("slowest columns", slowest))
+        notes = [f"{flag}: {sentence}" for flag, sentence in self.advice.items()]
+        return html_table(f"Pseudo spectral gap ({self.method})", rows, notes=notes)
 
     def _headline(self) -> str:
         digits = 3 if self.method == "estimated" else 6
@@ -181,6 +240,16 @@ class Gap:
         if self.n_steps is not None:
             line += f"; worst-case ESS {_rounded(self.effective_sample_size())} of {self.n_steps:,}"
         return line
+
+
+def slowest_columns(gap: Gap, most: int = 5) -> str:
+    """The columns that carry the slow function, with their shares, if there is a choice."""
+    slow = [f"{name} ({share:.0%})" for name, share in gap.columns.items() if share >= 0.005]
+    return ", ".join(slow[:most]) if len(gap.columns) > 1 else ""
+
+
+def _finite(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None
 
 
 def _rounded(number: float) -> str:

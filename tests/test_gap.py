@@ -3,6 +3,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from markovshift.diagnostics.estimate import estimate_gap
@@ -59,3 +60,12 @@ def test_an_estimate_survives_json_and_pickling(x):
     assert (fields["value"], fields["flags"]) == (gap.value, sorted(gap.flags))
     assert (fields["n_steps"], fields["columns"]) == (len(x), gap.columns)
     assert pickle.loads(pickle.dumps(gap)) == gap
+    assert pickle.loads(pickle.dumps(estimate_gap(x))).summary.equals(gap.summary)
+
+
+def test_a_notebook_gets_a_table_in_which_users_text_stays_text():
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    html = estimate_gap(pd.DataFrame({"<b>": x[:, 0].cumsum(), "b": x[:, 1]}))._repr_html_()
+    assert all(part in html for part in ["<table>", "95% interval", "&lt;b&gt; (", "too-short"])
+    assert "10 steps" in exact(0.19)._repr_html_()
+    assert exact(0.19).summary is None

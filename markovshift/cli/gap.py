@@ -13,12 +13,14 @@ from markovshift.cli.terminal import print_json, progress_bar, say
 from markovshift.errors import AccuracyError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from markovshift.chains.base import Chain
     from markovshift.gap import Gap
     from markovshift.tables.options import ReadOptions
     from markovshift.tables.table import Table
 
-_SLOW_COLUMNS_SHOWN = 5
+_COLUMNS_SHOWN = 5
 
 
 @options.reads_tables
@@ -92,7 +94,7 @@ def _estimate(
 
 
 def _report(subject: "Chain | Gap", json: bool, plot: Path | None) -> None:
-    from markovshift.gap import Gap
+    from markovshift.gap import Gap, slowest_columns
 
     found = subject if isinstance(subject, Gap) else subject.pseudo_spectral_gap()
     if plot is not None:
@@ -106,9 +108,22 @@ def _report(subject: "Chain | Gap", json: bool, plot: Path | None) -> None:
     say(found)
     if not isinstance(subject, Gap) and (facts := _other_facts(subject)):
         say("; ".join(facts))
-    slow = [f"{name} ({share:.0%})" for name, share in found.columns.items() if share >= 0.005]
-    if slow and len(found.columns) > 1:
-        say(f"slowest columns: {', '.join(slow[:_SLOW_COLUMNS_SHOWN])}")
+    if slowest := slowest_columns(found, _COLUMNS_SHOWN):
+        say(f"slowest columns: {slowest}")
+    if found.summary is not None:
+        _say_worst(found.summary)
+
+
+def _say_worst(summary: "pd.DataFrame") -> None:
+    """The columns with the largest R-hat or the least effective sample size, as a table."""
+    least = summary[["ess_bulk", "ess_tail"]].min(axis=1)
+    place = least.rank(method="first").combine(summary["r_hat"].rank(ascending=False), min)
+    worst = summary.iloc[place.fillna(len(place)).argsort(stable=True)[:_COLUMNS_SHOWN]]
+    if len(worst) < len(summary):
+        say(f"the worst {len(worst)} of {len(summary):,} columns; --json has them all")
+    formats = {"ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}", "r_hat": "{:.3f}", "mcse": "{:.2g}"}
+    writers = {name: formats.get(name, "{:.4g}").format for name in summary}
+    say(worst.to_string(formatters=writers, na_rep="-"))
 
 
 def _other_facts(chain: "Chain") -> list[str]:

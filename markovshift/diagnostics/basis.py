@@ -1,212 +1,367 @@
-"""The functions g of a numeric state among which the slow one is sought.
+"""The functions of the state among which the slow one is sought, simplest first.
 
-They are built on each column's normal scores, Φ⁻¹ of the rank, so that units and tails do not
-matter. The bases are nested: the best single function; all columns; the squares and products of
-the slowest columns; and ramps along those columns, which span the piecewise-linear functions.
+Numbers enter by their normal scores, Φ⁻¹ of the rank, so that units and tails do not matter. The
+bases are the best single function; the slowest columns; their squares and products; ramps along
+them, which span the piecewise-linear functions; directions spread over many columns; and cells
+that are finer than any of these. Labels get the indicators of their states.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from itertools import chain, pairwise
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import ndtr, ndtri
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import kernel, thread_map
-from markovshift.diagnostics.blocks import Spans
-from markovshift.diagnostics.products import Recipe, combine, sum_products
+from markovshift.diagnostics.canonical import (
+    FOLDS,
+    Basis,
+    Blocks,
+    Cells,
+    Combinations,
+    Pairs,
+    Singles,
+)
 from markovshift.diagnostics.runs import Runs
 
-MOST_FUNCTIONS = 512
-FEW_VISITS = 20
-_MOST_LEVELS = 32  # indicators for a column of labels that stands beside other columns
-_FEW_COLUMNS = 12
+FEW_VISITS = 20  # a rate found from fewer has an error above a fifth
+MOST_LEVELS = 32  # indicators for a column of labels that stands beside other columns
+FEW_COLUMNS = 32  # are combined at every lag; more only where that has paid at lag 1
+MOST_COLUMNS = 512  # are combined by least squares, whose time grows as their square
 _QUADRATIC_COLUMNS = 5
-_RAMPED_COLUMNS = 3
-_ROWS_WORTH_THREADS = 20_000
-_BARRIER = 5  # how much less often than is usual the level between two modes is crossed
-_MOVES_FOR_RAMPS = 200
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
-
-
-class Basis(Protocol):
-    """Nested sets of functions; see ``canonical_pairs`` for ``sizes`` and ``constant``."""
-
-    @property
-    def sizes(self) -> Ints: ...
-
-    @property
-    def constant(self) -> int: ...
-
-    def products(self, spans: Spans, lag: int) -> Floats:
-        """The sum of g(X_t)g(X_{t+lag})ᵀ over the spans' rows, by block."""
-
-    def evaluate(self, weights: Floats) -> Floats:
-        """A combination of the functions, at every row."""
-
-    def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
-        """How much of that combination's variance each of the user's columns carries."""
+_BARRIER = 5  # how much less often than is usual the level between two modes is crossed
+_SELDOM = 3  # visits. Two states seen less often can be perfectly correlated by chance
+_BATCHES = 1, 8, 64  # steps that are averaged in the search for a spread direction
+_DIRECTIONS, _ITERATIONS = 4, 12  # for each of those
+_COARSE_BITS, _FINEST_BITS = 5, 13  # 32 cells keep 99.7% of a wave's variance
+_ROWS_PER_CELL = 16
 
 
 class Scores(NamedTuple):
-    """Standardised series of shape (q, n), and the user's column that each comes from."""
+    """Series of shape (q, n), slowest first, and the user's column that each comes from."""
 
     values: Floats
     column: Ints
 
 
-@dataclass(frozen=True, eq=False)
-class SmoothBasis:
-    """The constant, the series, and what the recipe makes of them."""
-
-    scores: Scores
-    recipe: Recipe
-    sizes: Ints
-    constant: int = 0
-
-    def products(self, spans: Spans, lag: int) -> Floats:
-        return sum_products(self.scores.values, self.recipe, spans, lag)
-
-    def evaluate(self, weights: Floats) -> Floats:
-        return combine(self.scores.values, *self.recipe, weights)
-
-    def contributions(self, weights: Floats, moment: Floats, runs: Runs) -> Floats:
-        series = np.arange(len(self.scores.column))
-        sources = [
-            self.scores.column[np.concatenate([series, factor, self.recipe.ramped])]
-            for factor in self.recipe.factors.T
-        ]
-        columns = np.arange(len(runs.names))[:, None]
-        parts = weights[1:] * ((sources[0] == columns) | (sources[1] == columns))
-        covariance = moment[1:, 1:] - np.outer(moment[0, 1:], moment[0, 1:]) / moment[0, 0]
-        return np.maximum(((parts @ covariance) * parts).sum(axis=1), 0)
-
-
-def normal_scores(values: Floats, untied: Callable[[], Floats] | None = None) -> Floats:
-    """Φ⁻¹ of the ranks, with ties at their mean rank, standardised.
-
-    ``untied`` gives the sorted scores of distinct values, which many columns can share.
-    """
-    order = np.argsort(values)
-    scores = values[order]
-    distinct = scores[1:] != scores[:-1]
-    if untied and distinct.all():
-        scores[order] = untied()
-    else:
-        edges = np.flatnonzero(np.concatenate([[True], distinct, [True]]))
-        by_value = ndtri((edges[:-1] + edges[1:]) / (2 * len(values)))
-        scores[order] = standardised(np.repeat(by_value, np.diff(edges)))
+def normal_scores(values: Floats, offset: float = 0.5) -> Floats:
+    """Φ⁻¹ of (rank − offset)/(n + 1 − 2·offset) along the last axis, ties at their mean rank."""
+    n = values.shape[-1]
+    untied = cache(lambda: ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset)))
+    scores = np.empty(values.shape)
+    # Sorting once, unstably, takes a third of the time of scipy.stats.rankdata.
+    for series, out in zip(values.reshape(-1, n), scores.reshape(-1, n), strict=True):
+        series = np.ascontiguousarray(series)
+        order = np.argsort(series)
+        ordered = series[order]
+        distinct = ordered[1:] != ordered[:-1]
+        if distinct.all():
+            out[order] = untied()
+        else:
+            edges = np.flatnonzero(np.concatenate([[True], distinct, [True]]))
+            shares = ((edges[:-1] + edges[1:] + 1) / 2 - offset) / (n + 1 - 2 * offset)
+            out[order] = np.repeat(ndtri(shares), np.diff(edges))
     return scores
 
 
 def standardised(values: Floats) -> Floats:
-    centred = values - values.mean()
-    centred /= np.sqrt(np.einsum("i,i", centred, centred) / len(values)) or 1.0
+    """With mean 0 and variance 1 along the last axis, or 0 where it is constant."""
+    centred = values - values.mean(axis=-1, keepdims=True)
+    spread = np.sqrt(np.vecdot(centred, centred) / values.shape[-1])[..., None]
+    centred /= np.where(spread > 0, spread, 1)
     return centred
+
+
+def indicators(codes: Floats) -> Floats:
+    """Of a column's commonest labels."""
+    counts = np.bincount(codes.astype(np.int64))
+    commonest = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
+    return 1.0 * (codes == commonest[: max(1, (counts[commonest] >= FEW_VISITS).sum()), None])
 
 
 def column_scores(runs: Runs) -> Scores:
     """Normal scores of the numbers and indicators of the labels, without constant columns."""
-    n = len(runs)
-    untied = cache(lambda: standardised(ndtri((np.arange(n) + 0.5) / n)))
-
-    def series_of(j: int) -> list[Floats]:
-        values = np.ascontiguousarray(runs.values[:, j])
-        if values.min() == values.max():
-            return []
-        if runs.labels[j] is None:
-            return [normal_scores(values, untied)]
-        counts = np.bincount(values.astype(np.int64))
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-        levels = commonest[: max(1, int((counts[commonest] >= FEW_VISITS).sum()))]
-        return [standardised(1.0 * (values == level)) for level in levels]
-
-    columns = np.arange(len(runs.names))
-    made = thread_map(series_of, columns.tolist(), -1 if n >= _ROWS_WORTH_THREADS else 1)
-    series = np.array(list(chain.from_iterable(made))).reshape(-1, n)
-    return Scores(series, np.repeat(columns, list(map(len, made))))
+    varying = np.flatnonzero((runs.values != runs.values[0]).any(axis=0))
+    numbers = [j for j in varying if runs.labels[j] is None]
+    made = {j: standardised(indicators(runs.values[:, j])) for j in varying if runs.labels[j]}
+    values = normal_scores(runs.values.T[numbers])
+    values = np.concatenate([values, *made.values()]) if made else values
+    column = np.array(numbers + [j for j, rows in made.items() for _ in rows])
+    if len(column) == 1:
+        return Scores(values, column)
+    slowest = np.argsort([-max(_persistence(v), _persistence(v * v)) for v in values], stable=True)
+    return Scores(values[slowest], column[slowest])
 
 
-def smooth_basis(scores: Scores, runs: Runs, *, rich: bool = True) -> SmoothBasis:
-    """The nested bases. Unless ``rich``, they stop at a few columns and their squares."""
-    count, n = scores.values.shape
-    if count > 1:
-        most = min(MOST_FUNCTIONS, max(_FEW_COLUMNS, n // 8)) if rich else _FEW_COLUMNS
-        slowest = np.argsort(-_slowness(scores.values), kind="stable")[:most]
-        scores = Scores(scores.values[slowest], scores.column[slowest])
-        count = len(slowest)
+def _persistence(values: Floats) -> float:
+    """The size of the autocorrelation at lag 1."""
+    centred = values - values.mean()
+    return abs(centred[1:] @ centred[:-1]) / (centred @ centred + 1e-300)
+
+
+def smooth_bases(scores: Scores, runs: Runs, *, rich: bool = True) -> list[Combinations]:
+    """Functions of the slowest columns. Unless ``rich``, only those columns and their squares."""
+    series, column = scores
+    count = min(len(series), FEW_COLUMNS, max(_QUADRATIC_COLUMNS, len(runs) // 8))
     few = range(min(count, _QUADRATIC_COLUMNS))
     factors = [(i, i) for i in few] + [(i, j) for i in few for j in range(i) if rich]
-    numeric = [i for i in range(count) if rich and runs.labels[scores.column[i]] is None]
     # With few moves, ramps would single out the longest stays and take them for modes.
-    ramped = numeric[:_RAMPED_COLUMNS] if np.count_nonzero(runs.moved) >= _MOVES_FOR_RAMPS else []
-    knots = {i: _knots(scores.values[i], runs, _RAMPS[len(ramped)]) for i in ramped}
-    ramps = [(i, *ends) for i in ramped for ends in pairwise(knots[i])]
-    table = np.array(ramps).reshape(-1, 3)
-    recipe = Recipe(np.array(factors), table[:, 0].astype(np.int64), table[:, 1:].copy())
-    sizes = [-(1 + count + len(few))] + [1 + count] * (count > 1)
-    if rich:
-        quadratic = 1 + count + len(factors)
-        sizes += [quadratic] + [quadratic + len(ramps)] * bool(ramps)
-    return SmoothBasis(scores, recipe, np.array(sizes))
+    ramped = [i for i in range(count) if rich and runs.labels[column[i]] is None][: len(_RAMPS)]
+    ramped *= bool(np.count_nonzero(runs.moved) >= 10 * FEW_VISITS)
+    knots = {i: _knots(series[i], runs, _RAMPS[len(ramped)]) for i in ramped}
+    ramps = [(i, low, high) for i in ramped for low, high in pairwise(knots[i])]
+    sources = [(i, i) for i in range(count)] + factors + [(i, i) for i, _, _ in ramps]
 
-
-def raw_basis(scores: Scores, runs: Runs) -> SmoothBasis | None:
-    """The columns as they are, where some nearly coincide: ranks would blur their difference."""
-    columns = np.array([j for j in scores.column if runs.labels[j] is None], dtype=np.int64)
-    if not 2 <= len(columns) <= min(MOST_FUNCTIONS, len(runs) // 8):
-        return None
-    spread = np.linalg.eigvalsh(scores.values @ scores.values.T / len(runs))
-    if not ((spread > 1e-12) & (spread < 0.02)).any() or not np.isfinite(runs.values).all():
-        return None
-    values = np.array([standardised(v / np.abs(v).max()) for v in runs.values.T[columns]])
-    nothing = Recipe(np.empty((0, 2), np.int64), np.empty(0, np.int64), np.empty((0, 2)))
-    return SmoothBasis(Scores(values, columns), nothing, np.array([1 + len(columns)]))
-
-
-def _slowness(series: Floats) -> Floats:
-    """Each series' larger autocorrelation at lag 1, of itself or of its square."""
-    pairs = ((values, standardised(values * values)) for values in series)
-    return np.array([max(abs(np.einsum("i,i", v[1:], v[:-1])) for v in pair) for pair in pairs])
+    # Rounding changes each function a little, which costs nothing but the memory that it saves.
+    precision = np.float32 if len(sources) * len(runs) > 2**22 else np.float64
+    values: Any = np.empty((1 + len(sources), len(runs)), precision)
+    values[0], values[1 : 1 + count] = 1, series[:count]
+    for out, (i, j) in zip(values[1 + count :], factors, strict=False):
+        np.multiply(series[i], series[j], out=out)
+    quadratic = 1 + count + len(factors)
+    for out, (i, low, high) in zip(values[quadratic:], ramps, strict=True):
+        np.subtract(series[i], low, out=out)
+        np.clip(out, 0, high - low, out=out)
+        out /= high - low
+    made_from = column[np.array(sources)]
+    singles = Singles(values[: 1 + count + len(few)], made_from, (2,), 1)
+    if len(series) > count:
+        rest = slice(count, MOST_COLUMNS)
+        made = np.concatenate([made_from[: count + len(few)], np.column_stack([column[rest]] * 2)])
+        singles = Singles(np.concatenate([singles.values, series[rest]]), made, (2,), 1)
+    sizes = (1 + count,) * (count > 1) + (quadratic,) * rich
+    nested = Combinations(values, made_from, sizes + (len(values),) * bool(ramps), len(sizes))
+    return [singles, nested] if sizes else [singles]
 
 
 def _knots(scores: Floats, runs: Runs, ramps: int) -> Floats:
     """Knots that crowd where the chain seldom crosses, since a slow function is steep there."""
     cells = int(np.clip(len(scores) // 2, 2, 2**15))
+    cell = _cells(scores, cells)
+    now, later = cell[:-1][runs.joined], cell[1:][runs.joined]
+    starts, ends = (np.bincount(f(now, later), minlength=cells) for f in (np.minimum, np.maximum))
     shares = np.arange(1, cells) / cells
-    ordered = np.sort(scores[:: max(1, len(scores) // 2**20) | 1])
-    levels = ordered[(shares * len(ordered)).astype(np.int64)]
-    crossings = _count_crossings(scores, runs.joined, levels)
-    steepness = shares * (1 - shares) / (crossings + 1)
+    steepness = shares * (1 - shares) / (np.cumsum(starts - ends)[:-1] + 1)
+    steepness[: cell.min()] = steepness[cell.max() :] = 0  # beyond a value that is often repeated
     rise, wanted = np.cumsum(steepness), (np.arange(ramps + 1) + 0.5) / (ramps + 1)
-    knots = levels[np.searchsorted(rise, wanted * rise[-1])]
+    knots = ndtri(shares[np.searchsorted(rise, wanted * rise[-1])])
     if steepness.max() > _BARRIER * steepness.mean():  # two modes: a step fits between them
-        barrier = levels[steepness.argmax()]
-        knots = np.append(knots, [barrier, barrier + 1e-12])
+        barrier = ndtri(shares[steepness.argmax()])
+        knots = np.append(knots, [barrier - 1e-10, barrier])
     return np.unique(knots)
 
 
-@kernel
-def _count_crossings(scores: Floats, joined: Floats, levels: Floats) -> Ints:
-    """How many transitions go from at most each level to above it, or back."""
-    changes = np.zeros(len(levels) + 1, np.int64)
-    # A table by score says where to start looking, which spares a bisection at every row.
-    slots = 4 * len(levels)
-    scale = slots / (levels[-1] - levels[0] + 1e-9)
-    first = np.zeros(slots + 1, np.int64)
-    for level in levels:
-        first[min(slots - 1, int((level - levels[0]) * scale)) + 1] += 1
-    first = np.cumsum(first)
-    previous = 0
-    for t in range(len(scores)):
-        cell = first[int(min(slots - 1.0, max(0.0, (scores[t] - levels[0]) * scale)))]
-        while cell < len(levels) and levels[cell] < scores[t]:
-            cell += 1
-        if t and joined[t - 1]:
-            changes[min(cell, previous)] += 1
-            changes[max(cell, previous)] -= 1
-        previous = cell
-    return np.cumsum(changes)[:-1]
+def _cells(scores: Floats, count: int) -> Ints:
+    """Each row's place among so many cells of equal mass."""
+    return np.minimum((ndtr(scores) * count).astype(np.int64), count - 1)
+
+
+def linear_bases(scores: Scores, runs: Runs) -> list[Combinations]:
+    """All the columns that the rows can support: as scores, and as they are if some nearly coincide.
+
+    Ranks would blur the difference between two such columns.
+    """
+    most = min(MOST_COLUMNS, len(runs) // 8)
+    series, column = scores.values[:most], scores.column[:most]
+    versions = [(series, column)] * (len(series) > FEW_COLUMNS)
+    numbers = np.array([j for j in column if runs.labels[j] is None])
+    if len(numbers) >= 2 and np.isfinite(runs.values).all():
+        spread = np.linalg.eigvalsh(series @ series.T / len(runs))
+        if ((spread > 1e-12) & (spread < 0.02)).any():
+            raw = runs.values.T[numbers]
+            versions.append((standardised(raw / np.abs(raw).max(axis=1, keepdims=True)), numbers))
+    return [
+        Combinations(np.vstack([np.ones(len(runs)), rows]), np.c_[made, made], (1 + len(made),))
+        for rows, made in versions
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Combinations):
+    """A few directions across all the columns, with a version of them for each fit.
+
+    Each fold is scored on directions that were found without it. ``directions`` are those of the
+    fit on all rows, and ``sources`` the columns of their entries.
+    """
+
+    versions: list[Combinations] = field(kw_only=True)
+    directions: Floats = field(kw_only=True)
+
+    def moments(self, pairs: Pairs, size: int) -> Floats:
+        return np.concatenate([version.moments(pairs, size) for version in self.versions])
+
+    def contributions(self, weights: Floats, runs: Runs) -> Floats:
+        return np.bincount(self.sources, (weights[1:] @ self.directions) ** 2, len(runs.names))
+
+
+def spread_basis(scores: Scores, blocks: Blocks) -> Spread:
+    """The directions in which one batch of steps most resembles the next.
+
+    Averaging over a batch removes what is fast, so a slow function shows however thinly it is
+    spread. The directions come from orthogonal iteration, whose time is linear in the columns.
+    """
+    series = scores.values.astype(np.float32)
+    series -= series.mean(axis=1, keepdims=True)
+    (count, n), fit_of_row, found = series.shape, blocks.fit_of_row, []
+    for steps in (steps for steps in _BATCHES if steps == 1 or n >= FEW_VISITS * steps):
+        means = series[:, : n - n % steps].reshape(count, -1, steps) @ np.ones(steps, np.float32)
+        ends = fit_of_row[: n - n % steps].reshape(-1, steps)[:, [0, -1]]
+        kept = (ends != np.arange(FOLDS + 1)[:, None, None]).all(axis=2)[:, None]
+        start = np.random.default_rng(0).normal(size=(FOLDS + 1, _DIRECTIONS, count))
+        directions = start.astype(np.float32)
+        for _ in range(_ITERATIONS):
+            along = (directions.reshape(-1, count) @ means).reshape(*start.shape[:2], -1) * kept
+            beside = np.zeros_like(along)
+            beside[..., 1:] = along[..., :-1]
+            beside[..., :-1] += along[..., 1:]
+            images = (beside * kept).reshape(-1, means.shape[1]) @ means.T
+            directions = np.linalg.qr(images.reshape(start.shape).mT)[0].mT
+        found.append(directions)
+    directions = np.concatenate(found, axis=1)
+    sizes = (1 + directions.shape[1],)
+    versions = [
+        Combinations(np.vstack([np.ones(n, np.float32), own @ series]), scores.column, sizes)
+        for own in directions
+    ]
+    return Spread(
+        versions[0].values, scores.column, sizes, 1, versions=versions, directions=directions[0]
+    )
+
+
+def finer_bases(scores: Scores, blocks: Blocks, smooth: dict[int, float]) -> list[Basis]:
+    """Ever finer cells at one end of a pair, if they beat the ``smooth`` correlation at some lag.
+
+    A chain that stretches its state carries a fine function into a coarse one, and one that shrinks
+    it does the reverse. The cells are those of one column, or of the two or three slowest together.
+    """
+    runs = blocks.runs
+    finest = min(_FINEST_BITS, (int(runs.moved.sum()) // _ROWS_PER_CELL).bit_length() - 1)
+    numeric = [i for i, j in enumerate(scores.column[:FEW_COLUMNS]) if runs.labels[j] is None]
+    grids = [[i] for i in numeric] + [numeric[:size] for size in (2, 3) if size <= len(numeric)]
+    rows = min(len(runs), _ROWS_PER_CELL << finest + 1)
+    repeats = len(runs) / max(1, runs.moved.sum())
+    piece = np.cumsum(np.append(0, ~runs.joined[: rows - 1]))
+    best, chosen = 0.0, None
+    for grid in grids:
+        coarse = _COARSE_BITS + (len(grid) > 1)
+        ladder = range(finest, coarse, -2)[::-1]
+        if not ladder:
+            continue
+        codes = _interleaved(scores.values[grid, :rows], finest)
+        for lag, correlation in smooth.items():
+            within = piece[lag:] == piece[:-lag]
+            ends = codes[:-lag][within], codes[lag:][within]
+            for side in (0, 1):
+                keys = (ends[side] << coarse) + (ends[1 - side] >> finest - coarse)
+                table = np.bincount(keys, minlength=1 << finest + coarse).reshape(1 << finest, -1)
+                for _ in ladder:
+                    if (gain := _explained(table, repeats) - correlation**2) > best:
+                        best, chosen = gain, (grid, side, ladder, coarse)
+                    table = table[0::4] + table[1::4] + table[2::4] + table[3::4]
+    if chosen is None:
+        return []
+    grid, side, ladder, coarse = chosen
+    codes, columns = _interleaved(scores.values[grid], finest), tuple(scores.column[grid].tolist())
+    cells = [(codes >> finest - bits, codes >> finest - coarse) for bits in ladder]
+    return [Cells(ends[side], ends[1 - side], columns, arbitrary=True) for ends in cells]
+
+
+def _interleaved(series: Floats, bits: int) -> Ints:
+    """Cells numbered so that dropping the last bits merges neighbours, along each series in turn."""
+    count, codes = len(series), np.zeros(series.shape[1], np.int64)
+    for turn, scores in enumerate(series):
+        places = np.arange(bits - 1 - turn, -1, -count)[::-1]
+        cells = np.arange(1 << len(places))[:, None]
+        spaced = ((cells >> np.arange(len(places)) & 1) << places).sum(axis=1)
+        codes += spaced[_cells(scores, len(cells))]
+    return codes
+
+
+def _explained(table: Ints, repeats: float) -> float:
+    """A table's squared canonical correlation, less what noise can add at the edge of its law."""
+    total = max(1, int(table.sum()))
+    rows, columns = np.sqrt(table @ np.ones(table.shape[1])), np.sqrt(np.ones(len(table)) @ table)
+    scaled = table / np.maximum(rows, 2)[:, None] / np.maximum(columns, 4)  # rare cells count less
+    square = np.linalg.eigvalsh(scaled.T @ scaled)[-2]
+    noise = (np.sqrt(table.shape).sum() + 2) ** 2 * repeats / total
+    return float(1 - (1 - square) / (1 - noise)) if noise < 1 else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """Each distinct row as a state.
+
+    A state seen only a few times would lend the fit a function that is slow by chance, so it is
+    merged into its commonest neighbour in time. That keeps it on the right side of any bottleneck.
+    """
+
+    runs: Runs
+
+    @cached_property
+    def visits(self) -> Ints:
+        return np.bincount(self.runs.codes)
+
+    @cached_property
+    def moves(self) -> csr_array:
+        codes, joined = self.runs.codes, self.runs.joined
+        ends = codes[:-1][joined], codes[1:][joined]
+        return coo_array((np.ones(len(ends[0])), ends), shape=(len(self.visits),) * 2).tocsr()
+
+    @cached_property
+    def groups(self) -> list[Ints]:
+        """Each state's group: among well visited groups, and among nearly all the states."""
+        enough = min(FEW_VISITS, len(self.runs) // 50)
+        coarse, fine = (self._merged(least) for least in (enough, min(enough, _SELDOM)))
+        return [coarse, fine] if fine.max() > coarse.max() else [coarse]
+
+    @property
+    def unknown_share(self) -> float:
+        """The share of the rows whose state is too rare even for the finer groups."""
+        return float(self.visits[self.visits < _SELDOM].sum() / len(self.runs))
+
+    def bases(self, *, arbitrary: bool) -> list[Basis]:
+        codes = [groups[self.runs.codes] for groups in self.groups]
+        columns = tuple(range(len(self.runs.names)))
+        return [Cells(rows, rows, columns, arbitrary, int(arbitrary)) for rows in codes]
+
+    def between(self, groups: Ints) -> csr_array:
+        """The counts of the moves between groups."""
+        joiner = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+        return csr_array(joiner.T @ self.moves @ joiner)
+
+    def _merged(self, enough: int) -> Ints:
+        groups = np.arange(len(self.visits))
+        while True:
+            visits = np.bincount(groups, self.visits)
+            place = np.argsort(np.argsort(-visits, kind="stable"))
+            rare = (visits < enough) & (place >= 2)
+            if not rare.any():
+                return groups
+            moves = self.between(groups)
+            links = coo_array(moves + moves.T)
+            wanted = rare[links.row] & (links.row != links.col)
+            state, neighbor = links.row[wanted], links.col[wanted]
+            if not len(state):  # what is left are states that no run enters or leaves
+                return groups
+            order = np.lexsort((place[neighbor], -links.data[wanted], state))
+            best = order[np.unique(state[order], return_index=True)[1]]
+            joins = coo_array((np.ones(len(best)), (state[best], neighbor[best])), moves.shape)
+            groups = connected_components(joins, directed=False)[1].astype(np.int64)[groups]
+
+
+def invariant_weights(basis: Combinations, blocks: Blocks) -> Floats:
+    """Weights w on the rows under which no function of the basis drifts: Σ w(X_t)·Δg(X_t) = 0.
+
+    They are the density of the invariant law against the rows' own (Wu and others, 2017).
+    """
+    p = len(basis.values)
+    total = basis.moments(blocks.pairs(1), p)[0].sum(axis=0)
+    drift = (total[:p, p:] - total[:p, :p]).T
+    drift[0] = total[0, :p]  # in place of 0 = 0: the weights have mean 1
+    weights = np.linalg.lstsq(drift, total[0, 0] * np.eye(p)[0], rcond=1e-10)[0]
+    return np.maximum(basis.evaluate(weights), 0)

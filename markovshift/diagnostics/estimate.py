@@ -3,37 +3,36 @@
 s_k is the largest correlation between any g(X_t) and any g'(X_{t+k}). Over a finite basis of
 functions that is a canonical correlation, which a trajectory can estimate:
 
-1. ``layouts`` and ``trajectories`` read the runs, and ``basis`` and ``states`` choose functions;
-2. ``blocks`` sums their moments, and ``canonical`` scores the best pair on blocks left out;
-3. ``correlations`` repeats that over the lags, and hands ŝ_k to the search;
-4. ``flags`` looks for what would make the result mislead.
+1. ``runs`` reads the trajectories, and ``basis`` chooses the functions;
+2. ``canonical`` fits the best pair, and scores it on blocks left out;
+3. ``correlation`` repeats that over the lags, and gives the gap and its interval;
+4. ``counts``, ``tails`` and ``summary`` add what the count matrix, the tails and the columns show;
+5. ``flags`` looks for what would make the result mislead.
 """
 
-import warnings
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from markovshift._checks import Floats, check_number
-from markovshift.diagnostics.basis import (
-    MOST_FUNCTIONS,
-    Basis,
-    column_scores,
-    normal_scores,
-    raw_basis,
-    smooth_basis,
-    standardised,
-)
-from markovshift.diagnostics.blocks import BLOCKS, blocks_in_sequence, blocks_in_time
-from markovshift.diagnostics.correlations import Correlogram, GapFit, find_echo
-from markovshift.diagnostics.flags import NEVER_MOVES, RESOLVED, diagnose
+from markovshift.diagnostics import basis, flags
+from markovshift.diagnostics.basis import Scores, States, normal_scores, standardised
+from markovshift.diagnostics.canonical import BLOCKS, Basis, Blocks, Cells
+from markovshift.diagnostics.correlation import HINT, Correlogram, GapFit, find_echo
+from markovshift.diagnostics.counts import CountMatrix, fit_counts
 from markovshift.diagnostics.runs import Runs, read_runs
-from markovshift.diagnostics.states import StateBasis, state_basis
-from markovshift.errors import Notice
+from markovshift.diagnostics.summary import largest_inflation, summarise
+from markovshift.diagnostics.tails import slowest_tail
 from markovshift.gap import Correlations, Gap, Trace
 
 _ENSEMBLE = 6  # the fewest runs that are likely to be an ensemble's walkers
+_VISITS = 5  # to each distinct row on average, before numbers may be the names of states
+_UNKNOWN_SHARE = 0.05  # of the steps, in states so rare that about as many were never seen
+_SAMPLING_ERROR = 1.25  # the factor by which a column's own ESS may fall below the gap's
 
 
 def estimate_gap(
@@ -43,6 +42,7 @@ def estimate_gap(
     discrete: bool | None = None,
     chain_axis: int | None = None,
     discard: int = 0,
+    weights: Any = None,
 ) -> Gap:
     """Estimate the pseudo spectral gap, per stored step, from one or more runs of a chain.
 
@@ -57,89 +57,123 @@ def estimate_gap(
         The confidence level of the interval.
     discrete
         Whether each distinct row is a state of its own. By default text, booleans and
-        categoricals are labels, and so are numbers with few enough values to be well visited.
+        categoricals are labels, and so are numbers that recur, unless their order says enough.
     chain_axis
         The axis of an array that counts the runs: 0 for (chains, steps, ...), and 1 for emcee's
         (steps, walkers, ...). Runs of equal length need not be independent.
     discard
         The number of steps to drop from the start of each run.
+    weights
+        The whole number of steps that each row stands for, where a sampler stores a rejected
+        move as a count. They are laid out as ``x`` is, without its columns.
 
     Returns
     -------
     Gap
-        The value and its interval, the flags, ŝ_k by lag, the slow function and the columns that
-        carry it. The same input always gives the same result.
+        The value and its interval, the flags, ŝ_k by lag, the slow function, the columns that
+        carry it, and a ``summary`` of each column. The same input always gives the same result.
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. Electronic Journal of Probability 20.
+
+    Wu, H. and Noé, F. (2020). Variational approach for learning Markov processes from time series
+    data. Journal of Nonlinear Science 30.
 
     Examples
     --------
-    >>> import markovshift as ms
     >>> gap = ms.estimate_gap(ms.AR1(phi=0.9).sample(50_000, rng=0))
-    >>> gap.reliable, round(gap.value, 1)
-    (True, 0.2)
+    >>> gap.reliable, gap.low < 1 - 0.9**2 < gap.high
+    (True, True)
+    >>> list(gap.summary)
+    ['mean', 'sd', 'mcse', 'ess_bulk', 'ess_tail', 'r_hat']
     """
     level = check_number("level", level, 0, 1)
     if not isinstance(discrete, bool | np.bool_ | None):
         raise ValueError(f"discrete must be True, False or None, got {discrete!r}")
-    runs = read_runs(x, chain_axis=chain_axis, discard=discard)
+    runs = read_runs(x, chain_axis=chain_axis, discard=discard, weights=weights)
     if not runs.moved.any():
         unknown = Correlations(np.array([1]), np.ones(1), np.zeros(1), np.ones(1))
-        gap = Gap(
-            0.0, 0.0, 1.0, 1, "estimated", {"stuck": NEVER_MOVES}, level, correlations=unknown
-        )
-        return _described(gap, runs, np.zeros(len(runs)), np.zeros(len(runs.names)))
-    bases, series, states = _choose_bases(runs, discrete)
-    correlogram, found = _measure(runs, bases, level, find_echo(series))
-    if states:
-        found = _sharpened(found, states)
-    # One stretch unlike the rest shows best in the richest basis that won, at whichever lag.
-    richest = max(correlogram.doublings, key=lambda source: (source.basis, source.level))
-    sources = [found.source] if richest is found.source else [found.source, richest]
-    slow = [standardised(bases[source.basis].evaluate(source.weights)) for source in sources]
-    gap = diagnose(runs, found, series, slow, states)
-    basis, weights = bases[found.source.basis], found.source.weights
-    moment = correlogram.moments[found.source.basis].own.sum(axis=0)
-    gap = replace(gap, level=level, correlations=_correlations(correlogram))
-    return _described(gap, runs, slow[0], basis.contributions(weights, moment, runs))
+        gap = Gap(0.0, 0.0, 1.0, 1, "estimated", {"stuck": flags.NEVER_MOVES}, level)
+        return _described(gap, runs, unknown, np.zeros(len(runs)), np.zeros(len(runs.names)))
+
+    scores = basis.column_scores(runs)
+    states, labels = _states(runs, scores, discrete)
+    measure = partial(_measure, runs, level=level, echo=find_echo(scores.values))
+    if states and labels:
+        correlogram, found = measure(lambda _: states.bases(arbitrary=True))
+    else:
+        correlogram, found = _measure_numbers(scores, runs, states, measure)
+    slow = _slow_functions(correlogram, found)
+    brief = flags.are_brief(runs, found.value)
+    away = brief and flags.start_away(runs, [slow[0], *scores.values[:3]])
+    if states and labels:
+        found = _by_count_matrix(found, states, level, brief=brief, away=away)
+    elif away:
+        found = _at_equilibrium(found, correlogram, scores, level)
+
+    advice = {"unresolved": _unresolved(correlogram, found, states if labels else None)}
+    inflation = None
+    if not away:
+        found, inflation = _with_columns(found, correlogram, runs, scores, slow[0])
+        found, advice["slow-tail"] = _with_tails(found, correlogram, scores, slow[0], labels)
+    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away)
+    if (checked := checks.advice()).get("too-short"):
+        del advice["unresolved"]  # which any short run is
+    advice = checked | advice
+    gap = flags.flagged(found._replace(value=checks.value), advice, runs.joined.sum(), level)
+    carried = correlogram.bases[found.source.basis].contributions(found.source.weights, runs)
+    gap = replace(gap, _seen_inflation=inflation)
+    return _described(gap, runs, correlogram.table(), slow[0], carried)
 
 
-def _choose_bases(
-    runs: Runs, discrete: bool | None
-) -> tuple[list[Basis], Floats, StateBasis | None]:
-    """The bases, simplest first; the series to watch; and the states, if they are all there is."""
-    count = _count_states(runs) if discrete is None else None
-    one_label = len(runs.labels) == 1 and runs.labels[0] is not None
-    well_visited = count is not None and len(runs) >= count * 10 * max(count, 2)
-    handful = count is not None and count <= 4 and count < len(runs)
-    if discrete or (discrete is None and (one_label or well_visited or handful)):
-        states = state_basis(runs)
-        return [states], normal_scores(runs.codes.astype(np.float64))[None], states
-    scores = column_scores(runs)
-    smooth = smooth_basis(scores, runs)
-    combined, varying = (len(np.unique(some.column)) for some in (smooth.scores, scores))
-    if combined < varying:
-        warnings.warn(
-            f"only the slowest {combined:,} of the {varying:,} columns are combined, so a slow "
-            "function that is spread thinly over all of them would be missed",
-            Notice,
-            stacklevel=3,
-        )
-    bases: list[Basis | None] = [smooth, raw_basis(scores, runs)]
+def _states(runs: Runs, scores: Scores, discrete: bool | None) -> tuple[States | None, bool]:
+    """The distinct rows, if the chain comes back to them, and whether they are mere labels."""
+    if discrete is not None or (len(runs.labels) == 1 and runs.labels[0]):
+        return (States(runs), True) if discrete is None or discrete else (None, False)
+    moves = runs.moved & runs.joined
     # A sticky chain also has few values, but never comes back to one.
-    if count is not None and np.count_nonzero(runs.moved) >= 3 * count and len(runs) >= 10 * count:
-        bases.append(state_basis(runs))
-    return [basis for basis in bases if basis], scores.values, None
+    most = max(min(4, len(runs) - 1), min(len(runs) // _VISITS, int(moves.sum()) // 2))
+    numbers = runs.values[:1000, [labels is None for labels in runs.labels]]
+    if not (numbers == np.round(numbers)).all():  # so they were measured, and perhaps rounded
+        most = min(most, basis.MOST_COLUMNS)
+    if (
+        len(np.unique(runs.values[: 2 * most + 2, 0])) > most
+        or (count := runs.codes.max() + 1) > most
+    ):
+        return None, False
+    if count <= 4 or len(runs) >= 10 * count**2:
+        return States(runs), True
+    # Numbers are more than names if a move's end depends on where in their order it starts.
+    first = np.flatnonzero(moves)
+    order = max(abs(np.mean(z[first] * z[first + 1])) for z in standardised(scores.values))
+    return States(runs), bool(order < 0.5 and (numbers == np.round(numbers)).all())
 
 
-def _count_states(runs: Runs) -> int | None:
-    """The number of distinct rows, or ``None`` where they are too many to be labels."""
-    if len(np.unique(runs.values[: 4 * MOST_FUNCTIONS, 0])) > MOST_FUNCTIONS:
-        return None
-    count = int(runs.codes.max()) + 1
-    return count if count <= MOST_FUNCTIONS else None
+def _measure_numbers(
+    scores: Scores, runs: Runs, states: States | None, measure: Callable[..., Any]
+) -> tuple[Correlogram, GapFit]:
+    """With the smooth bases, and again with finer ones if those show more."""
+    smooth, linear = basis.smooth_bases(scores, runs), basis.linear_bases(scores, runs)
+    exact = states.bases(arbitrary=False) if states else []
+
+    def bases(blocks: Blocks) -> list[Basis]:
+        wide = len(scores.values) > basis.FEW_COLUMNS
+        return [*smooth, *([basis.spread_basis(scores, blocks)] if wide else []), *linear, *exact]
+
+    correlogram, found = measure(bases)
+    lags = {1, max(1, found.lag - 1), found.lag}
+    seen = {lag: correlogram.at(lag).ceiling for lag in sorted(lags)}
+    if finer := basis.finer_bases(scores, correlogram.blocks, seen):
+        refined = measure(lambda blocks: [*bases(blocks), *finer])
+        if any(refined[0].at(lag).basis >= len(correlogram.bases) for lag in lags):
+            return refined
+    return correlogram, found
 
 
 def _measure(
-    runs: Runs, bases: list[Basis], level: float, echo: tuple[int, float]
+    runs: Runs, bases: Callable[[Blocks], list[Basis]], level: float, echo: tuple[int, float]
 ) -> tuple[Correlogram, GapFit]:
     """Runs of one length may be walkers that interact, so their blocks are stretches of time.
 
@@ -149,13 +183,13 @@ def _measure(
     ends = runs.step[runs.run_edges[1:] - 1] - runs.step.min() + 1
     in_time = None
     if len(ends) > 1 and ends.min() >= max(2 * BLOCKS, 0.9 * ends.max()):
-        correlogram = Correlogram(bases, blocks_in_time(runs), level, echo)
+        correlogram = Correlogram(bases(blocks := Blocks.in_time(runs)), blocks, level, echo)
         in_time = correlogram.estimate()
         if len(ends) >= _ENSEMBLE:  # a walker's moves depend on the others, so it is not Markov
             in_time = in_time._replace(low=min(in_time.low, correlogram.least_gap(in_time.lag)))
-        if ends.max() * in_time.value >= 2 * RESOLVED:
+        if ends.max() * in_time.value >= 2 * flags.RESOLVED:
             return correlogram, in_time
-    correlogram = Correlogram(bases, blocks_in_sequence(runs), level, echo)
+    correlogram = Correlogram(bases(blocks := Blocks.in_sequence(runs)), blocks, level, echo)
     found = correlogram.estimate()
     if in_time:
         high = min(max(found.high, in_time.high), 1 / found.lag)
@@ -163,36 +197,129 @@ def _measure(
     return correlogram, found
 
 
-def _sharpened(found: GapFit, states: StateBasis) -> GapFit:
-    """Beyond lag 1, powers of the count matrix are less noisy than counts at the lag itself.
+def _slow_functions(correlogram: Correlogram, found: GapFit) -> list[Floats]:
+    """The gap's own, and that of the richest basis that won, which best shows an odd stretch."""
+    richest = max(correlogram.doublings, key=lambda source: (source.basis, source.level))
+    sources = [found.source] if richest is found.source else [found.source, richest]
+    return [standardised(correlogram.bases[s.basis].evaluate(s.weights)) for s in sources]
 
-    They presume a Markov chain, and are biased where s_k is near 0, so they must pass both tests.
+
+def _by_count_matrix(
+    found: GapFit, states: States, level: float, *, brief: bool, away: bool
+) -> GapFit:
+    """What the count matrix adds, where the labels are a Markov chain.
+
+    Its invariant law does not depend on how brief runs start. And beyond lag 1 its powers are less
+    noisy than counts at the lag itself, though biased where s_k is near 0.
     """
-    if found.source.lag == found.lag > 1 and found.high < 1 / found.lag:
-        gap = states.markov_gap()
-        if gap and found.low < gap.value < found.high:
-            high = min(found.high, 1 / gap.lag)
-            return found._replace(value=gap.value, high=high, lag=gap.lag, uncorrected=gap.value)
+    markov = found.source is found.own
+    if away or (brief and markov):
+        counted = fit_counts(states.between(states.groups[-1]), level)
+        low = counted.low if away and markov else min(counted.low, found.low)
+        high = counted.high if away else max(counted.high, found.high)
+        own = found.source._replace(lag=counted.lag)
+        return GapFit(counted.value, low, high, counted.lag, own, own, 1)
+    if markov and found.lag > 1 and found.own.band(1)[0] > 0 and found.high < 1 / found.lag:
+        value, lag, _ = CountMatrix(states.between(states.groups[-1])).peak()
+        if found.low < value < found.high:
+            own = found.own._replace(lag=lag)
+            return GapFit(value, found.low, min(found.high, 1 / lag), lag, own, own, found.reach)
     return found
 
 
-def _correlations(correlogram: Correlogram) -> Correlations:
-    lags = sorted(correlogram.measured)
-    measured = [correlogram.at(lag) for lag in lags]
-    low, high = np.array([correlogram.band(found) for found in measured]).T
-    return Correlations(np.array(lags), np.array([found.value for found in measured]), low, high)
+def _at_equilibrium(
+    found: GapFit, correlogram: Correlogram, scores: Scores, level: float
+) -> GapFit:
+    """Measured again, with each pair weighted as the invariant law would weigh it."""
+    blocks = correlogram.blocks
+    weights = basis.invariant_weights(basis.smooth_bases(scores, blocks.runs)[-1], blocks)
+    weighted = Correlogram(correlogram.bases, replace(blocks, weights=weights), level).estimate()
+    return weighted._replace(high=max(found.high, weighted.high))
 
 
-def _described(gap: Gap, runs: Runs, slow: Floats, contributions: Floats) -> Gap:
+def _unresolved(correlogram: Correlogram, found: GapFit, states: States | None) -> str:
+    """Whether the finest basis that the rows allow is still too coarse."""
+    if states:
+        return (states.unknown_share > _UNKNOWN_SHARE) * (
+            f"{states.unknown_share:.0%} of the steps are in states seen too seldom to tell where "
+            f"they lead. Run about {10 * len(states.visits) + 2 * len(states.runs):,} steps or more."
+        )
+    last = correlogram.bases[-1]
+    near = map(correlogram.at, range(max(1, found.lag - 2), found.lag + 1))
+    finest = isinstance(last, Cells) and last.now is not last.later
+    return (finest and any(correlogram.bases[one.basis] is last for one in near)) * (
+        "The correlation still grows at the finest detail that this many rows can show, so the gap "
+        "may be 0. A chain does so if it stretches or shrinks its state with little or no noise."
+    )
+
+
+def _with_columns(
+    found: GapFit, correlogram: Correlogram, runs: Runs, scores: Scores, slow: Floats
+) -> tuple[GapFit, float | None]:
+    """No gap allows a mean to vary more than its inflation. One that does shows faint memory."""
+    series = [slow, *scores.values]
+    numbers = runs.values[:, [labels is None for labels in runs.labels]]
+    if numbers.shape[1] > 1 and np.isfinite(numbers).all():
+        series.append((numbers / (np.abs(numbers).max() or 1)).mean(axis=1))
+    seen = largest_inflation(series if len(scores.values) > 1 or found.source.basis else series[1:])
+    if seen <= _SAMPLING_ERROR * Gap(*found[:4], "estimated").variance_inflation:
+        return found, None
+    rate = min(1.0, 2 * found.lag / (seen + 1))
+    low = min(found.low, rate * (2 - rate) / found.lag, correlogram.slowest_decay(found.lag))
+    return found._replace(low=low), seen
+
+
+def _with_tails(
+    found: GapFit, correlogram: Correlogram, scores: Scores, slow: Floats, labels: bool
+) -> tuple[GapFit, str]:
+    """The gap that the slowest tail allows, and a sentence if it may allow none."""
+    runs, lag = correlogram.blocks.runs, found.lag
+    numeric = [i for i, j in enumerate(scores.column) if runs.labels[j] is None]
+    numeric = numeric[: 4 * basis.FEW_COLUMNS]
+    series, names = list(scores.values[numeric]), [runs.names[j] for j in scores.column[numeric]]
+    names = [f"column {name!r}" for name in names] + ["the slow function"]
+    if labels or (found.source.basis and len(scores.values) > 1):
+        series.append(normal_scores(slow))
+    tail = slowest_tail(series, correlogram.blocks.pairs(lag), 1 - found.own.fitted)
+    if tail is None:
+        return found, ""
+
+    def gap(rate: float) -> float:
+        return (1 - max(0.0, 1 - rate) ** 2) / lag
+
+    found = found._replace(low=min(found.low, gap(tail.least_rate(correlogram.errors))))
+    if (
+        tail.slower and tail.lead > HINT and not labels
+    ):  # finitely many states end the tail, which makes it faster
+        found = found._replace(value=min(found.value, gap(math.exp(tail.log_rate))))
+    doubt = tail.falls if labels else not tail.levels_off
+    return found, bool(tail.slower and doubt) * (
+        f"The chain forgets most slowly in a tail of {names[tail.series]}, and "
+        + (
+            f"the more so the further out it is. {flags.HEAVY_TAIL}"
+            if tail.falls
+            else "the run is too short to show whether it slows down for ever. The value holds if "
+            "that tail is exponential; if it is heavier, the gap is 0. Run 10 times longer."
+        )
+    )
+
+
+def _described(
+    gap: Gap, runs: Runs, correlations: Correlations, slow: Floats, contributions: Floats
+) -> Gap:
     """Add what is slow, signed so that it ends above its mean where its main column is largest."""
     shares = contributions / (contributions.sum() or 1.0)
     order = np.argsort(-shares, kind="stable")
     main = order[0]
-    values = runs.values[:, main].copy()
+    # The summary is made later, by when the caller may have changed the array.
+    kept = Runs(runs.values.copy(), runs.names, runs.labels, runs.run, runs.step)
+    values = kept.values[:, main]
     return replace(
         gap,
         n_steps=len(runs),
         columns={runs.names[j]: float(shares[j]) for j in order},
+        correlations=correlations,
         slow_function=-slow if slow[values.argmax()] < 0 else slow,
         trace=Trace(runs.run, runs.step, values, runs.names[main], runs.labels[main]),
+        _summarise=partial(summarise, kept),
     )

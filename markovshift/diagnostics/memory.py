@@ -8,14 +8,14 @@ consecutive rows show a fast chain, and the whole record, thinned, shows a slow 
 import math
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints, as_points
-from markovshift.diagnostics.basis import column_scores, smooth_basis
-from markovshift.diagnostics.blocks import blocks_in_sequence
-from markovshift.diagnostics.correlations import Correlogram
+from markovshift.diagnostics.basis import column_scores, smooth_bases
+from markovshift.diagnostics.canonical import Blocks
+from markovshift.diagnostics.correlation import Correlogram
 from markovshift.diagnostics.runs import Runs
+from markovshift.tables.arrays import by_group
 
 _WINDOWS = 8
 _WINDOW_ROWS = 1024
@@ -35,7 +35,7 @@ def dependence_margin(X: ArrayLike, groups: ArrayLike | None = None) -> int:
     """
     points = as_points("X", X)
     n = len(points)
-    order, run = _by_group(groups, n)
+    order, run = (None, None) if groups is None else by_group(groups, n)
     whole = -(-n // (_WINDOWS * _WINDOW_ROWS))
     strides = [_STRIDE_RATIO**i for i in range(8) if _STRIDE_RATIO**i < whole] + [whole]
     gap = 1.0
@@ -45,20 +45,6 @@ def dependence_margin(X: ArrayLike, groups: ArrayLike | None = None) -> int:
         values = points[rows if order is None else order[rows]]
         gap = min(gap, _gap_per_step(values, 0 * rows if run is None else run[rows], steps, stride))
     return max(1, n if gap * n <= 5 else math.ceil(5 / gap))
-
-
-def _by_group(groups: ArrayLike | None, n: int) -> tuple[Ints | None, Ints | None]:
-    """The order that brings each trajectory's rows together, and their trajectories in it."""
-    if groups is None:
-        return None, None
-    names = np.asarray(groups)
-    if names.shape != (n,):
-        raise ValueError(f"groups must have one entry per row, shape ({n},), got {names.shape}")
-    run = pd.factorize(names, use_na_sentinel=False)[0]
-    if (run[1:] >= run[:-1]).all():
-        return None, run
-    order = np.argsort(run, kind="stable")
-    return order, run[order]
 
 
 def _windows(n: int) -> Ints:
@@ -76,8 +62,8 @@ def _gap_per_step(values: Floats, run: Ints, steps: Ints, stride: int) -> float:
         return 1.0
     if not runs.moved.any():
         return 0.0
-    basis = smooth_basis(column_scores(runs), runs, rich=False)
-    found = Correlogram([basis], blocks_in_sequence(runs), 0.95).estimate()
+    bases = smooth_bases(column_scores(runs), runs, rich=False)
+    found = Correlogram(bases, Blocks.in_sequence(runs), 0.95).estimate()
     if stride > 1 and found.source.held_out <= _SURELY_DEPENDENT * found.source.error:
         return 1.0
     return (1 - (1 - found.lag * found.value) ** (1 / stride)) / found.lag

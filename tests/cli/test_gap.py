@@ -192,6 +192,13 @@ def test_files_joined_end_to_end_are_refused_at_the_second_header(command):
     assert "header is repeated" in message
 
 
-def test_columns_too_many_to_combine_get_a_notice(command):
-    np.save("x.npy", np.random.default_rng(0).normal(size=(200, 40)))
-    assert "only the slowest 25 of the 40 columns" in command("gap x.npy").err
+def test_the_worst_columns_are_printed_and_json_has_them_all(command, rng):
+    frame = pd.DataFrame(rng.normal(size=(len(PATH), 8)), columns=list("abcdefgh")).assign(f=PATH)
+    frame.to_csv("x.csv", index=False)
+    lines = command("gap x.csv").out.splitlines()
+    assert lines[1].startswith("slowest columns: f")
+    assert "the worst 5 of 8 columns" in lines[2]
+    assert lines[3].split() == ["mean", "sd", "mcse", "ess_bulk", "ess_tail", "r_hat"]
+    assert (lines[4].split()[0], len(lines)) == ("f", 9)
+    found = pd.DataFrame(command("gap x.csv --json").json["summary"]).T
+    pd.testing.assert_frame_equal(found, estimate_gap(frame).summary)

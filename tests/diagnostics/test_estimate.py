@@ -1,12 +1,14 @@
 """Values and intervals, against chains whose gaps are known in closed form."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import markovshift as ms
-from markovshift.diagnostics import products
 
 
 def ar1(phi, n, seed=0):
@@ -92,10 +94,9 @@ def test_rare_states_do_not_hide_a_bottleneck(rng, as_text):
     assert_finds(ms.estimate_gap(x.astype(str) if as_text else x), 1 - 0.99**2, rel=0.25)
 
 
-def test_too_many_states_are_merged_with_a_notice(rng):
+def test_hundreds_of_states_are_kept_apart(rng):
     x = 300 * switches(0.02, 20_000, rng) + rng.integers(300, size=20_000)
-    with pytest.warns(ms.Notice, match="600 states"):
-        assert_finds(ms.estimate_gap(x, discrete=True), 1 - 0.96**2)
+    assert_finds(ms.estimate_gap(x, discrete=True), 1 - 0.96**2)
 
 
 def test_two_clouds_far_apart(rng):
@@ -160,8 +161,7 @@ def test_a_slow_direction_spread_over_many_columns(rng):
 
 
 def test_many_fast_columns_do_not_look_slow(rng):
-    with pytest.warns(ms.Notice, match="slowest 50 of the 600 columns"):
-        assert_finds(ms.estimate_gap(rng.normal(size=(4, 100, 600)), chain_axis=0), 1, rel=0.1)
+    assert_finds(ms.estimate_gap(rng.normal(size=(4, 100, 600)), chain_axis=0), 1, rel=0.1)
 
 
 def test_labels_beside_numbers(rng):
@@ -215,19 +215,31 @@ def stretch_move(steps, rng, half=8, dim=3):
     return np.array(chain)
 
 
-def test_an_ensembles_intervals_cover_what_a_far_longer_run_finds(rng):
-    chain = stretch_move(30_000, rng)
-    truth = ms.estimate_gap(chain, chain_axis=1).value
-    gaps = [ms.estimate_gap(part, chain_axis=1) for part in np.split(chain, 20)]
+def test_an_ensembles_intervals_cover_the_decay_of_a_far_longer_run(rng):
+    chain = stretch_move(24_000, rng)
+    # By symmetry a coordinate is the slowest function; its autocorrelation gives the rate.
+    near, far = (np.mean(chain[lag:] * chain[:-lag]) for lag in (10, 30))
+    truth = 1 - (far / near) ** (2 / 20)
+    gaps = [ms.estimate_gap(part, chain_axis=1) for part in np.split(chain, 16)]
     assert np.mean([gap.reliable and gap.low <= truth <= gap.high for gap in gaps]) >= 0.85
 
 
-def test_the_result_does_not_depend_on_the_threads(monkeypatch):
-    x = ms.AR1(0.9, dim=3).sample(5000, rng=0)
-    alone = ms.estimate_gap(x)
-    monkeypatch.setattr(products, "_WORTH_THREADS", 0)
-    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 3)
-    assert ms.estimate_gap(x) == alone
+def test_weights_stand_for_repeated_rows(rng):
+    x, counts = ms.AR1(0.5, dim=2).sample(3000, rng=0), rng.geometric(0.3, 3000)
+    weighted, repeated = ms.estimate_gap(x, weights=counts), ms.estimate_gap(x.repeat(counts, 0))
+    assert weighted == repeated
+    assert weighted.n_steps == counts.sum()
+    pd.testing.assert_frame_equal(weighted.summary, repeated.summary)
+
+
+def test_an_estimate_compiles_nothing():
+    code = (
+        "import sys, numpy as np, markovshift as ms\n"
+        "x = np.random.default_rng(0).normal(size=(9, 300, 40))\n"
+        "for runs in (x, x[:, :9, 0] > 0): ms.estimate_gap(runs, chain_axis=0).summary\n"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("options", [{"level": 95}, {"level": 0}, {"discrete": "yes"}])
