@@ -2,11 +2,11 @@
 
 import numpy as np
 from deeptime.decomposition import VAMP
+from markovshift.diagnostics.blocks import PairMoments, blocks_in_sequence
 
 import markovshift as ms
 from benchmarks.harness import best_time, geometric_mean, measure_process, publish, table
 from markovshift.diagnostics.basis import column_scores, smooth_basis
-from markovshift.diagnostics.blocks import PairMoments, blocks_in_sequence
 from markovshift.diagnostics.canonical import canonical_pairs
 from markovshift.diagnostics.runs import read_runs
 

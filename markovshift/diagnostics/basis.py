@@ -196,41 +196,77 @@ class Spread(Combinations):
         return np.concatenate([version.moments(pairs, size) for version in self.versions])
 
     def contributions(self, weights: Floats, runs: Runs) -> Floats:
-        return np.bincount(self.sources, (weights[1:] @ self.directions) ** 2, len(runs.names))
+        return np.bincount(
+            self.sources, (weights[1:] @ self.directions[: len(weights) - 1]) ** 2, len(runs.names)
+        )
 
 
 def spread_basis(scores: Scores, blocks: Blocks) -> Spread:
-    """The directions in which one batch of steps most resembles the next.
+    """The directions in which one batch of steps most resembles the next, and the slowest one.
 
     Averaging over a batch removes what is fast, so a slow function shows however thinly it is
-    spread. The directions come from orthogonal iteration, whose time is linear in the columns.
+    spread. Both searches are iterative, and their time is linear in the columns.
     """
     series = scores.values.astype(np.float32)
     series -= series.mean(axis=1, keepdims=True)
     (count, n), fit_of_row, found = series.shape, blocks.fit_of_row, []
+    fits = np.arange(FOLDS + 1)[:, None, None]
     for steps in (steps for steps in _BATCHES if steps == 1 or n >= FEW_VISITS * steps):
-        means = series[:, : n - n % steps].reshape(count, -1, steps) @ np.ones(steps, np.float32)
-        ends = fit_of_row[: n - n % steps].reshape(-1, steps)[:, [0, -1]]
-        kept = (ends != np.arange(FOLDS + 1)[:, None, None]).all(axis=2)[:, None]
-        start = np.random.default_rng(0).normal(size=(FOLDS + 1, _DIRECTIONS, count))
-        directions = start.astype(np.float32)
+        whole = series[:, : n - n % steps].reshape(count, -1, steps)
+        means = series if steps == 1 else whole @ np.ones(steps, np.float32)
+        kept = (fit_of_row[: n - steps + 1 : steps] != fits) & (
+            fit_of_row[steps - 1 :: steps] != fits
+        )
+        directions = np.random.default_rng(0).normal(size=(FOLDS + 1, _DIRECTIONS, count))
         for _ in range(_ITERATIONS):
-            along = (directions.reshape(-1, count) @ means).reshape(*start.shape[:2], -1) * kept
-            beside = np.zeros_like(along)
-            beside[..., 1:] = along[..., :-1]
-            beside[..., :-1] += along[..., 1:]
-            images = (beside * kept).reshape(-1, means.shape[1]) @ means.T
-            directions = np.linalg.qr(images.reshape(start.shape).mT)[0].mT
+            beside = _neighbours(_times(directions, means) * kept) * kept
+            directions = np.linalg.qr(_times(beside, means.T).mT)[0].mT
         found.append(directions)
     directions = np.concatenate(found, axis=1)
-    sizes = (1 + directions.shape[1],)
+    directions = np.concatenate(
+        [directions, _slowest(directions, series, fit_of_row != fits)], axis=1
+    )
+    sizes = directions.shape[1], directions.shape[1] + 1
     versions = [
-        Combinations(np.vstack([np.ones(n, np.float32), own @ series]), scores.column, sizes)
-        for own in directions
+        Combinations(np.vstack([np.ones(n, np.float32), rows]), scores.column, sizes)
+        for rows in _times(directions, series)
     ]
     return Spread(
         versions[0].values, scores.column, sizes, 1, versions=versions, directions=directions[0]
     )
+
+
+def _slowest(directions: Floats, series: Any, kept: Any) -> Floats:
+    """For each fit, the combination with the largest autocorrelation, by LOBPCG from these."""
+    along = (_times(directions, series) * kept).astype(np.float64)
+    for _ in range(2 * _ITERATIONS):
+        own = along @ along.mT
+        whiten = np.linalg.inv(
+            np.linalg.cholesky(own + (1e-6 * own + 1e-20) * np.eye(own.shape[1]))
+        )
+        values, vectors = np.linalg.eigh(whiten @ along @ _neighbours(along).mT @ whiten.mT)
+        best = vectors[:, None, :, -1] @ whiten
+        mix = np.concatenate([best, best * (np.arange(own.shape[1]) > 0)], axis=1)  # and its step
+        directions, along = mix @ directions, mix @ along
+        residual = (_neighbours(along[:, :1]) - values[:, -1:, None] * along[:, :1]) * kept
+        gradient = _times(residual, series.T)
+        directions = np.concatenate([directions, gradient], axis=1)
+        along = np.concatenate([along, _times(gradient, series) * kept], axis=1)
+    return directions[:, :1] * len(series.T) ** 0.5
+
+
+def _times(stack: Floats, matrix: Any) -> Floats:
+    """A stack of rows times a matrix, in one pass over it and in its precision."""
+    rows = stack.reshape(-1, stack.shape[-1]).astype(matrix.dtype, copy=False)
+    return (rows @ matrix).reshape(*stack.shape[:-1], -1)
+
+
+def _neighbours(along: Floats) -> Floats:
+    """The sum of the values one step before and one after."""
+    beside = np.zeros_like(along)
+    beside[..., 1:] = along[..., :-1]
+    beside[..., :-1] += along[..., 1:]
+    return beside
 
 
 def finer_bases(scores: Scores, blocks: Blocks, smooth: dict[int, float]) -> list[Basis]:

@@ -161,17 +161,24 @@ class Correlogram:
         # A weak sign of memory counts where the error that it points to would matter.
         faint = [f for f in self._hints(lag, _PROMISE) if f.gap(lag) < _MATERIAL * own.gap(lag)]
         if source is not own or faint or self._hints(lag, CLEAR):
-            low = min(low, self.slowest_decay(lag))
+            low = min(low, self.gap_of_slope(lag, -self.errors))
+        low = min([low, *(found.gap(lag) for found in self._hints(lag, HINT))])
+        value = own.gap(lag)
+        if source is not own:
+            value = min(source.gap(lag), self.gap_of_slope(lag, self.errors))
         lasting = [f.lag for f in self.long_lags if self.band(f)[0] > own.value ** (f.lag // lag)]
-        return GapFit(source.gap(lag), low, high, lag, source, own, max(lasting, default=1))
+        return GapFit(value, low, high, lag, source, own, max(lasting, default=1))
 
     def least_gap(self, lag: int) -> float:
         """The low end where memory is presumed: what any lag clear of the noise leaves open."""
         clear = [found for found in self._hints(lag, -math.inf) if self._is_clear(found)]
         return min(found.gap(lag, self.band(found)[1]) for found in [self.at(lag), *clear])
 
-    def slowest_decay(self, lag: int) -> float:
-        """The least gap that the last slope of log ŝ allows. Noise scales ŝ but keeps its slope."""
+    def gap_of_slope(self, lag: int, errors: float) -> float:
+        """The gap that the last slope of log ŝ gives, moved by so many of its standard errors.
+
+        Noise in what is observed scales ŝ down at every lag, but leaves that slope as it is.
+        """
         last = self._source(lag)
         for found in self.doublings:
             if found.cautious <= CLEAR * found.error:
@@ -181,7 +188,7 @@ class Correlogram:
         if earlier is last or earlier.value < last.value / 2:  # a season has no slope
             return math.inf
         error = standard_error(last.influence / last.value - earlier.influence / earlier.value)
-        fall = math.log(earlier.value / last.value) - self.errors * error
+        fall = math.log(earlier.value / last.value) + errors * error
         return -math.expm1(-2 * lag * max(fall, 0.0) / (last.lag - earlier.lag)) / lag
 
     def _is_clear(self, found: Correlation) -> bool:

@@ -118,7 +118,7 @@ def estimate_gap(
     if not away:
         found, inflation = _with_columns(found, correlogram, runs, scores, slow[0])
         found, advice["slow-tail"] = _with_tails(found, correlogram, scores, slow[0], labels)
-    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away)
+    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away, inflation)
     if (checked := checks.advice()).get("too-short"):
         del advice["unresolved"]  # which any short run is
     advice = checked | advice
@@ -257,15 +257,21 @@ def _with_columns(
     found: GapFit, correlogram: Correlogram, runs: Runs, scores: Scores, slow: Floats
 ) -> tuple[GapFit, float | None]:
     """No gap allows a mean to vary more than its inflation. One that does shows faint memory."""
-    series = [slow, *scores.values]
+    whole = [slow]
     numbers = runs.values[:, [labels is None for labels in runs.labels]]
-    if numbers.shape[1] > 1 and np.isfinite(numbers).all():
-        series.append((numbers / (np.abs(numbers).max() or 1)).mean(axis=1))
-    seen = largest_inflation(series if len(scores.values) > 1 or found.source.basis else series[1:])
+    if numbers.shape[1] > 1 and np.isfinite(unit := np.abs(numbers).max()):
+        whole.append(numbers @ np.full(numbers.shape[1], 1 / max(unit, 1e-300)))
+    seen = max(
+        largest_inflation(series) for series in [*([one] for one in whole), list(scores.values)]
+    )
     if seen <= _SAMPLING_ERROR * Gap(*found[:4], "estimated").variance_inflation:
         return found, None
     rate = min(1.0, 2 * found.lag / (seen + 1))
-    low = min(found.low, rate * (2 - rate) / found.lag, correlogram.slowest_decay(found.lag))
+    low = min(
+        found.low,
+        rate * (2 - rate) / found.lag,
+        correlogram.gap_of_slope(found.lag, -correlogram.errors),
+    )
     return found._replace(low=low), seen
 
 

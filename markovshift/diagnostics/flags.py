@@ -24,7 +24,7 @@ from markovshift.gap import Gap
 RESOLVED = 50  # the least n·γ at which an estimate and its interval hold
 _FEW_MOVES = RESOLVED // 4  # what a two-state chain makes at that n·γ
 _REPEATED = 5  # one-way moves that show transient states, rather than too short a run
-_R_HAT = 1.1
+_R_HAT, _SAMPLES = 1.1, 100  # the limits that the usual checks set on R-hat and on the ESS
 _MOST_RUNS = 128  # more runs than this are a sample of short paths, which R-hat cannot judge
 _LOPSIDED = 10  # times the spread of all other batches, for the two that stand out most
 _LOPSIDED_START = 3  # less for a run's first batch, the likeliest place
@@ -153,6 +153,8 @@ class Checks:
     states: States | None
     away: bool
     """Whether the runs start away from equilibrium."""
+    seen_inflation: float | None
+    """That of a column's mean, where it is more than the gap allows."""
 
     def advice(self) -> dict[str, str]:
         advice = {"stuck": _stuck(self.runs), "runs-disagree": self._runs_disagree()}
@@ -186,6 +188,10 @@ class Checks:
     def _unresolved(self) -> bool:
         # Memory that lasts to the longest lags that the run allows was never seen to end.
         lasts = self._steps < max(3 * self.found.source.lag, 2.1 * self.found.reach) * BLOCKS
+        # A value that is corrected for memory is still high, so it must leave more room.
+        if self.seen_inflation or self._hidden_memory():
+            inflation = max(self.seen_inflation or 0, self._inflation(self.found.value))
+            lasts |= self._steps < _SAMPLES * inflation
         return lasts or self._steps * self.found.value < RESOLVED + RANK_BIAS * (not self.states)
 
     @cached_property

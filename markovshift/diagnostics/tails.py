@@ -26,6 +26,7 @@ from markovshift.diagnostics.runs import Runs
 
 _START = math.log(10)  # a tail is the outer tenth
 _STEP = 1.2  # between the depths at which the rate is measured
+_BIAS = 0.06  # what the nearness of the bulk can add to a log rate, however long the run
 _HEAVY = 0.24  # the fall of log λ over the first step, for a random walk on Student's t(5)
 _RULED_OUT = 1.5  # standard errors: such a tail passes for an exponential one 7% of the time
 _SLOWER = 0.1  # the chance that a column's tail seems slower than the basis's function, at a tie
@@ -49,14 +50,16 @@ class Tail(NamedTuple):
 
     def least_rate(self, errors: float) -> float:
         """A lower bound, unless it ``falls``."""
-        return math.exp(max(rate.value - errors * rate.error for rate in self.log_rates[:2]))
+        return math.exp(
+            max(rate.value - errors * max(rate.error, _BIAS) for rate in self.log_rates[:2])
+        )
 
     def rise(self, start: int = 0, end: int = 1) -> Estimate:
         """The change of the log rate between two depths. The deeper pairs are among the others."""
         if end >= len(self.log_rates):
             return Estimate(0.0, math.inf)
         near, far = self.log_rates[start], self.log_rates[end]
-        error = math.sqrt(max(far.error**2 - near.error**2, near.error**2))
+        error = math.sqrt(max(far.error**2 - near.error**2, near.error**2, _BIAS**2))
         return Estimate(far.value - near.value, error)
 
     @property

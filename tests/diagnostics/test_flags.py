@@ -3,7 +3,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import markovshift as ms
 
@@ -181,13 +180,52 @@ def test_the_advised_length_allows_for_memory_that_outlasts_the_gap(data):
     assert int(advised.replace(",", "")) * largest_gap > 100
 
 
-def test_long_stays_in_a_tail_expose_a_random_walk_on_a_heavy_tailed_law():
-    def gaps(law):
-        chain = ms.Metropolis(law, 2.5)
-        return [ms.estimate_gap(chain.sample(100_000, rng=seed)) for seed in range(20)]
+def test_one_long_stay_in_a_tail_contradicts_the_gap():
+    x = ar1(0.5, 50_000)
+    x[20_000:20_040] = 2.9 + np.abs(ar1(0.0, 40)) / 10
+    gap = ms.estimate_gap(x)
+    assert_flagged(gap, "too-short")
+    assert "40 steps on end in one tail" in str(gap)
 
-    exposed = [gap for gap in gaps(stats.cauchy()) if "in one tail" in str(gap)]
-    assert len(exposed) >= 3
-    for gap in exposed:
-        assert_flagged(gap, "too-short")
-    assert all(gap.reliable for gap in gaps(stats.laplace()))
+
+@pytest.mark.parametrize("runs", [1, 2, 4, 32])
+def test_a_rank_r_hat_above_its_limit_is_never_reliable(runs, rng):
+    """Some halves are narrower, more skewed or elsewhere, by amounts around the limit."""
+    high = 0
+    for strength in np.linspace(0.3, 2, 12):
+        x = rng.normal(size=(2 * runs, 100, 3))
+        change = [lambda v, s: v * np.exp(-s), lambda v, s: v + s, lambda v, s: v + s * v**2]
+        x[:runs, :, 1] = change[rng.integers(3)](x[:runs, :, 1], strength)
+        gap = ms.estimate_gap(x.reshape(runs, 200, 3), chain_axis=0)
+        if gap.summary["r_hat"].max() > 1.1:
+            high += 1
+            assert (gap.reliable, gap.low) == (False, 0)
+    assert high >= 3
+
+
+def funnel(runs, steps, rng):
+    """HMC on Neal's centred funnel in ten dimensions, shape (steps, runs, 10)."""
+
+    def energy_and_slope(q):
+        v, x = q[:, :1], q[:, 1:]
+        squares = (x * x).sum(axis=1, keepdims=True) * np.exp(-v) / 2
+        return v * v / 18 + squares + 4.5 * v, np.hstack([v / 9 - squares + 4.5, x * np.exp(-v)])
+
+    q, draws = rng.normal(size=(runs, 10)), []
+    with np.errstate(all="ignore"):  # trajectories diverge in the neck
+        for _ in range(steps):
+            p, size = rng.normal(size=q.shape), rng.uniform(0.15, 0.45)
+            new, (energy, slope) = q, energy_and_slope(q)
+            start = energy[:, 0] + (p * p).sum(axis=1) / 2
+            for _ in range(8):
+                p = p - size / 2 * slope
+                energy, slope = energy_and_slope(new := new + size * p)
+                p = p - size / 2 * slope
+            accepted = energy[:, 0] + (p * p).sum(axis=1) / 2 - start < rng.exponential(size=runs)
+            draws.append(q := np.where(accepted[:, None], new, q))
+    return np.array(draws)
+
+
+def test_a_centred_funnel_is_not_reliable(rng):
+    fits = np.split(funnel(32, 1200, rng), 8, axis=1)
+    assert not any(ms.estimate_gap(fit, chain_axis=1, discard=200).reliable for fit in fits)
