@@ -2,12 +2,11 @@
 
 import numpy as np
 from deeptime.decomposition import VAMP
-from markovshift.diagnostics.blocks import PairMoments, blocks_in_sequence
 
 import markovshift as ms
 from benchmarks.harness import best_time, geometric_mean, measure_process, publish, table
-from markovshift.diagnostics.basis import column_scores, smooth_basis
-from markovshift.diagnostics.canonical import canonical_pairs
+from markovshift.diagnostics.basis import column_scores, smooth_bases
+from markovshift.diagnostics.canonical import Blocks
 from markovshift.diagnostics.runs import read_runs
 
 SETTINGS = [  # steps, columns, φ of the slowest
@@ -29,15 +28,15 @@ def beside_vamp(n, d, phi):
     x = ms.VAR1(np.diag(np.linspace(phi, 0.1, d))).sample(n, rng=0)
     lags = ms.estimate_gap(x).correlations.lags
     runs = read_runs(x)
-    basis = smooth_basis(column_scores(runs), runs)
+    basis = smooth_bases(column_scores(runs), runs)[-1]
     functions = np.column_stack([basis.evaluate(one) for one in np.eye(basis.sizes[-1])[1:]])
     ours, _ = best_time(lambda: ms.estimate_gap(x))
     theirs, their_values = best_time(lambda: vamp(functions, lags))
 
-    moments = PairMoments(basis.products, blocks_in_sequence(runs))
+    blocks = Blocks.in_sequence(runs)
     for lag, their_value in zip(lags, their_values, strict=True):
-        fit = canonical_pairs(moments.at(lag), moments.squares, 0, basis.sizes, held_out=False)
-        np.testing.assert_allclose(fit[-1].correlation, their_value, atol=1e-6)
+        fit = basis.fit(blocks.pairs(lag), len(basis.sizes))
+        np.testing.assert_allclose(fit[-1].fitted, their_value, atol=1e-6)
     return {
         "steps": n,
         "columns": d,

@@ -162,7 +162,7 @@ def _cells(scores: Floats, count: int) -> Ints:
 
 
 def linear_bases(scores: Scores, runs: Runs) -> list[Combinations]:
-    """All the columns that the rows can support: as scores, and as they are if some nearly coincide.
+    """All the columns that the rows can support: as scores, and raw if some nearly coincide.
 
     Ranks would blur the difference between two such columns.
     """
@@ -308,7 +308,7 @@ def finer_bases(scores: Scores, blocks: Blocks, smooth: dict[int, float]) -> lis
 
 
 def _interleaved(series: Floats, bits: int) -> Ints:
-    """Cells numbered so that dropping the last bits merges neighbours, along each series in turn."""
+    """Cells numbered so that dropping the last bits merges neighbours, series by series."""
     count, codes = len(series), np.zeros(series.shape[1], np.int64)
     for turn, scores in enumerate(series):
         places = np.arange(bits - 1 - turn, -1, -count)[::-1]

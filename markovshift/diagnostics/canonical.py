@@ -132,7 +132,7 @@ class Fit(NamedTuple):
 
 
 class Basis(Protocol):
-    """Nested sets of functions of the state, of which the first ``cheap`` are tried at every lag."""
+    """Nested sets of functions of the state. The first ``cheap`` are tried at every lag."""
 
     @property
     def sizes(self) -> tuple[int, ...]: ...
@@ -335,7 +335,8 @@ def _table_pair(
 ) -> tuple[float, Floats, Floats]:
     """The largest correlation between functions of a table's rows and columns, and the two."""
     shares = counts / max(counts.sum(), 1e-300)
-    rows, columns = (np.sqrt(np.bincount(*side)) for side in [(i, shares, shape[0]), (j, shares, shape[1])])  # fmt: skip
+    rows = np.sqrt(np.bincount(i, shares, shape[0]))
+    columns = np.sqrt(np.bincount(j, shares, shape[1]))
     by_row, by_column = ((root > 0) / np.maximum(root, 1e-100) for root in (rows, columns))
     entries = shares * by_row[i] * by_column[j]
     if min(shape) > DENSE:
@@ -352,7 +353,7 @@ def _pooled(
 ) -> Fit:
     """The fit, from each block's number of pairs and its sums of u², uv and v².
 
-    u and v have variance 1 where they were fitted. If they hardly vary elsewhere, they have no score.
+    u and v have variance 1 where they were fitted. If they hardly vary elsewhere, they score 0.
     """
     fitted, now, later = min(float(fitted), 1.0), float(uu.sum()), float(vv.sum())
     if min(now, later) <= counts.sum() / BLOCKS:

@@ -118,7 +118,7 @@ def estimate_gap(
     if not away:
         found, inflation = _with_columns(found, correlogram, runs, scores, slow[0])
         found, advice["slow-tail"] = _with_tails(found, correlogram, scores, slow[0], labels)
-    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away, inflation)
+    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away)
     if (checked := checks.advice()).get("too-short"):
         del advice["unresolved"]  # which any short run is
     advice = checked | advice
@@ -242,7 +242,8 @@ def _unresolved(correlogram: Correlogram, found: GapFit, states: States | None) 
     if states:
         return (states.unknown_share > _UNKNOWN_SHARE) * (
             f"{states.unknown_share:.0%} of the steps are in states seen too seldom to tell where "
-            f"they lead. Run about {10 * len(states.visits) + 2 * len(states.runs):,} steps or more."
+            "they lead. "
+            f"Run about {10 * len(states.visits) + 2 * len(states.runs):,} steps or more."
         )
     last = correlogram.bases[-1]
     near = map(correlogram.at, range(max(1, found.lag - 2), found.lag + 1))

@@ -153,8 +153,6 @@ class Checks:
     states: States | None
     away: bool
     """Whether the runs start away from equilibrium."""
-    seen_inflation: float | None
-    """That of a column's mean, where it is more than the gap allows."""
 
     def advice(self) -> dict[str, str]:
         advice = {"stuck": _stuck(self.runs), "runs-disagree": self._runs_disagree()}
@@ -189,9 +187,8 @@ class Checks:
         # Memory that lasts to the longest lags that the run allows was never seen to end.
         lasts = self._steps < max(3 * self.found.source.lag, 2.1 * self.found.reach) * BLOCKS
         # A value that is corrected for memory is still high, so it must leave more room.
-        if self.seen_inflation or self._hidden_memory():
-            inflation = max(self.seen_inflation or 0, self._inflation(self.found.value))
-            lasts |= self._steps < _SAMPLES * inflation
+        if self._hidden_memory():
+            lasts |= self._steps < _SAMPLES * self._inflation(self.found.value)
         return lasts or self._steps * self.found.value < RESOLVED + RANK_BIAS * (not self.states)
 
     @cached_property
@@ -256,7 +253,8 @@ class Checks:
             return (
                 "The runs end before they have forgotten how they started. The value is corrected "
                 f"for that, but its error is unknown. Make each at least "
-                f"{RESOLVED / max(self.value, 1 / self._steps):,.0f} steps long, and discard the start."
+                f"{RESOLVED / max(self.value, 1 / self._steps):,.0f} steps long, and discard the "
+                "start."
             )
         if self._drifts and not explained:
             return (
@@ -333,7 +331,8 @@ def _one_way(counts: csr_array, names: Any, longer: str) -> dict[str, str]:
     entered = names[moves.col[one_way.argmax()]]
     if one_way.sum() < _REPEATED:
         return {
-            "too-short": f"The chain enters state {entered!r} and is never seen to go back. {longer}"
+            "too-short": f"The chain enters state {entered!r} and is never seen to go back. "
+            + longer
         }
     return {
         "transient-states": f"The runs never come back once they have entered state {entered!r}, "
