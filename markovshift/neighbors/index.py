@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, Ints, as_points, check_finite, check_number
 from markovshift.neighbors.line import LineSearch
 from markovshift.neighbors.locations import merge_rows
-from markovshift.neighbors.metrics import FiniteMetric, as_metric, check_distances
+from markovshift.neighbors.metrics import NORMS, FiniteMetric, as_metric, check_distances
+from markovshift.neighbors.moments import KERNELS, Products, Request
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.table_search import TableSearch
 from markovshift.neighbors.tree_search import TreeSearch
@@ -34,13 +35,19 @@ class Balls(NamedTuple):
 class Index:
     """Training rows, arranged for exact queries. ``build_index`` makes one."""
 
-    def __init__(self, X: Any, y: Any, metric: Any, n_jobs: int | None, rows: Any = None) -> None:
+    def __init__(
+        self, X: Any, y: Any, metric: Any, n_jobs: int | None, rows: Any, weights: Any, columns: Any
+    ) -> None:
         self.metric = as_metric(metric, precomputed=True)
         self.n_jobs = n_jobs
         self.width: int | None = None
+        self._columns = columns
         # The chosen rows' copy is gone before the tree is built, which lowers the peak memory.
-        locations = self._merge(X, y) if rows is None else self._merge(X[rows], y[rows])
+        locations = self._merge(
+            *(part if rows is None or part is None else part[rows] for part in (X, y, weights))
+        )
         self.n_locations = len(locations)
+        self.dim = locations.shape[1] - self._n_sums
         self._search = self._choose_search(locations)
 
     def within(self, queries: ArrayLike, radius: ArrayLike) -> Balls:
@@ -72,22 +79,58 @@ class Index:
         power = check_number("beta", beta, 0, ends="[)")
         return self._balls(*self._search.ranked_sums(points, limits, power, self.n_jobs))
 
+    def mass(self, queries: ArrayLike, balls: Balls) -> Floats:
+        """The weight that these balls hold."""
+        if self._n_sums == 1 + len(self.centre):
+            return balls.count.astype(np.float64)
+        radii = _plain(balls.radius[:, None])
+        return self._search.ball_sums(self._as_points(queries), radii, self.n_jobs)[:, 0, 1]
+
+    def moments(
+        self,
+        queries: ArrayLike,
+        radii: Floats,
+        products: Products,
+        kernel: str = "uniform",
+        *,
+        centres: Floats | None = None,
+        frames: Floats | None = None,
+    ) -> Floats:
+        """The sums (m, r, products) over the shells between the ascending ``radii`` (m, r).
+
+        The offsets are ``frames @ (x - centres)``, by default from the query, and the responses
+        are less ``self.centre``. Each row has its weight times the kernel of the whole ball.
+        """
+        points = self._as_points(queries)
+        if centres is None:
+            centres = points if self.metric in NORMS else points[:, :0]
+        frames = np.empty((0, 0, 0)) if frames is None else frames
+        arrays = _plain(radii), _plain(centres), _plain(frames)
+        request = Request(*arrays, products.steps, KERNELS.index(kernel))
+        n_products = 1 + len(self.centre) + len(products.steps)
+        return self._search.moments(points, request, n_products, self.n_jobs)
+
     @cached_property
     def _distinct_search(self) -> Search:
         return self._search if self.n_locations == self.n_rows else self._search.unweighted()
 
-    def _merge(self, X: ArrayLike, y: ArrayLike | None) -> Floats:
+    def _merge(self, X: ArrayLike, y: ArrayLike | None, weights: Floats | None) -> Floats:
         points = self._as_points(X)
         self.n_rows, self.width = points.shape
         if self.n_rows == 0:
             raise ValueError("X must have at least one row, got none")
         responses = _as_responses(y, self.n_rows)
         # The value nearest 0 in y's range: it removes an offset and can make no term larger.
-        self._centre = np.array([np.clip(0, column.min(), column.max()) for column in responses.T])
+        self.centre = np.array([np.clip(0, column.min(), column.max()) for column in responses.T])
         if self.metric == "precomputed":
             self.width = self.n_rows
             points = _first_copies(points)
-        return merge_rows(points, responses, self._centre, self.n_jobs)
+        # A location's sums are its count, its weight if there are any, and its weighted y.
+        self._n_sums = 1 + (weights is not None) + len(self.centre)
+        if weights is None:
+            return merge_rows(points, responses, self.centre, self.n_jobs)
+        values = np.column_stack([weights, weights[:, None] * (responses - self.centre)])
+        return merge_rows(points, values, np.zeros(values.shape[1]), self.n_jobs)
 
     def _choose_search(self, locations: Floats) -> Search:
         if isinstance(self.metric, FiniteMetric):
@@ -95,10 +138,9 @@ class Index:
         if self.metric == "precomputed":
             # Row numbers are no order to add in; the sums themselves are one.
             return TableSearch(locations[np.lexsort(locations[:, 1:].T)], None)
-        dim = locations.shape[1] - 1 - len(self._centre)
-        if dim == 1:
+        if self.dim == 1:
             return LineSearch(locations)
-        search = TreeSearch.over(locations, dim, self.metric, self.n_jobs)
+        search = TreeSearch.over(locations, self.dim, self.metric, self.n_jobs)
         size = np.nanmax(np.abs(search.tree.boxes[0]))
         if self.metric == "euclidean" and 0 < size < _SMALLEST:
             raise ValueError(f"X is too small to square: its largest value is {size:g}; rescale it")
@@ -107,6 +149,8 @@ class Index:
     def _as_points(self, X: ArrayLike) -> Floats:
         if self.metric == "precomputed":
             points = np.ascontiguousarray(X, dtype=np.float64)
+            if self._columns is not None:
+                points = points.take(self._columns, axis=1)
             if points.ndim != 2 or self.width not in (None, points.shape[1]):
                 raise ValueError(
                     f"X must have a distance to each training row, got shape {points.shape}"
@@ -121,8 +165,9 @@ class Index:
         return _plain(points)
 
     def _balls(self, sums: Floats, radii: Floats) -> Balls:
+        first = self._n_sums - len(self.centre)
         with np.errstate(invalid="ignore"):
-            mean = sums[..., 1:] / sums[..., :1] + self._centre
+            mean = sums[..., first:] / sums[..., first - 1 : first] + self.centre
         return Balls(sums[..., 0].astype(np.int64), mean, radii)
 
 
@@ -133,14 +178,17 @@ def build_index(
     metric: Any = "euclidean",
     n_jobs: int | None = -1,
     rows: np.ndarray | None = None,
+    weights: Floats | None = None,
+    columns: Ints | None = None,
 ) -> Index:
     """Arrange the rows of X, with responses y of shape (n,) or (n, p), for queries.
 
     Under a finite metric X holds state numbers. Under ``"precomputed"`` it holds the distances
-    between the training rows, and each query holds its distances to them. ``rows`` is a mask
-    that picks from the arrays X and y.
+    between the training rows, and each query holds its distances to them, in these ``columns``
+    if it holds others too. ``rows`` picks from the arrays. Positive ``weights`` enter the means,
+    but not the ranks.
     """
-    return Index(X, y, metric, n_jobs, rows)
+    return Index(X, y, metric, n_jobs, rows, weights, columns)
 
 
 def _plain(array: Floats) -> Floats:

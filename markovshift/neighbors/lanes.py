@@ -115,6 +115,8 @@ def _define(function: Any, emit: Callable[..., Any], result: Any = _lanes) -> No
 
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.le, _comparison("<="), types.int64)
 _define(operator.lt, _comparison("<"), types.int64)
 _define(operator.gt, _comparison(">"), types.int64)
@@ -213,12 +215,19 @@ def minimum(typing: Any, a: Any, b: Any) -> Any:
 def add_square(typing: Any, base: Any, lanes: Any) -> Any:
     """base + lanes², fused into one instruction where the machine has it."""
 
-    def emit(builder: Any, base: Any, lanes: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
-        return builder.call(function, [lanes, lanes, base])
+    return _operation(_lanes(base, lanes), lambda builder, a, b: _call(builder, "fmuladd", b, b, a))
 
-    return _operation(_lanes(base, lanes), emit)
+
+@_intrinsic(np.sqrt)
+def square_root(typing: Any, lanes: Any) -> Any:
+    """The square root in each lane."""
+    return _operation(_lanes(lanes), lambda builder, a: _call(builder, "sqrt", a))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+    return builder.call(function, vectors)
 
 
 def _reduction(combine: Callable[..., Any], plain: np.ufunc) -> Any:

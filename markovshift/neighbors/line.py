@@ -5,6 +5,7 @@ inside it. A running sum would be quicker, but one huge y would spoil every late
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from markovshift._compiled import in_blocks, inlined, kernel, thread_count
 from markovshift.neighbors.balance import excess
 from markovshift.neighbors.lanes import WIDTH, bit_count, fetch_ahead, load
 from markovshift.neighbors.metrics import forgiving
+from markovshift.neighbors.moments import Request
 from markovshift.neighbors.search import Search
+from markovshift.neighbors.tree_search import TreeSearch
 
 _GRAIN = 4096
 _FEW_LOCATIONS = 256  # with more, sorting the queries pays for itself
@@ -48,6 +51,17 @@ class LineSearch(Search):
             _ranked_radii(self.ranked, x, order, kappa[rows], beta, radii[rows])
 
         return self._sums(queries, radii, n_jobs, find_radii)[:, 0], radii[:, 0]
+
+    def moments(
+        self, queries: Floats, request: Request, n_products: int, n_jobs: int | None
+    ) -> Floats:
+        return self._as_tree.moments(queries, request, n_products, n_jobs)
+
+    @cached_property
+    def _as_tree(self) -> TreeSearch:
+        x, before, partial_sums = self.line
+        locations = np.column_stack([x, np.diff(before), partial_sums[len(x) :]])
+        return TreeSearch.over(locations, 1, "chebyshev", 1)
 
     def unweighted(self) -> Search:
         return LineSearch(np.column_stack([self.line.x, np.ones(len(self.line.x))]))

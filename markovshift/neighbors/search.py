@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from markovshift._checks import Floats
+from markovshift.neighbors.moments import Request
 
 
 class Search(ABC):
@@ -17,6 +18,12 @@ class Search(ABC):
         self, queries: Floats, kappa: Floats, beta: float, n_jobs: int | None
     ) -> tuple[Floats, Floats]:
         """The sums (m, 1 + p) and the radii (m,) of the balls that the balance rule picks."""
+
+    @abstractmethod
+    def moments(
+        self, queries: Floats, request: Request, n_products: int, n_jobs: int | None
+    ) -> Floats:
+        """The sums (m, shells, products) that ``request`` describes."""
 
     @abstractmethod
     def unweighted(self) -> "Search":

@@ -12,6 +12,7 @@ from markovshift._compiled import in_blocks
 from markovshift.neighbors.ball_search import new_tally, sum_balls
 from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import NORMS, magnitudes
+from markovshift.neighbors.moments import Request, new_room, sum_moments
 from markovshift.neighbors.rank_search import RUN, new_workspace, sum_ranked
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.spatial_order import spatial_order
@@ -64,6 +65,18 @@ class BlockSearch(Search):
 
         self._spread(work, queries, radii_of, n_jobs)
         return sums, radii
+
+    def moments(
+        self, queries: Floats, request: Request, n_products: int, n_jobs: int | None
+    ) -> Floats:
+        sums = np.empty((*request.radii.shape, n_products))
+
+        def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
+            own = Request(*(field[rows] for field in request[:3]), *request[3:])  # type: ignore[arg-type]
+            sum_moments(tree, points, sizes, order, own, sums[rows], new_room(own, n_products))
+
+        self._spread(work, queries, lambda rows: request.radii[rows], n_jobs)
+        return sums
 
 
 class TreeSearch(BlockSearch):
