@@ -1,6 +1,7 @@
 """How kernels are compiled, cached and spread over threads."""
 
 import hashlib
+import multiprocessing
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,6 +21,8 @@ R = TypeVar("R")
 INTERPRETED: bool = bool(numba.config.DISABLE_JIT)
 """Whether kernels run as plain Python, for a debugger: ``NUMBA_DISABLE_JIT=1``."""
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_NO_HEAP: dict[str, Any] = {"_nrt": False}  # no allocation, so no reference counts to keep
 _BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
 
 
@@ -30,7 +34,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
         return np.errstate(all="ignore")(function)  # as compiled arithmetic is
     # numba's cache watches a kernel's own file only, and would miss an edit to one that it calls.
     function.__qualname__ += f"_{_stamp(function.__module__)}"
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
@@ -38,8 +42,37 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a kernel: it allocates nothing, costs no call, and Python cannot call it."""
-    hidden: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(forceinline=True, error_model="numpy", **hidden)(function)
+    if INTERPRETED:
+        return function
+    part = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **_NO_HEAP)(function)
+    # numba would compile it again for each constant that a caller passes.
+    typed = part.get_call_template
+    part.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)
+    return part
+
+
+def spliced(function: Callable[..., Any]) -> Any:
+    """A part with one caller. It is compiled as the caller's own text, and so only once."""
+    return numba.njit(inline="always")(function)
+
+
+class _CompilingNotice(event.Listener):
+    """Tells someone who waits at a terminal why: once, and from one worker of a pool."""
+
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        ours = str(started.data["dispatcher"].py_func.__module__).startswith("markovshift.")
+        speaker = multiprocessing.current_process().name.endswith(("MainProcess", "-1"))
+        if ours and speaker and not self.told and sys.stderr and sys.stderr.isatty():
+            self.told = True
+            print("markovshift: compiling on first use; later runs skip this.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 @cache

@@ -100,6 +100,21 @@ def test_a_cached_kernel_follows_an_edit_to_one_that_it_calls(copy):
         assert python("from markovshift.outer import call; print(call())", cwd=copy.parent) == value
 
 
+@pytest.mark.parametrize("terminal", [True, False])
+def test_compiling_is_announced_once_and_only_on_a_terminal(copy, terminal):
+    (copy / "slow.py").write_text(
+        "from markovshift._compiled import kernel\n@kernel\ndef double(x): return 2 * x"
+    )
+    code = (
+        "import io, sys\n"
+        f"sys.stderr = type('Screen', (io.StringIO,), dict(isatty=lambda _: {terminal}))()\n"
+        "from markovshift.slow import double\n"
+        "double(1), double(1.0)\n"
+        "print(sys.stderr.getvalue().count('compiling'))"
+    )
+    assert [python(code, cwd=copy.parent) for _ in range(2)] == [str(int(terminal)), "0"]
+
+
 def test_the_kernels_give_the_same_numbers_when_interpreted():
     code = """
 import numpy as np, markovshift as ms
