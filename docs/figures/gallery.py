@@ -8,12 +8,13 @@ import re
 import sys
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 import markovshift as ms
+from markovshift.chains.catalogue import builtin_files
+from markovshift.experiments.analysis import as_frame
 from markovshift.experiments.analysis import mean_over_repeats as mean
-from markovshift.experiments.builtin import builtin_experiments
+from markovshift.experiments.analysis import standard_error as error
 
 FIGURES = Path(__file__).resolve().parent
 PAGE = FIGURES.parent / "gallery.md"
@@ -25,10 +26,6 @@ HEADINGS = {
     "source_phi": "φ",
     "target_epsilon": "ε",
 }
-
-
-def error(values):
-    return values.std("repeat", ddof=1, skipna=False) / np.sqrt(values.sizes["repeat"])
 
 
 def plus_minus(value, standard_error):
@@ -144,7 +141,7 @@ COLUMNS = {
 
 def markdown(columns):
     data = xr.Dataset({name: values.reset_coords(drop=True) for name, values in columns.items()})
-    frame = data.to_dataframe().reset_index()
+    frame = as_frame(data)
     header = [HEADINGS.get(name, name) for name in frame]
     rows = [header, ["---"] * len(header), *frame.itertuples(index=False)]
     cells = ((f"{v:.3g}" if isinstance(v, float) else str(v) for v in row) for row in rows)
@@ -152,7 +149,7 @@ def markdown(columns):
 
 
 def main(names):
-    for name in names or builtin_experiments():
+    for name in names or builtin_files("experiments"):
         result = ms.run(name, out=FIGURES.parents[1] / "results")
         if result.attrs["failed_cells"]:
             sys.exit(f"{name} has failed cells")

@@ -1,14 +1,15 @@
-"""What is read off a result: means with intervals, fitted rates, and a tidy table."""
+"""What is read off a result: means with their errors, fitted rates, comparisons, a tidy table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import stdtr
 
 from markovshift._checks import Floats, check_choice, check_number
-from markovshift.experiments.sweep import dimension_name
+from markovshift.experiments.schema import dimension_name
 
 _RESAMPLES = 1000
 
@@ -41,11 +42,16 @@ def fit_rate(
         dimensions; NaN for a curve with a failed cell or a value that is not positive and finite.
         The standard error comes from resampling whole repeats, so it does not cover a curve's
         bend. Without repeats it comes from the residuals.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> n = np.array([100, 400, 1600])
+    >>> risk = xr.DataArray(3 / np.sqrt(n), coords={"n_source": n})
+    >>> round(ms.fit_rate(risk, "n_source").rate.item(), 6)
+    0.5
     """
-    y = result
-    if isinstance(result, xr.Dataset):
-        y = result[check_choice("variable", variable, map(str, result.data_vars))]
-    assert isinstance(y, xr.DataArray)
+    y = _variable(result, variable)
     x = _abscissa(result, y, over)
     (dim,) = x.dims
     usable = np.flatnonzero(np.isfinite(x.values) & (x.values > 0))
@@ -72,6 +78,90 @@ def fit_rate(
         {name: (rest.dims, data, {"long_name": title}) for name, (data, title) in fitted.items()},
         rest.coords,
     )
+
+
+def compare(
+    result: xr.Dataset | xr.DataArray, baseline: str | None = None, *, variable: str = "risk"
+) -> xr.Dataset:
+    """Compare each estimator with one of them, repeat by repeat.
+
+    All see the same data in a repeat, so their difference is known far better than either mean.
+
+    Parameters
+    ----------
+    result
+        An experiment's result, or one of its variables.
+    baseline
+        An estimator's name; by default the first.
+    variable
+        The variable to compare.
+
+    Returns
+    -------
+    xarray.Dataset
+        For each other estimator, over the other dimensions: the mean ``difference`` from the
+        baseline and its ``standard_error``; the ``ratio`` of the means; the share of repeats in
+        which it is ``lower``, a tie counting half; and the two-sided ``pvalue`` of a paired t test.
+        All are NaN where a repeat failed.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> risk = xr.DataArray([[3, 5, 10], [2, 3, 7]], {"estimator": ["a", "b"], "repeat": range(3)})
+    >>> found = ms.compare(risk)
+    >>> found.difference.item(), round(found.standard_error.item(), 3)
+    (-2.0, 0.577)
+    """
+    values = _with_repeats(_variable(result, variable))
+    names = values["estimator"].values.tolist() if "estimator" in values.dims else []
+    if len(names) < 2:
+        raise ValueError(f"a comparison needs two estimators, and {values.name} has {len(names)}")
+    baseline = check_choice("baseline", names[0] if baseline is None else baseline, names)
+    base = values.sel(estimator=baseline, drop=True)
+    others = values.sel(estimator=[name for name in names if name != baseline])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        differences = others - base
+        mean, error = mean_over_repeats(differences), standard_error(differences)
+        t = (mean / error).where((mean != 0) | (error != 0), 0)
+        found = {
+            "difference": mean,
+            "standard_error": error,
+            "ratio": mean_over_repeats(others) / mean_over_repeats(base),
+            "lower": mean_over_repeats((1 - np.sign(differences)) / 2),
+            "pvalue": t.copy(data=2 * stdtr(values.sizes["repeat"] - 1, -np.abs(t.values))),
+        }
+    return xr.Dataset(
+        {k: v.drop_attrs(deep=False) for k, v in found.items()}, attrs={"baseline": baseline}
+    )
+
+
+def sizes_swept(values: xr.DataArray) -> list[str]:
+    """The sample sizes along which a rate can be fitted to a variable."""
+    sizes = (values[name] for name in ("n_source", "n_target") if name in values.coords)
+    return [str(n.name) for n in sizes if n.ndim and len(np.unique(n.values[n.values > 0])) > 1]
+
+
+def theory_beside(result: xr.Dataset, over: str, name: str = "rate") -> xr.DataArray:
+    """The theory for a rate fitted over a size: its value at the largest."""
+    x = result[over]
+    return result[name].isel(
+        {x.dims[0]: int(np.argmax(x.values))}, drop=True, missing_dims="ignore"
+    )
+
+
+def why_nan(values: xr.DataArray) -> list[str]:
+    """A sentence for each reason why a variable lacks numbers."""
+    if values.dtype.kind != "f" or not values.isnull().any():
+        return []
+    lines = values.attrs.get("why_nan", "it does not apply, or a cell failed").splitlines()
+    starts = (" " if line.startswith("at ") else ": " for line in lines)
+    return [f"No {values.name}{start}{line}." for start, line in zip(starts, lines, strict=True)]
+
+
+def _variable(result: xr.Dataset | xr.DataArray, name: str) -> xr.DataArray:
+    if isinstance(result, xr.DataArray):
+        return result
+    return result[check_choice("variable", name, map(str, result.data_vars))]
 
 
 def _abscissa(result: xr.Dataset | xr.DataArray, y: xr.DataArray, over: str) -> xr.DataArray:
@@ -113,6 +203,14 @@ def mean_over_repeats(values: xr.DataArray) -> xr.DataArray:
     return _with_repeats(values).mean("repeat", skipna=False, keep_attrs=True)
 
 
+def standard_error(values: xr.DataArray) -> xr.DataArray:
+    """That of `mean_over_repeats`; NaN with one repeat."""
+    values = _with_repeats(values)
+    repeats = values.sizes["repeat"]
+    with np.errstate(invalid="ignore"):
+        return values.std("repeat", skipna=False) / np.sqrt(repeats - 1 or np.nan)
+
+
 def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
     """The mean over the repeats, ``value``, and its 95% bootstrap interval, ``low`` to ``high``."""
     values = _with_repeats(values).transpose(..., "repeat")
@@ -124,11 +222,34 @@ def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
     return xr.Dataset({"value": mean, "low": mean.copy(data=low), "high": mean.copy(data=high)})
 
 
+def as_frame(data: xr.Dataset, dims: Iterable[Hashable] | None = None) -> pd.DataFrame:
+    """A row for each place along the dimensions, of which there may be none."""
+    order = ["_row", *(data.dims if dims is None else dims)]
+    return data.expand_dims("_row").to_dataframe(order).reset_index().drop(columns="_row")
+
+
 def tidy(result: xr.Dataset) -> pd.DataFrame:
     """One row for each number: ``variable``, a column for each setting, ``value``.
 
     A setting on which a variable does not depend is left empty. If any cell failed, the column
     ``failure`` holds the errors.
+
+    Parameters
+    ----------
+    result
+        What `run` returned, or a saved result.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Examples
+    --------
+    >>> spec = {"source": {"kind": "ar1"}, "sweep": {"source.phi": [0.5, 0.9]}}
+    >>> ms.tidy(ms.run(spec, n_jobs=1)[["gap_source"]])
+         variable  source_phi  value
+    0  gap_source         0.5   0.75
+    1  gap_source         0.9   0.19
     """
     frames = []
     for name, values in result.data_vars.items():
@@ -137,8 +258,7 @@ def tidy(result: xr.Dataset) -> pd.DataFrame:
         columns = {"value": values}
         if f"{name}_failure" in result:
             columns["failure"] = result[f"{name}_failure"]
-        data = xr.Dataset(columns).expand_dims(variable=[name])
-        frame = data.to_dataframe(["variable", *values.dims]).reset_index()
+        frame = as_frame(xr.Dataset(columns), values.dims).assign(variable=name)
         whole = frame.select_dtypes("integer").columns
         frames.append(frame.astype(dict.fromkeys(whole, "Int64")))
     table = pd.concat(frames, ignore_index=True)

@@ -4,29 +4,43 @@ An object is what pickle would rebuild it from, less its lazy caches. A function
 and everything that the bytecode names: defaults, closures, globals and imported helpers. So an
 edited helper changes the digest, and a comment, a moved line or a moved folder does not. Code of
 an installed package is known by its name, and the package by its version and its source files.
+
+No digest can see what code reads when it is called: a file, the environment, a string for ``eval``.
+So the user's code is noted wherever it is met, and what it was seen to return can be added.
 """
 
 import copyreg
 import dis
+import gc
 import hashlib
 import importlib
+import os
 import sys
-import sysconfig
 import uuid
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.extending import is_jitted
+from numpy.lib.npyio import NpzFile
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 
+from markovshift.chains.importing import is_library
+
+_GLOBAL_RANDOM_STATE = check_random_state(None)
 _HEAP_TYPE = 1 << 9  # the flag of a class that a class statement made
 _KNOWN_BY_VERSION = {"numba", "numpy", "pandas", "scipy", "sklearn", *sys.stdlib_module_names}
 _CLASS_BOOKKEEPING = {
+    "__annotate__",
+    "__annotate_func__",
+    "__annotations_cache__",
     "__dataclass_fields__",
     "__annotations__",
     "__dict__",
@@ -39,27 +53,44 @@ _CLASS_BOOKKEEPING = {
 
 
 class Fingerprints:
-    """Digests of objects, each worked out once, and the user's own modules met on the way."""
+    """Digests of objects, each worked out once, and what was met on the way."""
 
     def __init__(self) -> None:
         self.modules: set[ModuleType] = set()
-        self._settings: dict[int, tuple[Any, str]] = {}
+        """The user's own modules that are imported."""
+        self.unreadable: set[str] = set()
+        """The types of the objects for which a digest had to be drawn at random."""
+        self._settings: dict[int, tuple[Any, str, frozenset[Any]]] = {}
+        self._observed: dict[int, tuple[Any, str]] = {}
         self._known: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._open: list[int] = []
+        self._code: set[Any] = set()
 
     def __call__(self, *values: Any) -> str:
         """One digest of the values and of this package. 1000 and 1e3 are one setting."""
-        return _hash(*_release("markovshift"), *map(self._setting, values))
+        versions = [*_release("markovshift"), np.__version__, scipy.__version__]
+        return _hash(*versions, *(self._setting(value)[0] for value in values))
 
-    def _setting(self, value: Any) -> str:
+    def users_code(self, *values: Any) -> frozenset[Any]:
+        """The functions, classes and packages in the values that may read anything when called."""
+        return frozenset().union(*(self._setting(value)[1] for value in values))
+
+    def observe(self, value: Any, *probes: Callable[[], Any]) -> None:
+        """If an object holds the user's code, make what the probes return a part of its digest."""
+        if id(value) not in self._observed and self.users_code(value):
+            self._observed[id(value)] = value, self(*map(_outcome, probes))
+            self._settings.pop(id(value), None)
+
+    def _setting(self, value: Any) -> tuple[str, frozenset[Any]]:
         if id(value) in self._settings:
-            return self._settings[id(value)][1]
+            return self._settings[id(value)][1:]
         # The digest of a part on a cycle leaves out the rest, so it serves this walk only.
         self._known.clear()
-        digest = self._digest(value, typed=False)
+        self._code.clear()
+        found = self._digest(value, typed=False), frozenset(self._code)
         if hasattr(value, "__dict__"):
-            self._settings[id(value)] = (value, digest)
-        return digest
+            self._settings[id(value)] = (value, *found)
+        return found
 
     def _digest(self, value: Any, typed: bool) -> str:
         """``typed`` tells 1 from 1.0, as code may: scikit-learn's ``max_features`` does."""
@@ -74,7 +105,7 @@ class Fingerprints:
         if (id(value), typed) not in self._known:
             self._open.append(id(value))
             try:
-                digest = _hash(*self._parts(value, typed))
+                digest = _hash(*self._parts(value, typed), *self._observed.get(id(value), ())[1:])
             finally:
                 self._open.pop()
             # Keeping the object keeps its id from being used again.
@@ -113,9 +144,39 @@ class Fingerprints:
             return property, value.fget
         if isinstance(value, cached_property):
             return cached_property, value.func
-        if value is np.random.mtrand._rand:  # SciPy's laws hold it, and we never draw from it
-            return ("global random state",)
-        return _rebuilt_from(value)
+        # SciPy's laws hold the first, and we never draw from it. The second differs in every shell.
+        if value is _GLOBAL_RANDOM_STATE or value is os.environ:
+            return (type(value).__name__,)
+        if isinstance(value, NpzFile) and value.zip is not None:
+            return NpzFile, dict(value)
+        if isinstance(value, np.ufunc) and (inner := python_function_of(value)):
+            return np.frompyfunc, inner, value.nin, value.nout
+        try:
+            return self._rebuilt_from(value)
+        except Exception:
+            if isinstance(value, MappingProxyType):
+                return type(value), dict(value)
+            self.unreadable.add(type(value).__name__)
+            return (uuid.uuid4().hex,)
+
+    def _rebuilt_from(self, value: Any) -> Any:
+        """What pickle would store of an object, without the caches that it fills as it is used."""
+        kind = type(value)
+        reduce = copyreg.dispatch_table.get(kind)
+        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            module = getattr(value, "__module__", None) or kind.__module__
+            return self._package(module), recipe, getattr(value, "__wrapped__", None)
+        build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        if isinstance(state, dict):
+            kept = [name for name in sorted(state, key=str) if not _is_cache(kind, str(name))]
+            state = [(name, state[name]) for name in kept] or None
+        return kind, build, arguments, state, list(items or ()), list(pairs or ())
+
+    def _package(self, module: str | None) -> tuple[str, ...]:
+        if (name := str(module).partition(".")[0]) not in {*_KNOWN_BY_VERSION, "markovshift"}:
+            self._code.add(name)
+        return _release(module)
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         yield function.__defaults__, function.__kwdefaults__
@@ -125,27 +186,29 @@ class Fingerprints:
         home = sys.modules.get(function.__globals__.get("__name__", ""))
         if self._installed(home) and function.__globals__ is vars(home):
             # Two lambdas of one library function share a name.
-            yield _release(function.__module__), function.__qualname__, function.__code__.co_code
+            package = self._package(function.__module__)
+            yield package, function.__qualname__, function.__code__.co_code
             return
+        self._code.add(function.__code__)
         yield function.__code__
         yield vars(function)
         names, imports = _names_in(function.__code__)
         yield [function.__globals__[name] for name in names if name in function.__globals__]
         for name in imports:
-            with suppress(ImportError):
+            with suppress(Exception):  # the cells will report it, if they get so far
                 yield importlib.import_module(name)
 
     def _class(self, kind: type) -> Any:
         home = sys.modules.get(kind.__module__)
         at_home = getattr(home, kind.__name__, None) is kind or not kind.__flags__ & _HEAP_TYPE
         if self._installed(home) and at_home:
-            return _release(kind.__module__), kind.__qualname__
+            return self._package(kind.__module__), kind.__qualname__
         members = {name: v for name, v in vars(kind).items() if name not in _CLASS_BOOKKEEPING}
         return kind.__qualname__, kind.__bases__, sorted(members.items())
 
     def _module(self, module: ModuleType) -> Any:
         if self._installed(module):
-            return _release(module.__name__)
+            return self._package(module.__name__)
         return sorted(item for item in vars(module).items() if not item[0].startswith("__"))
 
     def _installed(self, module: ModuleType | None) -> bool:
@@ -153,29 +216,25 @@ class Fingerprints:
         if module is None or module.__name__ == "__main__":
             return False
         place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-        if not place or module.__name__.partition(".")[0] == "markovshift" or _in_library(place):
+        if not place or module.__name__.partition(".")[0] == "markovshift" or is_library(place):
             return True
         if sys.modules.get(module.__name__) is module:
             self.modules.add(module)
         return False
 
 
-def _rebuilt_from(value: Any) -> Any:
-    """What pickle would store of an object, without the caches that it fills as it is used."""
-    kind = type(value)
-    try:
-        reduce = copyreg.dispatch_table.get(kind)
-        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
-    except TypeError:  # what cannot be read is never taken for the same again
-        return kind, dict(value) if isinstance(value, Mapping) else uuid.uuid4().hex
-    if isinstance(recipe, str):
-        module = getattr(value, "__module__", None) or kind.__module__
-        return _release(module), recipe, getattr(value, "__wrapped__", None)
-    build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-    if isinstance(state, dict):
-        kept = [name for name in sorted(state, key=str) if not _is_cache(kind, str(name))]
-        state = [(name, state[name]) for name in kept] or None
-    return kind, build, arguments, state, list(items or ()), list(pairs or ())
+def python_function_of(ufunc: np.ufunc) -> Any:
+    """What ``np.frompyfunc`` wrapped, which only the garbage collector tells; else None."""
+    wrapped = (item for item in gc.get_referents(ufunc) if callable(item))
+    return next(wrapped, None) if ufunc.__name__.endswith("(vectorized)") else None
+
+
+def _outcome(probe: Callable[[], Any]) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return np.asarray(probe(), dtype=np.float64)
+        except (Exception, SystemExit) as error:
+            return type(error).__name__
 
 
 def _is_cache(kind: type, name: str) -> bool:
@@ -196,13 +255,6 @@ def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
             more_names, more_imports = _names_in(inner)
             names, imports = names + more_names, imports + more_imports
     return names, [name for name in imports if name]
-
-
-@cache
-def _in_library(file: str) -> bool:
-    path = Path(file).resolve()
-    in_library = path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
-    return in_library or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _release(module: str | None) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Collecting cells as they finish, and laying them out as a dataset."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,13 +8,19 @@ import numpy as np
 import xarray as xr
 
 from markovshift import __version__
-from markovshift.experiments.plan import Layout, Plan, left_out
+from markovshift.experiments.plan import Absent, Layout, Plan, left_out
 from markovshift.experiments.results import FORMAT_VERSION
+from markovshift.experiments.schema import dimension_name
 from markovshift.experiments.store import Cell
-from markovshift.experiments.sweep import as_coordinate, dimension_name
-from markovshift.experiments.variables import VARIABLES
+from markovshift.experiments.sweep import as_coordinate
 
-_LONG_NAMES = {"n_source": "source sample size", "n_target": "target sample size", "h": "radius h"}
+_FAILED = "cells failed, and their errors are in"
+_LONG_NAMES = {
+    "n_source": "source sample size",
+    "n_target": "target sample size",
+    "n_unlabelled": "unlabelled target rows",
+    "h": "radius h",
+}
 
 
 class Results:
@@ -24,6 +31,7 @@ class Results:
         self._values = {key: np.full(self.repeats(key), np.nan) for key in plan.random}
         self._missing = {key: np.ones(self.repeats(key), bool) for key in plan.random}
         self._failures: dict[str, dict[int, str]] = {}
+        self._reasons: dict[str, dict[str, None]] = {}
         self.notices = dict(plan.notices)
         self.total = sum(map(len, self._values.values()))
         self.done = 0
@@ -42,10 +50,15 @@ class Results:
             self._values[cell.key][cell.repeat] = cell.value
             self._missing[cell.key][cell.repeat] = False
             self.notices.update(dict.fromkeys(cell.notices))
-            if cell.out_of_reach and cell.key in self._plan.extras:
-                self.notices[left_out(self._plan.extras[cell.key], cell.failure)] = None
+            name, reason = self._plan.origins[cell.key].variable, cell.reason
+            if cell.out_of_reach and name in self._plan.extras:
+                self.notices[left_out(name, cell.failure)] = None
+                reason = cell.failure
             elif cell.failure:
                 self._failures.setdefault(cell.key, {})[cell.repeat] = cell.failure
+                reason = _FAILED
+            if reason:
+                self._reasons.setdefault(cell.key, {})[reason] = None
             self.done += 1
 
     def failure_summary(self) -> list[str]:
@@ -66,7 +79,7 @@ class Results:
         spec = self._plan.spec
         variables = {}
         for name, layout in self._plan.layouts.items():
-            variables[name] = self._variable(layout, self._numbers, VARIABLES[name].long_name)
+            variables[name] = self._variable(layout, self._numbers, layout.long_name)
             if any(entry in self._failures for entry in layout.entries.flat):
                 why = f"why a cell of {name} failed"
                 variables[f"{name}_failure"] = self._variable(layout, self._errors, why)
@@ -83,7 +96,30 @@ class Results:
             "failed_cells": sum(map(len, self._failures.values())),
         }
         used = {dim for variable in variables.values() for dim in variable.dims}
-        return xr.Dataset(variables, self._coordinates(used), attributes)
+        result = xr.Dataset(variables, self._coordinates(used), attributes)
+        for name, layout in self._plan.layouts.items():
+            if why := self._why_nan(layout, result).replace(_FAILED, f"{_FAILED} {name}_failure"):
+                result[name].attrs["why_nan"] = why
+        return result
+
+    def _why_nan(self, layout: Layout, result: xr.Dataset) -> str:
+        """A line for each reason, after the settings at which it holds."""
+        places: dict[str, list[tuple[int, ...]]] = {}
+        for index, entry in np.ndenumerate(layout.entries):
+            reasons = [entry.reason] if isinstance(entry, Absent) else self._reasons.get(entry, ())
+            for reason in sorted(reasons):
+                places.setdefault(" ".join(reason.split()), []).append(index)
+        lines = []
+        for reason, indices in places.items():
+            along = [sorted(set(column)) for column in zip(*indices, strict=True)]
+            where = [
+                f"{dim} = {', '.join(map(str, result[dim].values[own]))}"
+                for dim, own in zip(layout.dims, along, strict=True)
+                if len(own) < result.sizes[dim]
+            ]
+            some = ["some settings"] * (len(indices) < math.prod(map(len, along)))
+            lines.append(f"at {' and '.join(where + some)}: {reason}" if where + some else reason)
+        return "\n".join(lines)
 
     def _variable(self, layout: Layout, cells: Any, long_name: str) -> xr.Variable:
         width = self._plan.spec.document.repeats if layout.random else 1
@@ -93,6 +129,8 @@ class Results:
         return variable if layout.random else variable.isel(repeat=0)
 
     def _numbers(self, entry: Any) -> Any:
+        if isinstance(entry, Absent):
+            return np.nan
         return self._values[entry] if isinstance(entry, str) else entry
 
     def _errors(self, entry: Any) -> np.ndarray:
@@ -103,9 +141,11 @@ class Results:
 
     def _coordinates(self, used: set[Any]) -> dict[str, Any]:
         spec = self._plan.spec
-        axes = {**self._plan.axes, "repeat": range(spec.document.repeats)}
+        axes: dict[str, Any] = {**self._plan.axes, "repeat": range(spec.document.repeats)}
+        axes["estimator"] = np.array(axes["estimator"], object)
+        axes["point"] = as_coordinate(self._plan.axes["point"])
         coordinates = {
-            axis: _coordinate(axis, np.array(values, object if axis == "estimator" else None), axis)
+            axis: _coordinate(axis, np.asarray(values), axis)
             for axis, values in axes.items()
             if axis in used
         }

@@ -3,27 +3,38 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from markovshift._checks import check_choice
+import numpy as np
+
+from markovshift._checks import Floats, check_choice
 from markovshift.chains.base import Chain
+from markovshift.chains.catalogue import builtin_files
 from markovshift.chains.doeblin import IID
 from markovshift.chains.importing import import_function
 from markovshift.chains.spec import chain_from_table, law_from_table
-from markovshift.experiments.estimators import Estimator, build_estimator
+from markovshift.experiments.estimators import (
+    Context,
+    Estimator,
+    build_estimator,
+    is_schedule,
+    scheduled,
+)
 from markovshift.experiments.fingerprint import Fingerprints
-from markovshift.experiments.functions import FUNCTIONS, NamedFunction
-from markovshift.experiments.schedules import is_schedule, scheduled
-from markovshift.experiments.schema import Settings, check_keys
-from markovshift.experiments.spec import within
+from markovshift.experiments.functions import FUNCTIONS, Holder, NamedFunction
+from markovshift.experiments.schema import Settings
+from markovshift.experiments.store import DoesNotApply
+from markovshift.experiments.weights import check_oracle
+from markovshift.laws.base import Law
 from markovshift.risk.model import ShiftModel
-from markovshift.risk.rates import rates
+from markovshift.risk.rates import Rates, rates
+from markovshift.tables.toml import check_arguments, within
 
 MAX_NUMBERS = 200_000_000
-"""Most coordinates in one training sample."""
+"""Most coordinates in one sample."""
+_PROBE_STEPS = 1024
 
 
 class Parts:
@@ -41,6 +52,14 @@ class Parts:
             self._built[key] = build(*arguments, **options)
         return self._built[key]
 
+    def function(self, kind: Any, keywords: Mapping[str, Any]) -> Any:
+        """The user's function or its ``"module:name"``, with a table's other keys as keywords."""
+        function = kind if callable(kind) else self.once(import_function, kind, self.folder)
+        if not keywords:
+            return function
+        inspect.signature(function).bind_partial(**keywords)
+        return self.once(partial, function, **keywords)
+
 
 class Point:
     """The model, the sample sizes and the estimators at one point. Building it checks them."""
@@ -50,59 +69,88 @@ class Point:
         self.sizes = settings.n_source, settings.n_target
         self._parts = parts
         self.chains = self._chains()
-        if (numbers := sum(self.sizes) * self.chains[0].dim) > MAX_NUMBERS:
-            raise ValueError(
-                f"a sample of {sum(self.sizes):,} rows is too large: it holds {numbers:,} numbers, "
-                f"and the limit is {MAX_NUMBERS:,}"
-            )
+        self.check_size(sum(self.sizes) + settings.n_unlabelled)
         self.starts = self._start("source_start"), self._start("target_start")
         with within("regression.function"):
             self.function = self._function(settings.regression.function)
         self.model: ShiftModel = self._model()
-        self.estimators: dict[str, Estimator] = {}
+        self._estimators: dict[str, Estimator | DoesNotApply] = {}
         for name, entry in settings.estimators.items():
             with within(f"estimators.{name}"):
-                self.estimators[name] = build_estimator(entry, self)
+                self._estimators[name] = self._estimator(entry)
 
-    def imported(self, reference: str) -> Any:
-        """What ``"module:name"`` names, looked for beside the spec first."""
-        return self._parts.once(import_function, reference, self._parts.folder)
+    def check_size(self, rows: int) -> None:
+        """Refuse a sample that is too large."""
+        if (numbers := rows * self.chains[0].dim) > MAX_NUMBERS:
+            raise ValueError(
+                f"a sample of {rows:,} rows is too large: it holds {numbers:,} numbers, "
+                f"and the limit is {MAX_NUMBERS:,}"
+            )
+
+    def estimator(self, name: str) -> Estimator:
+        """The estimator of this name, unless it cannot be had at this point."""
+        found = self._estimators[name]
+        if isinstance(found, DoesNotApply):
+            raise DoesNotApply(str(found))
+        return found
 
     @cached_property
-    def laws(self) -> tuple[Any, Any]:
+    def laws(self) -> tuple[Law, Law]:
         """The invariant laws, which are all that ρ and the rates depend on."""
-        return self.chains[0].stationary, self.chains[1].stationary
+        laws = self.chains[0].stationary, self.chains[1].stationary
+        for law in laws:
+            if not law.simulated:  # a simulated law holds its chain, which has been observed
+                self._parts.fingerprint.observe(law, partial(_nodes, law))
+        return laws
 
-    @cached_property
-    def rates(self) -> Any:
+    def rates(self, beta: float) -> Rates:
         """The theory for the two laws."""
-        beta, metric = self.settings.regression.beta, self.settings.metric
-        return self._parts.once(rates, *self.laws, beta=beta, metric=metric)
-
-    def theory_bandwidth(self, scale: float) -> float:
-        """The theory's bandwidth at these sizes."""
-        return float(scale * self.rates.bandwidth(*self._some_rows()))
-
-    def theory_k(self, scale: float, side: int | None) -> float:
-        """The theory's constant k for one sample, or for both pooled."""
-        pair = self.rates.k(*self._some_rows(), kappa=scale)
-        return float(sum(pair) if side is None else pair[side])
+        found: Rates = self._parts.once(rates, *self.laws, beta=beta, metric=self.settings.metric)
+        self._parts.fingerprint(found)  # before it has remembered anything
+        return found
 
     def holder_constants(self) -> dict[str, Any]:
         """L, β and F for the bounds: as given, or those of a named function."""
-        regression = self.settings.regression
-        known = isinstance(self.function, NamedFunction)
-        L, F = regression.L, regression.F
-        if L is None and known and regression.beta == 1 and isinstance(self.model.metric, str):
-            L = self.function.L
+        regression, function = self.settings.regression, self.function
+        known = isinstance(function, NamedFunction)
+        L, beta, F = regression.L, min(regression.beta, 1.0), regression.F
+        if L is None and known and beta == function.exponent and isinstance(self.model.metric, str):
+            L = function.L
         if L is None:
             raise ValueError("it needs regression.L, the Hölder constant of the function")
         if F is None:
-            F = self.function.F if known else math.inf
-        return {"L": L, "beta": regression.beta, "F": F}
+            F = function.F if known else math.inf
+        return {"L": L, "beta": beta, "F": F}
 
-    def _some_rows(self) -> tuple[int, int]:
-        return self.sizes if any(self.sizes) else (1, 0)
+    def _theory(self, key: str, degree: int | None, side: int | None, scale: float) -> float:
+        """The theory's bandwidth at these sizes, or its k for one sample or for both pooled."""
+        if key not in ("bandwidth", "k"):
+            raise ValueError("the theory gives no value for this; give a number or a power of n")
+        theory = self.rates(self.settings.regression.beta)
+        sizes = self.sizes if any(self.sizes) else (1, 0)
+        if key == "k":
+            pair = theory.k(*sizes, kappa=scale)
+            return float(sum(pair) if side is None else pair[side])
+        try:
+            return float(scale * theory.bandwidth(*sizes, degree=degree))
+        except ValueError as error:
+            raise DoesNotApply(str(error)) from None
+
+    def _estimator(self, entry: Any) -> Estimator | DoesNotApply:
+        parts = self._parts
+        context = Context(self.sizes, self.model.metric, parts.folder, parts.once, self._theory)
+        try:
+            estimator = build_estimator(entry, context)
+            if estimator.weights == "oracle" and self.sizes[0]:
+                parts.once(check_oracle, *self.laws, bool(self.sizes[1]))
+            if estimator.weights == "estimated" and not self.settings.n_unlabelled:
+                raise DoesNotApply("estimated weights need target rows: set n_unlabelled")
+        except ValueError as error:
+            cause = error if isinstance(error, DoesNotApply) else error.__cause__
+            if not isinstance(cause, DoesNotApply):
+                raise
+            return cause
+        return estimator
 
     def _chains(self) -> tuple[Chain, Chain]:
         """A chain that is left out, or is given as the other's name, is the other one."""
@@ -111,11 +159,21 @@ class Point:
         for role, entry in given.items():
             if entry is not None and not (isinstance(entry, str) and entry in given):
                 with within(role):
-                    built[role] = self._parts.once(_chain, entry, self._parts.folder)
+                    built[role] = self._chain(entry)
         if not built:
             raise ValueError("the spec needs a [source] or a [target] table")
         either = next(iter(built.values()))
         return built.get("source", either), built.get("target", either)
+
+    def _chain(self, entry: Any) -> Chain:
+        chain = entry
+        if isinstance(entry, str | Mapping):
+            table = {"chain": entry} if isinstance(entry, str) else entry
+            chain = self._parts.once(chain_from_table, table, folder=self._parts.folder)
+        elif not isinstance(entry, Chain):
+            chain = self._parts.once(IID, entry)
+        self._parts.fingerprint.observe(chain, partial(_path, chain))
+        return chain
 
     def _start(self, key: str) -> Any:
         start = getattr(self.settings, key)
@@ -133,6 +191,13 @@ class Point:
             return entry
         return self._parts.once(law_from_table, entry, folder=self._parts.folder)
 
+    def _noise(self, entry: Any) -> Any:
+        if isinstance(entry, str):
+            is_chain = entry in builtin_files("chains") or entry.endswith(".toml")
+            entry = {"chain" if is_chain else "law": entry}
+        tabled = isinstance(entry, Mapping) and not {"kind", "chain"}.isdisjoint(entry)
+        return self._chain(entry) if tabled or isinstance(entry, Chain) else self._law(entry)
+
     def _function(self, entry: Any) -> Any:
         if isinstance(entry, str):
             entry = {"kind": entry}
@@ -143,19 +208,18 @@ class Point:
         if "kind" not in entry:  # TOML's keys are text, even for numbered states
             states = {str(state): state for state in getattr(self.chains[0].finite, "states", ())}
             return {states.get(key, key): value for key, value in entry.items()}
-        kind = entry["kind"]
+        kind, bandwidth = entry["kind"], partial(self._theory, "bandwidth", None, None)
         given = {
-            key: scheduled(value, sum(self.sizes), self.theory_bandwidth)
-            if is_schedule(value)
-            else value
+            key: scheduled(value, sum(self.sizes), bandwidth) if is_schedule(value) else value
             for key, value in entry.items()
             if key != "kind"
         }
         if callable(kind) or ":" in str(kind):
-            function = kind if callable(kind) else self.imported(kind)
-            return _with_keywords(function, given)
+            return self._parts.function(kind, given)
         named = FUNCTIONS[check_choice("it (unless 'module:function')", kind, FUNCTIONS)]
-        check_keys(given, [field.name for field in fields(named)])
+        check_arguments(given, named)
+        if named is Holder:
+            given.setdefault("beta", self.settings.regression.beta)
         return self._parts.once(named, **given)
 
     def _model(self) -> Any:
@@ -163,9 +227,8 @@ class Point:
         with within("regression.sigma"):
             sigma = self._function(regression.sigma)
         with within("regression.noise"):
-            noise = regression.noise
-            noise = self._law({"law": noise} if isinstance(noise, str) else noise)
-        return self._parts.once(
+            noise = self._noise(regression.noise)
+        model = self._parts.once(
             ShiftModel,
             *self.chains,
             self.function,
@@ -175,20 +238,47 @@ class Point:
             metric=self.settings.metric,
             noise=noise,
         )
+        probes = [
+            partial(_values, function, points, chain)
+            for function in (model.f, model.sigma)
+            for chain in self.chains
+            for points in (_path, _landmarks)
+            if callable(function)
+        ]
+        self._parts.fingerprint.observe(model, *probes)
+        return model
 
 
-def _chain(entry: Any, folder: Path | None) -> Chain:
-    if isinstance(entry, str):
-        entry = {"chain": entry}
-    if isinstance(entry, Mapping):
-        return chain_from_table(entry, folder=folder)
-    return entry if isinstance(entry, Chain) else IID(entry)
+def _path(chain: Chain) -> Floats:
+    """Where the invariant law would need a pilot run, it starts from the initial state."""
+    return chain.sample(_PROBE_STEPS, start=chain.initial_state, rng=0)
+
+
+def _nodes(law: Law) -> Floats:
+    return np.column_stack(law.nodes(_PROBE_STEPS))
+
+
+def _landmarks(chain: Chain) -> Floats:
+    """Every state of a finite chain, and otherwise points that reach far into the tails."""
+    if chain.finite is not None:
+        return chain.finite.points.copy()
+    known = chain.initial_state is None
+    return chain.stationary.nodes(_PROBE_STEPS).points.copy() if known else _path(chain)
+
+
+def _values(function: Any, points: Callable[[Chain], Floats], chain: Chain) -> Any:
+    return function(points(chain))
 
 
 def _try_out(chain: Chain, start: Any) -> None:
     """A few steps show a bad start or a user's faulty ``step``, without waiting for a pilot run."""
     start = chain.initial_state if start is None else start
-    one, other = (chain.sample(32, start=start, rng=0) for _ in range(2))
+    try:
+        one, other = (chain.sample(32, start=start, rng=0) for _ in range(2))
+    except (ValueError, TypeError, ArithmeticError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{chain!r} raised {type(error).__name__}: {error}") from error
     if (one != other).any():
         raise ValueError(
             f"{chain!r} gave two paths from one seed, so no result could be reproduced; its step "
@@ -204,11 +294,3 @@ def _by_state(values: Any, chain: Chain) -> dict[Any, Any]:
             f"and {len(states)} states"
         )
     return dict(zip(states, values, strict=True))
-
-
-def _with_keywords(function: Any, keywords: dict[str, Any]) -> Any:
-    """The user's function, with the spec's other keys as its keyword arguments."""
-    if not keywords:
-        return function
-    inspect.signature(function).bind(None, **keywords)
-    return partial(function, **keywords)

@@ -1,21 +1,44 @@
 """Result files. Opening one reads numbers and text, and never imports what its spec names."""
 
+import glob
 import io
+import itertools
 import os
 import time
 from pathlib import Path
 
+import h5netcdf
 import xarray as xr
-from filelock import FileLock
 
 from markovshift.tables.atomic import replacing
 
 FORMAT_VERSION = 1
+OWN_FIGURE = {"Comment": "The figure of a markovshift result, which the next run replaces"}
+"""The metadata by which a figure is known as one that may be replaced."""
 _NO_LOCK = False  # beside a dask client, xarray would by default ask the cluster for one
 
 
 def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read a result into memory, and check that its format is one that this version knows."""
+    """Read a result into memory, and check that its format is one that this version knows.
+
+    Parameters
+    ----------
+    path
+        A ``.nc`` file that `run` wrote.
+
+    Returns
+    -------
+    xarray.Dataset
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     spec = {"name": "gaps", "source": ms.AR1(0.5)}
+    ...     _ = ms.run(spec, out=folder, n_jobs=1)
+    ...     ms.open_result(f"{folder}/gaps.nc").gap_source.item()
+    0.75
+    """
     with Path(path).open("rb") as file:
         try:
             result = xr.load_dataset(file, engine="h5netcdf", lock=_NO_LOCK)
@@ -37,26 +60,43 @@ def result_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.nc"
 
 
-def folder_lock(folder: Path) -> FileLock:
-    """Held while a result or its figure is replaced, as several runs may share the folder."""
-    return FileLock(folder / ".lock")
-
-
 def save_result(result: xr.Dataset, folder: Path) -> Path | None:
     """Write NAME.nc. Return where an earlier result that it does not repeat went, if any."""
     path = result_path(folder, result.attrs["name"])
-    with folder_lock(folder), replacing(path) as draft:
+    with replacing(path) as draft:
         draft.write_bytes(_encoded(result))
         if path.exists() and not _is_repeated_by(path, result):
             return _move_aside(path)
     return None
 
 
+def figure_path(path: Path) -> Path:
+    """Where a result's own figure goes: NAME.png, unless that is someone else's file."""
+    endings = itertools.chain(
+        [""], (f"-figure{count if count > 1 else ''}" for count in itertools.count(1))
+    )
+    names = (path.with_name(f"{path.stem}{ending}.png") for ending in endings)
+    return next(name for name in names if not os.path.lexists(name) or _is_own_figure(name))
+
+
+def figures_set_aside(path: Path) -> list[Path]:
+    """The figures of a result's earlier versions, the latest last."""
+    dated = path.parent.glob(f"{glob.escape(path.stem)}.{'[0-9]' * 8}-*.png")
+    return sorted(dated, key=lambda file: file.stat().st_mtime)
+
+
+def _is_own_figure(path: Path) -> bool:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:  # a PNG's text comes before its pixels
+        return OWN_FIGURE["Comment"].encode() in file.read(1024)
+
+
 def _encoded(result: xr.Dataset) -> bytes:
     """HDF5 does not survive a failed write, so it writes to memory and Python to the disk."""
     content = io.BytesIO()
-    with xr.backends.H5NetCDFStore.open(content, mode="w", lock=_NO_LOCK) as store:
-        result.dump_to_store(store)
+    with h5netcdf.File(content, "w") as file:
+        result.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w", lock=_NO_LOCK))
     return content.getvalue()
 
 
@@ -66,11 +106,16 @@ def _is_repeated_by(path: Path, result: xr.Dataset) -> bool:
         old = open_result(path)
     except ValueError:
         return False
-    return old.attrs.get("settings_digest") == result.attrs["settings_digest"] and all(
-        (values.isnull() | (values == result[name])).all()
+    same = any(old.attrs.get(key) == result.attrs[key] for key in ("settings_digest", "spec"))
+    return same and all(
+        name in result and _holds(result[name], values)
         for name, values in old.items()
-        if values.dtype.kind == "f"
+        if values.dtype.kind == "f" and values.notnull().any()
     )
+
+
+def _holds(new: xr.DataArray, old: xr.DataArray) -> bool:
+    return new.shape == old.shape and bool((old.isnull().values | (old.values == new.values)).all())
 
 
 def _move_aside(path: Path) -> Path:
@@ -81,6 +126,6 @@ def _move_aside(path: Path) -> Path:
         count += 1
         aside = path.with_name(f"{stem}-{count}.nc")
     path.rename(aside)
-    if (figure := path.with_suffix(".png")).exists():
-        figure.rename(aside.with_suffix(".png"))
+    if (figure := figure_path(path)).exists():
+        figure.rename(figure_path(aside))
     return aside

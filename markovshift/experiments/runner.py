@@ -12,15 +12,16 @@ import joblib
 import xarray as xr
 
 from markovshift._compiled import thread_count
+from markovshift.chains.importing import late_imports
 from markovshift.errors import Notice
 from markovshift.experiments.figure import read_figure
 from markovshift.experiments.gather import Results
-from markovshift.experiments.jobs import Job
 from markovshift.experiments.plan import Group, Plan
 from markovshift.experiments.results import save_result
-from markovshift.experiments.spec import SpecLike, load_spec, within
-from markovshift.experiments.store import open_store
-from markovshift.experiments.workers import complete
+from markovshift.experiments.spec import SpecLike, load_spec
+from markovshift.experiments.store import Cell, Store, open_store
+from markovshift.experiments.workers import Job, Workers
+from markovshift.tables.toml import within
 
 _MAX_NOTICES = 5
 _MAX_JOB_REPEATS = 1000
@@ -32,6 +33,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     n_jobs: int | None = -1,
     client: Any = None,
+    fresh: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> xr.Dataset:
     """Run an experiment. The numbers do not depend on where, or in how many sittings, it runs.
@@ -48,6 +50,9 @@ def run(
         Worker processes; -1 for all cores, and 1 to work in this process.
     client
         A ``dask.distributed.Client``, to work on its cluster instead.
+    fresh
+        Compute every cell, whatever ``out`` holds. Without it, the cells of your own code are
+        reused once a sample of them has come out the same again.
     progress
         Called as ``progress(done, total)`` with counts of cells.
 
@@ -55,51 +60,105 @@ def run(
     -------
     xarray.Dataset
         A cell that failed is NaN, with its error in the variable ``NAME_failure``. The attribute
-        ``failed_cells`` counts them, and a warning names the first.
+        ``failed_cells`` counts them, and a warning names the first. Every variable that holds
+        a NaN says why in its attribute ``why_nan``.
 
     Examples
     --------
     >>> spec = {"source": {"kind": "ar1"}, "sweep": {"source.phi": [0.0, 0.9]}}
-    >>> run(spec, n_jobs=1).gap_source.values.round(2)
+    >>> ms.run(spec, n_jobs=1).gap_source.values.round(2)
     array([1.  , 0.19])
     """
     processes = thread_count(n_jobs)
     if n_jobs == -1:  # a container's share may be less than the cores that it sees
         processes = min(processes, joblib.cpu_count())
     spec = load_spec(name_or_path)
-    with within(name_or_path if spec.folder else "the spec"):
-        plan = Plan(spec)
-        results = Results(plan)
-        read_figure(results.dataset(), {})
     folder = None if out is None else Path(out)
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)
     report = progress or (lambda done, total: None)
-    with open_store(folder) as store:
-        for key in plan.random:
-            results.add(store.read(key, results.repeats(key)))
-        report(results.done, results.total)
-        jobs = _jobs(plan.groups, results)
-        with closing(complete(jobs, processes, client, plan.modules)) as batches:
-            for cells in batches:
-                store.write(cells)
-                results.add(cells)
+    with late_imports() as folders:
+        with within(name_or_path if spec.folder else "the spec"):
+            plan = Plan(spec)
+            results = Results(plan)
+            read_figure(results.dataset(), {})
+        if folder is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+        workers = Workers(processes, client, plan.fingerprint.modules, folders)
+        with open_store(folder) as store:
+            with closing(workers):
+                stale = set(plan.random) if fresh else _stale(plan, results, store, workers)
+                store.forget(stale)
+                for key in plan.random:
+                    results.add(store.read(key, results.repeats(key)))
                 report(results.done, results.total)
-    result = results.dataset()
+                for cells in workers.complete(_jobs(plan.groups, results)):
+                    store.write(cells)
+                    results.add(cells)
+                    report(results.done, results.total)
+            result = results.dataset()
+            with store.locked():
+                aside = None if folder is None else save_result(result, folder)
     messages = list(results.notices)
     if (hidden := len(messages) - _MAX_NOTICES) > 0:
         messages[_MAX_NOTICES:] = [f"and {hidden:,} more notice(s) from the cells"]
     messages += results.failure_summary()
-    if folder is not None and (aside := save_result(result, folder)):
+    if folder is not None and (unreadable := plan.fingerprint.unreadable):
+        messages.append(
+            f"your code holds a {' and a '.join(sorted(unreadable))}, which cannot be read, "
+            "so its cells are computed anew in every run"
+        )
+    if stale and not fresh:
+        names = ", ".join(sorted({plan.origins[key].variable for key in stale}))
+        messages.append(
+            f"stored cells of {names} did not come out the same, and were computed anew: your code "
+            "reads something that has changed, or draws without the rng that it is given"
+        )
+    if aside:
         messages.append(f"the earlier result, of other settings or numbers, is now {aside}")
     for message in messages:
         warnings.warn(message, Notice, stacklevel=2)
     return result
 
 
+def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[str]:
+    """Recompute a sample of the stored cells that ran the user's code; return the tasks to drop.
+
+    A chain's or a function's answers are in the key, so one cell of each variable is enough for
+    them. An estimator's or a measurement's are not, so there each task is checked.
+    """
+    expected: dict[tuple[str, int], Cell] = {}
+    sampled, jobs = set(), []
+    for tasks, data in plan.groups:
+        chosen = defaultdict(list)
+        for task in tasks:
+            origin = plan.origins[task.key]
+            if not origin.code or origin.timed or (origin in sampled and not origin.unprobed):
+                continue
+            stored = store.read(task.key, results.repeats(task.key))
+            # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
+            for cell in _sample([c for c in stored if origin.unprobed or not c.failure]):
+                sampled.add(origin)
+                expected[cell.key, cell.repeat] = cell
+                chosen[cell.repeat].append(task)
+        jobs += [Job(tuple(own), (repeat,), data) for repeat, own in chosen.items()]
+    changed = {
+        plan.origins[cell.key].code
+        for cells in workers.complete(jobs)
+        for cell in cells
+        if not cell.repeats(expected[cell.key, cell.repeat])
+    }
+    return {key for key, origin in plan.origins.items() if any(c <= origin.code for c in changed)}
+
+
+def _sample(stored: list[Cell]) -> list[Cell]:
+    """One cell; but a value that several share could come again by chance, so then two unlike."""
+    by_value = {repr(cell.value): cell for cell in reversed(stored)}
+    cells = sorted(by_value.values(), key=lambda cell: cell.repeat)
+    return cells[: 1 if len(cells) == len(stored) else 2]
+
+
 def _jobs(groups: Iterable[Group], results: Results) -> Iterator[Job]:
     """The missing cells. Repeats that lack the same tasks go together."""
-    for tasks, trial in groups:
+    for tasks, data in groups:
         missing = zip(*(results.missing(task.key).tolist() for task in tasks), strict=True)
         repeats = defaultdict(list)
         for repeat, lacks in enumerate(missing):
@@ -107,4 +166,4 @@ def _jobs(groups: Iterable[Group], results: Results) -> Iterator[Job]:
         for lacks, found in repeats.items():
             if wanted := tuple(task for task, lack in zip(tasks, lacks, strict=True) if lack):
                 for start in range(0, len(found), _MAX_JOB_REPEATS):
-                    yield Job(wanted, found[start : start + _MAX_JOB_REPEATS], trial)
+                    yield Job(wanted, found[start : start + _MAX_JOB_REPEATS], data)

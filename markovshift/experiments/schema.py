@@ -6,9 +6,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from markovshift._checks import check_count, suggestion
+from markovshift._checks import check_choice, check_count
+from markovshift.tables.toml import check_keys
 
 T = TypeVar("T", bound="StrictTable")
+
+COLUMN_INCHES = {"one-column": 3.4, "two-column": 7.0}
+"""The usual widths of a figure in a journal set in two columns."""
 
 
 def _listed(value: Any) -> Any:
@@ -17,10 +21,18 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | range) else [value]
 
 
+def _size(value: Any) -> Any:
+    """A width, and a height unless the panels are to decide it."""
+    if isinstance(value, str):
+        return COLUMN_INCHES[check_choice("it (unless in inches)", value, COLUMN_INCHES)], None
+    return value if isinstance(value, list | tuple) else (value, None)
+
+
 Count = Annotated[int, BeforeValidator(lambda value: check_count("it", value))]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Scale = Literal["linear", "log"]
+Inches = Annotated[float, Field(ge=1, le=100)]
 
 
 class StrictTable(BaseModel):
@@ -33,7 +45,7 @@ class StrictTable(BaseModel):
     def _known_keys(cls, table: Any) -> Any:
         if not isinstance(table, Mapping):
             raise ValueError(f"it must be a table, got {table!r}")
-        check_keys(table, list(cls.model_fields))
+        check_keys(table, cls.model_fields)
         return table
 
     @classmethod
@@ -52,12 +64,9 @@ class StrictTable(BaseModel):
         raise ValueError(f"{place}: {message}" if place else message)
 
 
-def check_keys(table: Mapping[Any, Any], allowed: list[str]) -> None:
-    """Refuse a key that is not allowed."""
-    for key in table:
-        if key not in allowed:
-            hint = suggestion(key, allowed) or f"; the keys are {', '.join(allowed)}"
-            raise ValueError(f"unknown key {key!r}{hint}")
+def dimension_name(key: str) -> str:
+    """``source.phi`` is the dimension ``source_phi``."""
+    return key.replace(".", "_").replace("/", "_")
 
 
 class Regression(StrictTable):
@@ -68,7 +77,7 @@ class Regression(StrictTable):
     noise: Any = None
     L: Annotated[float, Field(ge=0)] | None = None
     F: Annotated[float, Field(ge=0)] | None = None
-    beta: Annotated[float, Field(gt=0, le=1)] = 1.0
+    beta: Positive = 1.0
 
 
 class Transfer(StrictTable):
@@ -86,6 +95,7 @@ class Settings(StrictTable):
     seed: Count = 0
     n_source: Count = 0
     n_target: Count = 0
+    n_unlabelled: Count = 0
     source: Any = None
     target: Any = None
     source_start: Any = None
@@ -100,8 +110,11 @@ class Measure(StrictTable):
     """What is recorded."""
 
     variables: Names | None = None
+    custom: dict[str, Any] = {}
     h: Annotated[list[Positive], BeforeValidator(_listed)] = []
     horizon: Annotated[list[Annotated[Count, Field(ge=1)]], BeforeValidator(_listed)] = [1]
+    points: Annotated[list[Any], BeforeValidator(_listed)] = []
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     average_noise: bool = False
     gap_steps: Count = 0
     rtol: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -129,7 +142,7 @@ class Panel(StrictTable):
     slopes: bool = False
     draw: Literal["line", "band", "bars"] | None = None
     mark: Mark | None = None
-    level: float | None = None
+    level: Annotated[float, Field(allow_inf_nan=False)] | None = None
     title: str | None = None
     xscale: Scale | None = None
     yscale: Scale | None = None
@@ -142,6 +155,8 @@ class FigureTable(Panel):
     panels: list[Panel] = []
     per_row: Annotated[Count, Field(ge=1)] = 3
     labels: dict[str, str] = {}
+    tex: bool = False
+    size: Annotated[tuple[Inches, Inches | None], BeforeValidator(_size)] | None = None
 
     def each_panel(self) -> list[Panel]:
         """The panels, each filled in with the keys that it leaves to the figure."""
@@ -153,7 +168,7 @@ class FigureTable(Panel):
 class Document(Settings):
     """A whole spec."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w.+ -]*$")] = "experiment"
+    name: Annotated[str, Field(pattern=r"^\w[\w.+ -]*$", max_length=200)] = "experiment"
     description: str = ""
     repeats: Annotated[Count, Field(ge=1)] = 20
     sweep: dict[str, Any] = {}

@@ -2,9 +2,7 @@
 
 import math
 import os
-import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,14 +11,15 @@ import numpy as np
 import tomli_w
 
 from markovshift._checks import suggestion
-from markovshift.experiments.builtin import builtin_paths
+from markovshift.chains.catalogue import builtin_files
 from markovshift.experiments.schema import Document, Settings
 from markovshift.experiments.sweep import Dimension, label, read_sweep, with_setting
+from markovshift.tables.toml import check_depth, parse_toml, read_text, within
 
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_GRID = 100_000
-"""Most combinations of swept values, estimators, radii and horizons."""
+"""Most combinations of swept values, estimators or radii, and horizons or points."""
 MAX_CELLS = 10_000_000
 """Most cells of one variable: those combinations times the repeats."""
 
@@ -54,30 +53,21 @@ class Spec:
         return Settings.read(table)
 
 
-@contextmanager
-def within(place: object) -> Iterator[None]:
-    """Say where in the spec an error arose."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{place}: {error}") from None
-
-
 def load_spec(source: SpecLike) -> Spec:
     """Read a spec, and check its keys and its size."""
     if isinstance(source, Mapping):
+        check_depth([source])
         return _checked(source, "experiment", tomli_w.dumps(_plain(source)), None)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"an experiment is a name, a path or a dict, got {source!r}")
     path = _find(source)
     with within(source):
-        text = path.read_text(encoding="utf-8-sig")
-        return _checked(tomllib.loads(text), path.stem, text, path.resolve().parent)
+        text = read_text(path)
+        return _checked(parse_toml(text), path.stem, text, path.resolve().parent)
 
 
 def _find(source: str | os.PathLike[str]) -> Path:
-    builtin = builtin_paths()
+    builtin = builtin_files("experiments")
     if source in builtin:
         return builtin[str(source)]
     if Path(source).is_file():
@@ -89,18 +79,25 @@ def _find(source: str | os.PathLike[str]) -> Path:
 def _checked(table: Mapping[str, Any], name: str, text: str, folder: Path | None) -> Spec:
     document = Document.read(table)
     fixed = {key: value for key, value in table.items() if key in Settings.model_fields}
-    function = document.regression.function
-    if isinstance(function, str) or callable(function):  # so that its parameters can be swept
+    # A bare name or function becomes a table, so that its parameters can be swept.
+    if _is_bare(function := document.regression.function):
         fixed = with_setting(fixed, "regression.function", {"kind": function})
+    entries = document.estimators.items()
+    fixed["estimators"] = {key: {"kind": e} if _is_bare(e) else e for key, e in entries}
     name = document.name if "name" in table else name
     spec = Spec(name, text, folder, document, read_sweep(document.sweep), fixed)
     _check_size(spec)
     return spec
 
 
+def _is_bare(entry: Any) -> bool:
+    return isinstance(entry, str) or callable(entry)
+
+
 def _check_size(spec: Spec) -> None:
     measure = spec.document.measure
-    per_point = max(len(spec.document.estimators) * len(measure.horizon), len(measure.h), 1)
+    lines = max(len(spec.document.estimators), len(measure.h), 1)
+    per_point = lines * max(len(measure.horizon), len(measure.points), 1)
     grid = math.prod(spec.shape) * per_point
     cells = grid * spec.document.repeats
     if grid > MAX_GRID or cells > MAX_CELLS:

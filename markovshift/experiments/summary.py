@@ -1,36 +1,83 @@
-"""A result's figure as a short table."""
+"""A result's figure as a short table for the terminal, and all that the table leaves out."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from markovshift.experiments.analysis import fit_rate, mean_over_repeats
-from markovshift.experiments.figure import read_figure, selected
+from markovshift.experiments.analysis import (
+    as_frame,
+    fit_rate,
+    mean_over_repeats,
+    theory_beside,
+    why_nan,
+)
+from markovshift.experiments.figure import read_figure, selected, spec_of
 
-FLAGGED = "*"
-"""Follows a mean of estimated gaps of which any was flagged."""
+_FLAGGED = "*"
 _FEW_ROWS = 12
+_MAX_ROWS = 24
 _MAX_SIDE_BY_SIDE = 4  # more estimators than this get a row each
 
 
-def summary_table(result: xr.Dataset) -> pd.DataFrame:
+class Summary(NamedTuple):
+    """The table, and sentences on what it marks, leaves out or lacks."""
+
+    table: pd.DataFrame
+    notes: list[str]
+
+
+def summary(result: xr.Dataset) -> Summary:
     """The fitted rates if the figure shows them, and otherwise the means of what it draws."""
     _, panels = read_figure(result, {})
-    for panel in panels:
-        if panel.rate_over:
-            data = selected(result, panel)
-            fit = fit_rate(data, panel.rate_over, variable=panel.y[0])
-            columns = {"fitted rate": fit.rate, "standard error": fit.standard_error}
-            if "rate" in data:
-                columns["theory"] = data.rate.isel({panel.rate_over: -1}, missing_dims="ignore")
-            return _frame(columns)
     first, *others = panels
-    widest = set(result[first.y[0]].dims) | {"estimator"}
-    names = [*first.y, *first.theory, *(name for p in others for name in (p.y[0], *p.theory))]
-    columns = {}
-    for name in (name for name in names if set(result[name].dims) <= widest):
-        columns |= _by_estimator(name, _means(result, name))
-    return _thinned(_frame(columns), first.x)
+    notes = []
+    if panel := next((panel for panel in panels if panel.rate_over), None):
+        over, data = str(panel.rate_over), selected(result, panel.select)
+        fit = fit_rate(data, over, variable=panel.y[0])
+        names = [panel.y[0], "rate"]
+        columns = {"fitted rate": fit.rate, "standard error": fit.standard_error}
+        whole = table = _frame(
+            columns | ({"theory": theory_beside(data, over)} if "rate" in data else {})
+        )
+        notes.append(
+            f"The rates of {panel.y[0]} are fitted over {over} = {_listed(data[over].values)}."
+        )
+        if fit.rate.isnull().any():
+            notes.append(
+                "No rate is fitted to a curve with a value that is not positive and finite."
+            )
+    else:
+        widest = set(result[first.y[0]].dims) | {"estimator"}
+        drawn = [*first.y, *first.theory, *(name for p in others for name in (p.y[0], *p.theory))]
+        own = [n for n in spec_of(result).get("measure", {}).get("custom", ()) if n in result]
+        names = [name for name in (*drawn, *own) if set(result[name].dims) <= widest]
+        columns = {}
+        for name in names:
+            columns |= _by_estimator(name, _means(result, name))
+        whole = _frame(columns)
+        table = _thinned(whole, first.x)
+    table = table.head(_MAX_ROWS)
+    if any(str(cell).endswith(_FLAGGED) for cell in table[list(columns)].values.flat):
+        notes.append(f"{_FLAGGED} some of these estimates are flagged, as from too short a path")
+    notes += _left_out(result, names, table, len(whole))
+    return Summary(table, notes + [line for values in result.values() for line in why_nan(values)])
+
+
+def _left_out(result: xr.Dataset, names: list[str], table: pd.DataFrame, rows: int) -> list[str]:
+    parts = [f"{rows - len(table):,} of {rows:,} rows"] * (len(table) < rows)
+    for dim in (str(dim) for dim in result.dims if dim in table):
+        if hidden := [value for value in result[dim].values if value not in set(table[dim])]:
+            parts.append(f"{dim} = {_listed(hidden)}")
+    if rest := [str(name) for name in result if name not in names]:
+        parts.append(f"the variables {', '.join(rest)}")
+    return [f"Not shown, but in the result: {'; '.join(parts)}."] if parts else []
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
 
 
 def _means(result: xr.Dataset, name: str) -> xr.DataArray:
@@ -39,7 +86,7 @@ def _means(result: xr.Dataset, name: str) -> xr.DataArray:
     if reliable == name or reliable not in result:
         return means
     flagged = mean_over_repeats(result[reliable]) < 1
-    marked = xr.apply_ufunc(f"{{:.4g}}{FLAGGED}".format, means, vectorize=True)
+    marked = xr.apply_ufunc(f"{{:.4g}}{_FLAGGED}".format, means, vectorize=True)
     return means.astype(object).where(~flagged, marked)
 
 
@@ -63,4 +110,4 @@ def _by_estimator(name: str, values: xr.DataArray) -> dict[str, xr.DataArray]:
 
 def _frame(columns: dict[str, xr.DataArray]) -> pd.DataFrame:
     data = xr.Dataset({name: values.reset_coords(drop=True) for name, values in columns.items()})
-    return data.expand_dims("row").to_dataframe().reset_index().drop(columns="row")
+    return as_frame(data)

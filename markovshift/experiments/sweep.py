@@ -1,7 +1,8 @@
 """The [sweep] table: its dimensions, and the settings at one point of the grid."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,8 +13,10 @@ from sklearn.base import BaseEstimator, clone
 
 from markovshift._checks import check_choice
 from markovshift.chains.base import Chain
-from markovshift.experiments.schema import Settings
+from markovshift.experiments.schema import Settings, dimension_name
 from markovshift.laws.convert import as_law
+
+_MAX_DIMENSIONS = 24  # with a variable's own axes, within the 32 that NetCDF allows
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,9 @@ class Dimension:
     def __len__(self) -> int:
         return len(self.coordinate)
 
-    def touches(self, sections: tuple[str, ...]) -> bool:
+    def touches(self, sections: Container[str]) -> bool:
         """Whether it sets anything in these top-level keys of the spec."""
         return any(key.split(".")[0] in sections for key in self.settings)
-
-
-def dimension_name(key: str) -> str:
-    """``source.phi`` is the dimension ``source_phi``."""
-    return key.replace(".", "_").replace("/", "_")
 
 
 def read_sweep(table: Mapping[str, Any]) -> list[Dimension]:
@@ -50,10 +48,16 @@ def read_sweep(table: Mapping[str, Any]) -> list[Dimension]:
             raise ValueError("settings swept in lockstep need a name: [sweep.together.NAME]")
         for name, group in values.items():
             dimensions.append(_dimension(dimension_name(name), dict(_dotted(group))))
-    keys = [key for dimension in dimensions for key in dimension.settings]
-    if twice := {key for key in keys if keys.count(key) > 1}:
-        raise ValueError(f"sweep: {min(twice)} is swept twice")
+    if twice := repeated(key for dimension in dimensions for key in dimension.settings):
+        raise ValueError(f"sweep: {twice[0]} is swept twice")
+    if len(dimensions) > _MAX_DIMENSIONS:
+        raise ValueError(f"sweep: at most {_MAX_DIMENSIONS} dimensions, got {len(dimensions)}")
     return dimensions
+
+
+def repeated(values: Iterable[Any]) -> list[Any]:
+    """The values that occur more than once."""
+    return [value for value, count in Counter(values).items() if count > 1]
 
 
 def _dotted(table: Mapping[str, Any], leave: str = "") -> Iterator[tuple[str, Any]]:
@@ -96,9 +100,7 @@ def _values(key: str, values: Any) -> list[Any]:
 
 def as_coordinate(values: list[Any]) -> np.ndarray:
     """Numbers where they all are and a float holds them exactly, and otherwise text."""
-    if all(
-        isinstance(v, Real) and not isinstance(v, bool) and abs(float(v)) < 2**53 for v in values
-    ):
+    if all(isinstance(v, Real) and not isinstance(v, bool) and abs(v) < 2**53 for v in values):
         whole = all(float(value).is_integer() for value in values)
         return np.array(values, dtype=np.int64 if whole else np.float64)
     return np.array([label(value) for value in values], dtype=object)
@@ -124,7 +126,7 @@ def with_setting(owner: Any, key: str, value: Any) -> Any:
 
     if isinstance(owner, Mapping):
         return {**owner, name: changed(owner.get(name))}
-    if isinstance(owner, list) and name.isdigit() and int(name) < len(owner):
+    if isinstance(owner, list) and name.isdecimal() and int(name) < len(owner):
         return [changed(item) if i == int(name) else item for i, item in enumerate(owner)]
     if isinstance(owner, BaseEstimator):
         return clone(owner).set_params(**{key.replace(".", "__"): value})

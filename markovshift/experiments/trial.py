@@ -1,30 +1,31 @@
-"""One repeat at one point: the data, drawn once, and all that is measured on them.
+"""One repeat at one point: the data, drawn once, and each estimator fitted to them.
 
 Each random stream is seeded by the spec's seed, its role, its length and the repeat, and by
 nothing else. So a path does not change with the estimators or the rest of the grid, and chains of
 different parameters are driven by the same random numbers, which sharpens their comparison.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import copy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints, as_points
 from markovshift.diagnostics.estimate import estimate_gap
-from markovshift.experiments.estimators import KINDS, Estimator, parameters_named
+from markovshift.experiments.estimators import KINDS, Estimator, fit_keyword, parameters_named
+from markovshift.experiments.store import DoesNotApply
+from markovshift.experiments.weights import estimated_weights, oracle_weights
 from markovshift.gap import Gap
-from markovshift.regression.base import BallRegressor
+from markovshift.laws.functions import evaluate
+from markovshift.risk.expectation import quick_expectation
 from markovshift.risk.model import ShiftModel
 
-SOURCE, TARGET, _NODES, _FIT, _FUTURE = range(5)
-_RTOL = 0.05  # of one repeat's prediction error; the repeats differ by far more
+SOURCE, TARGET, _NODES, _FIT, _MEASURE, _UNLABELLED = range(6)
 
 
 class Design(NamedTuple):
@@ -32,118 +33,260 @@ class Design(NamedTuple):
 
     model: ShiftModel
     sizes: tuple[int, int]
+    n_unlabelled: int
     seed: int
     nodes: int
     average_noise: bool
 
 
-class Choice(NamedTuple):
-    """An estimator's best candidate, and its risk."""
+class Repeat:
+    """What the measurements of one repeat share: the samples, the fits and the estimated gaps."""
 
-    regressor: Any
-    risk: float
-
-
-class Trial:
-    """The measurements of one repeat. They share the samples and the fits."""
-
-    def __init__(self, design: Design, repeat: int) -> None:
-        self._design = design
-        self._model = design.model
-        self._repeat = repeat
+    def __init__(self, design: Design, *number: int) -> None:
+        self.design = design
+        self._number = number
         self._samples: dict[int, tuple[Floats, Floats]] = {}
         self._gaps: dict[int, Gap] = {}
-        self._choices: dict[int, Choice] = {}
+        self._weights: dict[str, Floats] = {}
+        self._chosen: dict[int, Any] = {}
+        self._fits: dict[int, Any] = {}
+        self._risks: dict[int, float] = {}
 
-    def risk(self, estimator: Estimator) -> float:
-        """The squared error under the target's invariant law."""
-        return self._choice(estimator).risk
-
-    def prediction_error(self, estimator: Estimator, horizon: int) -> float:
-        """The squared error where the target chain is, ``horizon`` steps after its last row."""
-        fitted = self._fitted(estimator)
-        last = self._rows[0][-1]
-        rng = self._rng(_FUTURE, *self._design.sizes)
-        return float(self._model.prediction_error(fitted, last, horizon, rtol=_RTOL, rng=rng))
-
-    def bandwidth(self, estimator: Estimator) -> float:
-        """The bandwidth that was chosen from the data."""
-        return float(self._fitted(estimator).bandwidth_)
-
-    def at_bandwidth(self, estimator: Estimator, function: Any, *arguments: Any) -> float:
-        """``function(h, *arguments)`` at the bandwidth that was chosen."""
-        return float(function(self.bandwidth(estimator), *arguments))
-
-    def gap(self, role: int, n: int, field: str) -> float:
-        """A field of the gap estimated from a chain's path, or whether it covers the true gap."""
-        model = self._model
-        chain = (model.source, model.target)[role]
-        start = (model.source_start, model.target_start)[role]
-        if role not in self._gaps:
-            # The model draws the path before the noise, so this is the training path.
-            path = (
-                self._samples[role][0]
-                if role in self._samples
-                else chain.sample(n, start=start, rng=self._rng(role, n))
-            )
-            self._gaps[role] = estimate_gap(path)
-        gap = self._gaps[role]
-        if field != "covered":
-            return float(getattr(gap, field))
-        return float(gap.low <= chain.pseudo_spectral_gap().value <= gap.high)
-
-    def _rng(self, role: int, *lengths: int) -> np.random.Generator:
-        key = (role, *lengths, self._repeat)
-        return np.random.default_rng(np.random.SeedSequence(self._design.seed, spawn_key=key))
+    def rng(self, role: int, *lengths: int) -> np.random.Generator:
+        """A stream from its start. By default its lengths are both sample sizes."""
+        key = (role, *(lengths or self.design.sizes), *self._number)
+        return np.random.default_rng(np.random.SeedSequence(self.design.seed, spawn_key=key))
 
     @cached_property
-    def _rows(self) -> tuple[Floats, Floats, Any]:
-        sizes = self._design.sizes
-        for role, draw in enumerate((self._model.sample_source, self._model.sample_target)):
+    def rows(self) -> tuple[Floats, Floats, Ints]:
+        """The labelled rows, the source's first, and their ``sample_domain``."""
+        model, sizes = self.design.model, self.design.sizes
+        for role, draw in enumerate((model.sample_source, model.sample_target)):
             if sizes[role]:
-                self._samples[role] = draw(sizes[role], self._rng(role, sizes[role]))
+                self._samples[role] = draw(sizes[role], self.rng(role, sizes[role]))
         X, y = zip(*self._samples.values(), strict=True)
         return np.concatenate(X), np.concatenate(y), np.repeat([1, -1], sizes)
 
-    def _choice(self, estimator: Estimator) -> Choice:
-        if id(estimator) not in self._choices:
-            assessed = map(self._assess, estimator.candidates)
-            self._choices[id(estimator)] = min(assessed, key=lambda choice: choice.risk)
-        return self._choices[id(estimator)]
+    @cached_property
+    def unlabelled(self) -> Floats:
+        """A path of the target's own, apart from its labelled rows."""
+        model, n = self.design.model, self.design.n_unlabelled
+        return model.target.sample(n, start=model.target_start, rng=self.rng(_UNLABELLED, n))
 
-    def _fitted(self, estimator: Estimator) -> Any:
-        choice = self._choice(estimator)
-        if any(choice.regressor is candidate for candidate in estimator.candidates):
-            choice = self._choices[id(estimator)] = choice._replace(
-                regressor=self._fit(choice.regressor)
+    @cached_property
+    def twin(self) -> "Repeat":
+        """The same design with independent data."""
+        return Repeat(self.design, *self._number, 1)
+
+    def gap(self, role: int, n: int) -> Gap:
+        """The gap estimated from a chain's path."""
+        if role not in self._gaps:
+            model = self.design.model
+            chain = (model.source, model.target)[role]
+            start = (model.source_start, model.target_start)[role]
+            # The model draws the path before the noise, so this is the training path.
+            drawn = self._samples.get(role)
+            path = drawn[0] if drawn else chain.sample(n, start=start, rng=self.rng(role, n))
+            self._gaps[role] = estimate_gap(path)
+        return self._gaps[role]
+
+    def weights(self, estimator: Estimator) -> Floats | None:
+        """The importance weights of the labelled rows, if the estimator takes any."""
+        kind, model = estimator.weights, self.design.model
+        if kind == "none":
+            return None
+        if kind not in self._weights:
+            X = self.rows[0]
+            self._weights[kind] = (
+                oracle_weights(
+                    X, model.source.stationary, model.target.stationary, self.design.sizes
+                )
+                if kind == "oracle"
+                else estimated_weights(X, self.unlabelled, model.metric)
             )
-        return choice.regressor
+        return np.minimum(self._weights[kind], estimator.clip)
 
-    def _assess(self, candidate: Any) -> Choice:
-        design = self._design
-        nodes: dict[str, Any] = {"size": design.nodes, "rng": self._rng(_NODES, *design.sizes)}
-        fixed = isinstance(candidate, BallRegressor) and not candidate.needs_tuning()
-        if design.average_noise and fixed:
-            X, _, domain = self._rows
-            risk = self._model.quick_risk(candidate, X_train=X, sample_domain=domain, **nodes)
-        else:
-            candidate = self._fit(candidate)
-            risk = self._model.quick_risk(candidate, **nodes)
-        return Choice(candidate, risk)
+    def risk(self, estimator: Estimator) -> float:
+        """The risk of the estimator's best candidate."""
+        if id(estimator) not in self._risks:
+            assessed = ((*self._assess(own, estimator), own) for own in estimator.candidates)
+            risk, fitted, self._chosen[id(estimator)] = min(assessed, key=lambda found: found[0])
+            self._risks[id(estimator)] = risk
+            self._fits.setdefault(id(estimator), fitted)
+        return self._risks[id(estimator)]
 
-    def _fit(self, candidate: Any) -> Any:
-        X, y, domain = self._rows
+    def candidate(self, estimator: Estimator) -> Any:
+        """The unfitted regressor that stands for the estimator in this repeat."""
+        if len(estimator.candidates) == 1:
+            return estimator.candidates[0]
+        self.risk(estimator)
+        return self._chosen[id(estimator)]
+
+    def fitted(self, estimator: Estimator) -> Any:
+        """`candidate`, fitted."""
+        candidate = self.candidate(estimator)
+        if self._fits.get(id(estimator)) is None:
+            self._fits[id(estimator)] = self.fitter(candidate, estimator)()
+        return self._fits[id(estimator)]
+
+    def fitter(self, candidate: Any, estimator: Estimator) -> Callable[[], Any]:
+        """A call that fits a copy of the candidate, with all that it needs made ready."""
+        X, y, domain = self.rows
+        weights, keywords = self.weights(estimator), {}
+        if keyword := fit_keyword(candidate, "sample_domain"):
+            if m := self.design.n_unlabelled:
+                X, y = np.vstack([X, self.unlabelled]), np.append(y, np.full(m, np.nan))
+                domain = np.append(domain, np.full(m, -1))
+                weights = weights if weights is None else np.append(weights, np.ones(m))
+            keywords[keyword] = domain.copy()
+        if weights is not None:
+            keywords[str(fit_keyword(candidate, "sample_weight"))] = weights
         if type(candidate) in KINDS.values():  # ours draw nothing and change nothing given to them
-            return copy(candidate).fit(X, y, sample_domain=domain)
-        regressor = clone(candidate)
-        seed = int(self._rng(_FIT, *self._design.sizes).integers(2**32))
+            return lambda: copy(candidate).fit(X, y, **keywords)
+        regressor, seed = clone(candidate, safe=False), int(self.rng(_FIT).integers(2**32))
         states = parameters_named("random_state", regressor)
-        regressor.set_params(**{key: seed for key, state in states.items() if state is None})
-        # Copies, as the next estimator must see the same data.
-        keywords = dict.fromkeys(_domain_keyword(regressor), domain.copy())
-        with _global_seed(seed):
-            regressor.fit(X.copy(), y.copy(), **keywords)
-        return regressor
+        if unseeded := [key for key, state in states.items() if state is None]:
+            regressor.set_params(**dict.fromkeys(unseeded, seed))
+        X, y = X.copy(), y.copy()  # the next estimator must see the same data
+
+        def fit() -> Any:
+            with _global_seed(seed):
+                regressor.fit(X, y, **keywords)
+            return regressor
+
+        return fit
+
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """For the user's measurement, which may draw from NumPy's global state."""
+        with _global_seed(int(self.rng(_MEASURE).integers(2**32))):
+            yield
+
+    def _assess(self, candidate: Any, estimator: Estimator) -> tuple[float, Any]:
+        design, model = self.design, self.design.model
+        nodes: dict[str, Any] = {"size": design.nodes, "rng": self.rng(_NODES)}
+        linear = hasattr(candidate, "expected_error") and not candidate.needs_tuning()
+        if design.average_noise and linear and estimator.weights == "none":
+            X, _, domain = self.rows
+            return model.quick_risk(candidate, X_train=X, sample_domain=domain, **nodes), None
+        only = len(estimator.candidates) == 1
+        fitted = self.fitted(estimator) if only else self.fitter(candidate, estimator)()
+        return model.quick_risk(fitted, **nodes), fitted
+
+
+class Trial:
+    """One estimator in one repeat of an experiment: what a measurement is given.
+
+    Attributes
+    ----------
+    fitted
+        The fitted regressor; of a ``best_of`` list, the best.
+    model : ShiftModel
+        The chains, the regression function (``truth``) and the noise.
+    X, y, domain : ndarray
+        The labelled rows, the source's first; ``domain`` is 1 for those and −1 for the target's.
+    X_unlabelled : ndarray
+        The target's rows without responses.
+    weights : ndarray or None
+        The importance weights with which the labelled rows were fitted.
+    rng : numpy.random.Generator
+        Seeded by the repeat. It starts afresh, and alike, for each measurement and estimator.
+    nodes : int
+        The spec's number of integration points.
+    twin : Trial
+        The same estimator on independent data of the same design.
+
+    Examples
+    --------
+    >>> def absolute_error(trial):
+    ...     return trial.mean(lambda X: abs(trial.error(X)))
+    >>> spec = {
+    ...     "source": ms.AR1(0.5),
+    ...     "n_source": 500,
+    ...     "repeats": 2,
+    ...     "estimators": {"nw": ms.NadarayaWatsonRegressor(0.3)},
+    ...     "measure": {"variables": ["risk"], "custom": {"mae": absolute_error}},
+    ... }
+    >>> result = ms.run(spec, n_jobs=1)
+    >>> bool((result.mae**2 < result.risk).all())
+    True
+    """
+
+    def __init__(self, repeat: Repeat, estimator: Estimator | None, shared: bool) -> None:
+        self._repeat, self._given = repeat, estimator
+        # The user's measurement gets copies, so that nothing it does can change another's number.
+        self._shared = shared
+        self.model = repeat.design.model
+        self.nodes = repeat.design.nodes
+
+    @cached_property
+    def fitted(self) -> Any:
+        return self._own(self._repeat.fitted(self._estimator))
+
+    @cached_property
+    def X(self) -> Floats:
+        return self._own(self._repeat.rows[0])
+
+    @cached_property
+    def y(self) -> Floats:
+        return self._own(self._repeat.rows[1])
+
+    @cached_property
+    def domain(self) -> Ints:
+        return self._own(self._repeat.rows[2])
+
+    @cached_property
+    def X_unlabelled(self) -> Floats:
+        return self._own(self._repeat.unlabelled)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        return self._repeat.weights(self._estimator)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return self._repeat.rng(_MEASURE)
+
+    @cached_property
+    def twin(self) -> "Trial":
+        return Trial(self._repeat.twin, self._given, self._shared)
+
+    def risk(self) -> float:
+        """The squared error under the target's invariant law: the variable ``risk``."""
+        return self._repeat.risk(self._estimator)
+
+    def error(self, X: ArrayLike) -> Floats:
+        """f̂ − f at each row of ``X``."""
+        points = as_points("X", X, self.model.target.dim)
+        return evaluate("the prediction", self.fitted.predict, points) - self.model.truth(points)
+
+    def mean(self, function: Callable[[Floats], ArrayLike]) -> float:
+        """The mean of a function of the state under the target's law, on the nodes of the risk."""
+
+        def part(sign: int) -> float:
+            def values(X: Floats) -> Floats:
+                found = evaluate("the function", function, X)
+                signs.update(np.unique(np.sign(found)))
+                return np.maximum(sign * found, 0)
+
+            law, rng = self.model.target.stationary, self._repeat.rng(_NODES)
+            return quick_expectation(law, values, "the mean", self.nodes, rng)
+
+        signs: set[float] = set()
+        return part(1) - (part(-1) if -1 in signs else 0)
+
+    def fitter(self) -> Callable[[], Any]:
+        """A call without arguments that does the fit again, and returns the new regressor."""
+        return self._repeat.fitter(self._repeat.candidate(self._estimator), self._estimator)
+
+    @property
+    def _estimator(self) -> Estimator:
+        if self._given is None:
+            raise DoesNotApply("the spec has no estimator")
+        return self._given
+
+    def _own(self, value: Any) -> Any:
+        return value if self._shared else deepcopy(value)
 
 
 @contextmanager
@@ -155,11 +298,3 @@ def _global_seed(seed: int) -> Iterator[None]:
         yield
     finally:
         np.random.set_state(before)  # noqa: NPY002
-
-
-def _domain_keyword(regressor: Any) -> list[str]:
-    """The keyword by which ``fit`` takes ``sample_domain``, if it does."""
-    if isinstance(regressor, Pipeline):
-        name, last = regressor.steps[-1]
-        return [f"{name}__{keyword}" for keyword in _domain_keyword(last)]
-    return ["sample_domain"] if has_fit_parameter(regressor, "sample_domain") else []

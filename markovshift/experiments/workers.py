@@ -1,35 +1,147 @@
-"""Where jobs run: in this process, in local worker processes or on a dask cluster.
+"""Jobs, and where they run: in this process, in local worker processes or on a dask cluster.
 
-Each local worker is a pool of its own, so a death costs one job and names it. That job is tried
-again cell by cell, and a cell that kills a second worker is recorded as failed.
+A job is some tasks that share their data, over some repeats. Each local worker is a pool of its
+own, so a death costs one job and names it. That job is tried again cell by cell, and a cell that
+kills a second worker is recorded as failed.
 """
 
+import dis
 import io
+import math
 import os
 import pickle
 import signal
 import threading
 import time
+import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from types import ModuleType
-from typing import Any
+from numbers import Real
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
+import psutil
 from joblib.externals.loky import ProcessPoolExecutor
+from numpy.lib.npyio import NpzFile
+from threadpoolctl import threadpool_limits
 
 from markovshift import __version__
 from markovshift.chains.base import Chain
-from markovshift.experiments.jobs import Job, describe, perform
-from markovshift.experiments.store import Cell
+from markovshift.chains.importing import is_library, late_imports
+from markovshift.errors import Notice
+from markovshift.experiments.fingerprint import python_function_of
+from markovshift.experiments.store import Cell, DoesNotApply
+from markovshift.laws.base import Law
+from markovshift.tables.printable import printable
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
 # glibc would hand each repeat's arrays back to the system, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
-_KEPT_CHAINS = 4
+_KEPT = 8  # chains and laws in a worker: those of the last two points
+_SLICE_SECONDS = 0.4  # a job reports back about this often, which bounds what a kill can lose
+_NO_REASON = "the measurement returned NaN"
+# Warnings, imports and NumPy's global seed belong to the process, so its threads take turns.
+_ONE_JOB = threading.RLock()
+
+
+class Task(NamedTuple):
+    """A call that gives a number, and the digest of all that the number depends on.
+
+    A random task is called once in each repeat, with that repeat's data before its arguments.
+    """
+
+    key: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    random: bool = False
+
+
+class Job(NamedTuple):
+    """Tasks to do in each of these repeats. ``data(repeat)`` makes what they share."""
+
+    tasks: tuple[Task, ...]
+    repeats: Sequence[int] = (0,)
+    data: Callable[[int], Any] | None = None
+    suspect: bool = False
+    """Whether a worker has died while it held this job."""
+
+    def failed(self, reason: str) -> list[Cell]:
+        """All its cells, as failures."""
+        return [
+            Cell(task.key, r, math.nan, [], reason) for r in self.repeats for task in self.tasks
+        ]
+
+    def singly(self) -> list["Job"]:
+        """One suspect job for each cell."""
+        return [Job((task,), (r,), self.data, True) for r in self.repeats for task in self.tasks]
+
+    def after(self, cells: list[Cell]) -> list["Job"]:
+        """What is left to do, in two halves so that an idle worker can take one."""
+        left = self.repeats[len(cells) // len(self.tasks) :]
+        halves = left[: len(left) // 2], left[len(left) // 2 :]
+        return [self._replace(repeats=half) for half in halves if half]
+
+
+def perform(job: Job) -> list[Cell]:
+    """Do whole repeats, in order, until the job or its slice of time ends."""
+    cells: list[Cell] = []
+    deadline = time.monotonic() + _SLICE_SECONDS
+    # One thread, in a worker or not: a sum must not depend on how it was shared out.
+    with _ONE_JOB, threadpool_limits(1):
+        for repeat in job.repeats:
+            shared = (job.data(repeat),) if job.data else ()
+            cells += [_attempt(task, repeat, shared) for task in job.tasks]
+            if time.monotonic() > deadline:
+                break
+    return cells
+
+
+def _attempt(task: Task, repeat: int, shared: tuple[Any, ...]) -> Cell:
+    with _own_warnings() as notices:
+        try:
+            value = _number(task.function(*shared, *task.arguments))
+        except DoesNotApply as absent:
+            return Cell(task.key, repeat, math.nan, [], reason=printable(str(absent)) or _NO_REASON)
+        except (Exception, SystemExit) as error:
+            return Cell(task.key, repeat, math.nan, [], describe(error))
+    return Cell(task.key, repeat, value, sorted(notices), reason=_NO_REASON * math.isnan(value))
+
+
+def _number(value: Any) -> float:
+    found = np.asarray(value)
+    if found.size != 1 or (found.dtype.kind not in "biuf" and not isinstance(value, Real)):
+        got = f"an array of shape {found.shape}" if found.size != 1 else repr(value)
+        raise TypeError(f"a measurement must return one real number, got {got}")
+    return float(found.item())
+
+
+@contextmanager
+def _own_warnings() -> Iterator[set[str]]:
+    """Collect this thread's warnings, and let those of any other pass."""
+    notices: set[str] = set()
+    thread = threading.get_ident()
+
+    def collect(message: Any, *arguments: Any) -> None:
+        if threading.get_ident() == thread:
+            notices.add(str(message))
+        else:
+            show(message, *arguments)
+
+    with warnings.catch_warnings(action="always"):
+        show, warnings.showwarning = warnings.showwarning, collect  # type: ignore[assignment]
+        yield notices
+
+
+def describe(error: BaseException) -> str:
+    """An error as it is recorded."""
+    return printable(f"{type(error).__name__}: {error}")
 
 
 class _LocalWorkers:
@@ -93,37 +205,61 @@ class _Cluster:
         self._executor.shutdown(wait=False)
 
 
-def complete(
-    jobs: Iterable[Job], processes: int, client: Any, modules: Iterable[ModuleType]
-) -> Generator[list[Cell], None, None]:
-    """Yield cells as they finish. The user's own ``modules`` travel to workers as code."""
-    again: deque[Job] = deque()
-    waiting = iter(jobs)
+class Workers:
+    """Does jobs. The user's own ``modules``, from these ``folders``, travel with them as code."""
 
-    def take() -> Job | None:
-        return again.popleft() if again else next(waiting, None)
+    def __init__(
+        self,
+        processes: int,
+        client: Any = None,
+        modules: Iterable[ModuleType] = (),
+        folders: Iterable[Path] = (),
+    ) -> None:
+        self._modules, self._folders = list(modules), list(folders)
+        local = None if processes == 1 else _LocalWorkers(processes)
+        self._pool = local if client is None else _Cluster(client)
 
-    if client is None and processes == 1:
-        while job := take():
-            cells = perform(job)
-            again.extend(job.after(cells))
-            yield cells
-        return
-
-    workers = _LocalWorkers(processes) if client is None else _Cluster(client)
-    running: dict[Future[Any], Job] = {}
-    with closing(workers), _sent_as_code(modules):
+    def complete(self, jobs: Iterable[Job]) -> Generator[list[Cell], None, None]:
+        """Yield cells as they finish."""
+        again: deque[Job] = deque()
+        waiting, pool = iter(jobs), self._pool
+        running: dict[Future[Any], Job] = {}
         while True:
-            capacity = workers.capacity
-            while len(running) < capacity and (job := take()):
-                running[workers.submit(_pickled(job))] = job
-            if not running:
+            capacity = pool.capacity if pool else 1
+            while len(running) < capacity and (
+                job := again.popleft() if again else next(waiting, None)
+            ):
+                if pool and (payload := self._packed(job)):
+                    running[pool.submit(payload)] = job
+                else:
+                    cells = perform(job)
+                    again.extend(job.after(cells))
+                    yield cells
+            if not (pool and running):
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                workers.release(future)
-                cells, left = _outcome(running.pop(future), future, workers.deaths)
+                pool.release(future)
+                cells, left = _outcome(running.pop(future), future, pool.deaths)
                 again.extend(left)
                 yield cells
+
+    def close(self) -> None:
+        """End the local workers."""
+        if self._pool:
+            self._pool.close()
+
+    def _packed(self, job: Job) -> bytes | None:
+        """The job for a worker; None if it holds what exists in this process alone."""
+        try:
+            with _ONE_JOB, _sent_as_code(self._modules):
+                sent = _JobPickler.dumps((self._modules, job))
+        except Exception as error:
+            message = (
+                f"some cells are computed in this process alone, as no worker can get them: {error}"
+            )
+            warnings.warn(message, Notice, stacklevel=2)
+            return None
+        return pickle.dumps(([str(folder) for folder in self._folders], sent))
 
 
 def _outcome(
@@ -143,29 +279,53 @@ def _outcome(
 
 
 class _JobPickler(cloudpickle.Pickler):
-    """Packs each chain apart, so that a worker knows it again."""
+    """Packs each chain and law apart, so that a worker knows it again."""
+
+    apart = True
+
+    @classmethod
+    def dumps(cls, value: Any, apart: bool = True) -> bytes:
+        packed = io.BytesIO()
+        pickler = cls(packed)
+        pickler.apart = apart
+        pickler.dump(value)
+        return packed.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Chain):
-            return _kept_chain, (cloudpickle.dumps(value),)
+        if self.apart and isinstance(value, Chain | Law):
+            return _kept, (self.dumps(value, apart=False),)
+        if isinstance(value, NpzFile) and value.zip is not None:
+            return _loaded, (_saved(value),)
+        if isinstance(value, np.ufunc) and (inner := python_function_of(value)):
+            return np.frompyfunc, (inner, value.nin, value.nout)
+        if isinstance(value, FunctionType) and _finds_names_late(value.__code__):
+            raise pickle.PicklingError(f"{value.__name__} looks up its globals only when it runs")
         return super().reducer_override(value)
 
 
-@lru_cache(maxsize=_KEPT_CHAINS)
-def _kept_chain(packed: bytes) -> Any:
-    """A chain remembers what it has worked out, which for a simulated law is millions of steps."""
+@lru_cache(maxsize=_KEPT)
+def _kept(packed: bytes) -> Any:
+    """It remembers what it has worked out, which for a simulated law is millions of steps."""
     return pickle.loads(packed)
 
 
-def _pickled(job: Job) -> bytes:
-    packed = io.BytesIO()
-    try:
-        _JobPickler(packed).dump(job)
-    except (TypeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"the spec cannot be sent to a worker ({error}); run it with one job"
-        ) from None
-    return packed.getvalue()
+def _saved(archive: NpzFile) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, **archive)
+    return content.getvalue()
+
+
+def _loaded(content: bytes) -> Any:
+    return np.load(io.BytesIO(content))
+
+
+def _finds_names_late(code: CodeType) -> bool:
+    """cloudpickle sends the globals that bytecode names, and not those in a string for ``eval``."""
+    if is_library(code.co_filename):
+        return False
+    loaded = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return bool(loaded & {"eval", "exec", "globals"}) or any(map(_finds_names_late, inner))
 
 
 @contextmanager
@@ -185,16 +345,23 @@ def _sent_as_code(modules: Iterable[ModuleType]) -> Iterator[None]:
 def _perform_remotely(payload: bytes, version: str) -> list[Cell]:
     if version != __version__:
         raise ImportError(f"a worker has markovshift {__version__}, and this run has {version}")
-    return perform(pickle.loads(payload))
+    folders, sent = pickle.loads(payload)
+    with _ONE_JOB:
+        modules, job = pickle.loads(sent)
+        with late_imports(map(Path, folders), modules):
+            return perform(job)
 
 
 def _prepare_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+
+
+def _exit_after(pid: int) -> None:
+    """On Windows an orphan keeps its parent's number, so the process itself is watched."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    os._exit(1)

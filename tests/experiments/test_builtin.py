@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import markovshift as ms
+from markovshift.chains.catalogue import builtin_files
 from markovshift.cli.terminal import print_table
-from markovshift.experiments.builtin import builtin_experiments, builtin_paths
-from markovshift.experiments.summary import summary_table
+from markovshift.experiments.summary import summary
 
 WIDE = [1000, 10_000, 100_000]
 REDUCED = {
@@ -30,19 +30,19 @@ REDUCED = {
 
 @cache
 def reduced(name):
-    spec = tomllib.loads(builtin_paths()[name].read_text(encoding="utf-8"))
+    spec = tomllib.loads(builtin_files("experiments")[name].read_text(encoding="utf-8"))
     spec["repeats"], sizes = REDUCED[name]
     spec["sweep"].update(sizes)
     spec["measure"]["nodes"] = 1024
     return ms.run(spec, n_jobs=1)
 
 
-@pytest.mark.parametrize("name", builtin_experiments())
+@pytest.mark.parametrize("name", builtin_files("experiments"))
 def test_it_runs_and_is_drawn_and_summarised(name, capsys):
     result = reduced(name)
     assert result.attrs["failed_cells"] == 0
     assert all(ax.lines and ax.get_xlabel() for ax in ms.plots.plot_result(result).axes)
-    table = summary_table(result)
+    table = summary(result).table
     print_table(list(table), table.itertuples(index=False))
     assert len(table) > 1
     assert max(map(len, capsys.readouterr().out.splitlines())) <= 100

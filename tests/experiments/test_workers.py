@@ -15,8 +15,7 @@ import tomli_w
 import xarray as xr
 
 import markovshift as ms
-from markovshift.experiments.jobs import Job, Task
-from markovshift.experiments.workers import complete
+from markovshift.experiments.workers import Job, Task, Workers
 
 MODEL = """
 import os, pathlib, signal, time
@@ -198,5 +197,6 @@ def test_a_worker_keeps_a_chain_from_one_job_to_the_next():
         return chain.visits
 
     jobs = [Job((Task(key, visit, (ms.AR1(0.5),)),)) for key in "abcde"]
-    visits = [cell.value for (cell,) in complete(jobs, 2, None, [])]
+    with closing(Workers(2)) as workers:
+        visits = [cell.value for (cell,) in workers.complete(jobs)]
     assert visits.count(1) <= 2 < len(visits)
