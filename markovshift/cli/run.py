@@ -11,7 +11,6 @@ from markovshift.cli.terminal import note, print_table, progress_bar, say
 
 FAILED_CELLS = 1
 INTERRUPTED = 130
-_MAX_ROWS = 24
 _CONNECT_SECONDS = 10
 
 
@@ -28,6 +27,9 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Work on this dask scheduler's cluster.")
     ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Compute every cell, and reuse none that is stored.")
+    ] = False,
 ) -> None:
     """Run an experiment, and write its dataset and its figure.
 
@@ -41,30 +43,32 @@ def run(
       markovshift run my-spec.toml -o results --jobs 4
     """
     from markovshift.experiments import runner
-    from markovshift.experiments.results import folder_lock, open_result, result_path
-    from markovshift.experiments.summary import FLAGGED, summary_table
-    from markovshift.plots.result import plot_result
-    from markovshift.plots.style import save_figure
+    from markovshift.experiments.results import open_result, result_path
+    from markovshift.experiments.store import open_store
+    from markovshift.experiments.summary import summary
+    from markovshift.plots.result import plot_result, save_own_figure
 
     try:
         with _client(scheduler) as client, progress_bar(Path(experiment).stem) as update:
-            result = runner.run(experiment, out=out, n_jobs=jobs, client=client, progress=update)
+            result = runner.run(
+                experiment, out=out, n_jobs=jobs, client=client, fresh=fresh, progress=update
+            )
     except KeyboardInterrupt:
         note("interrupted: the finished cells are kept, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
     path = result_path(out, result.attrs["name"])
-    with folder_lock(out):  # the figure is of the file, which another run may have replaced
-        save_figure(plot_result(open_result(path)), path.with_suffix(".png"))
-    table = summary_table(result)
+    # The figure is of the file, which another run may have replaced.
+    with open_store(out) as store, store.locked():
+        figure = save_own_figure(plot_result(open_result(path)), path)
+    if figure != path.with_suffix(".png"):
+        note(f"note: {path.with_suffix('.png')} is not this result's figure, and was left alone")
+    table, notes = summary(result)
     if result.attrs["description"]:
         say(f"{result.attrs['description']}\n")
-    print_table(list(table), table.head(_MAX_ROWS).itertuples(index=False))
-    if len(table) > _MAX_ROWS:
-        say(f"... and {len(table) - _MAX_ROWS:,} more rows")
-    if any(str(cell).endswith(FLAGGED) for cell in table.head(_MAX_ROWS).values.flat):
-        say(f"{FLAGGED} some of these estimates are flagged, as from too short a path")
-    say(f"\nWrote {path} and {path.with_suffix('.png')}")
-    say("`markovshift export` gives every number as CSV")
+    print_table(list(table), table.itertuples(index=False))
+    say("\n".join(["", *notes, ""] if notes else []))
+    say(f"Wrote {path} and {figure}")
+    say("`markovshift export` gives every number as CSV, or tables for a paper")
     if result.attrs["failed_cells"]:
         raise typer.Exit(FAILED_CELLS)
 

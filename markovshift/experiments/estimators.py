@@ -28,7 +28,7 @@ from markovshift.regression.local_knn import LocalKNeighborsRegressor
 from markovshift.regression.nadaraya_watson import NadarayaWatsonRegressor
 from markovshift.tables.toml import check_arguments, check_keys, within
 
-KINDS = {
+KINDS: dict[str, Any] = {
     "nadaraya-watson": NadarayaWatsonRegressor,
     "local-knn": LocalKNeighborsRegressor,
 }
@@ -117,6 +117,7 @@ def build_estimator(entry: Any, context: Context) -> Estimator:
     given = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
     kind = _kind(given.pop("kind", None), context)
     weights, clip = _weighting(given)
+    build: Callable[..., Any]
     if isinstance(kind, type):
         check_arguments(given, kind)
         build, given = kind, _defaults(kind, context) | given

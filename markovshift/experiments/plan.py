@@ -120,7 +120,7 @@ class Plan:
 
     def _axes(self) -> dict[str, list[Any]]:
         measure, first = self._measure, self.spec.at((0,) * len(self.spec.shape))
-        lists = {"h": measure.h, "horizon": measure.horizon, "points": measure.points}
+        lists = {name: getattr(measure, name) for name in ("h", "horizon", "points")}
         for name, values in lists.items():
             if repeated(map(label, values)):
                 raise ValueError(f"measure.{name} holds the same value twice: {values}")

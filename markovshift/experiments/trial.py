@@ -132,7 +132,8 @@ class Repeat:
     def fitter(self, candidate: Any, estimator: Estimator) -> Callable[[], Any]:
         """A call that fits a copy of the candidate, with all that it needs made ready."""
         X, y, domain = self.rows
-        weights, keywords = self.weights(estimator), {}
+        weights = self.weights(estimator)
+        keywords: dict[str, Any] = {}
         if keyword := fit_keyword(candidate, "sample_domain"):
             if m := self.design.n_unlabelled:
                 X, y = np.vstack([X, self.unlabelled]), np.append(y, np.full(m, np.nan))

@@ -309,7 +309,7 @@ def _kept(packed: bytes) -> Any:
     return pickle.loads(packed)
 
 
-def _saved(archive: NpzFile) -> bytes:
+def _saved(archive: Any) -> bytes:
     content = io.BytesIO()
     np.savez(content, **archive)
     return content.getvalue()

@@ -17,57 +17,40 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from markovshift._checks import Floats
-from markovshift.experiments.analysis import mean_over_repeats
-from markovshift.experiments.figure import measured
+from markovshift.experiments.analysis import mean_over_repeats, theory_beside
+from markovshift.experiments.figure import Wording, measured
 from markovshift.experiments.schema import Panel
-from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, literal
+from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, log_ticks
 
 _THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
-_FEW_DECADES = 50  # within this factor the powers of ten alone are too few ticks
 _MAX_LEGEND = 10
 _INTERVAL = "95% interval"
 _EXPONENTS = ("alpha", "density_ratio_exponent")
 
 
-class Wording:
-    """What a figure calls things: its own ``labels``, else a ``long_name``, else the name."""
+class Legends:
+    """What the legends of one figure have said so far."""
 
-    def __init__(self, result: xr.Dataset, labels: Mapping[str, str]) -> None:
-        self._result = result
-        self._labels = labels
+    def __init__(self) -> None:
         self._said: list[Any] = []
 
     def repeats(self, key: Any) -> bool:
-        """Whether a part of a legend has been asked about before, in this figure."""
+        """Whether this has been asked about before."""
         self._said.append(key)
         return key in self._said[:-1]
-
-    def name(self, name: str) -> str:
-        return str(self._labels.get(name, self._result[name].attrs.get("long_name", name)))
-
-    def value(self, value: Any) -> str:
-        if isinstance(value, str):
-            return self._labels.get(value, value)
-        return f"{value:,}" if isinstance(value, int | np.integer) else f"{value:.10g}"
-
-    def setting(self, dim: str, value: Any) -> str:
-        """A label speaks for itself; a number needs its dimension."""
-        return (
-            self.value(value)
-            if isinstance(value, str)
-            else f"{self.name(dim)} = {self.value(value)}"
-        )
 
 
 class PanelPlot:
     """Draws one panel on its axes."""
 
-    def __init__(self, ax: Axes, data: xr.Dataset, panel: Panel, words: Wording) -> None:
-        self._ax, self._data, self._panel, self._words = ax, data, panel, words
+    def __init__(
+        self, ax: Axes, data: xr.Dataset, panel: Panel, words: Wording, legends: Legends
+    ) -> None:
+        self._legends = legends
+        self.ax, self._data, self._panel, self._words = ax, data, panel, words
         x = data[panel.x] if panel.x else xr.DataArray("")
         self._x = x if x.ndim else x.expand_dims("position")
         self._along = self._x.dims[0]
@@ -89,7 +72,7 @@ class PanelPlot:
         if panel.mark:
             self._marks()
         if panel.level is not None:
-            self._ax.axhline(panel.level, color=GREY, linestyle=_THEORY_DASHES[0], linewidth=1.1)
+            self.ax.axhline(panel.level, color=GREY, linestyle=_THEORY_DASHES[0], linewidth=1.1)
         self._axes()
         self._key()
 
@@ -113,7 +96,7 @@ class PanelPlot:
         return color
 
     def _measurement(self, name: str) -> None:
-        panel, ax = self._panel, self._ax
+        panel, ax = self._panel, self.ax
         apart = self._labelled or len(self._positions) == 1 or panel.x in self._data.data_vars
         kind = panel.draw or (
             "bars" if apart or panel.rate_over else "band" if panel.slopes else "line"
@@ -131,7 +114,7 @@ class PanelPlot:
             else:
                 ax.vlines(x, low, high, color=color, linewidth=1.2)
             self.heights += value.tolist()
-            if (high > low).any() and not self._words.repeats(_INTERVAL):
+            if (high > low).any() and not self._legends.repeats(_INTERVAL):
                 bar = Line2D([], [], color=GREY, marker="|", markersize=8, linestyle="")
                 band = Patch(color=GREY, alpha=2 * BAND_ALPHA, linewidth=0)
                 self._legend[_INTERVAL] = bar if kind == "bars" else band
@@ -179,9 +162,10 @@ class PanelPlot:
             self._theory_line(x, height * x**-rate, "slope in theory", color, _THEORY_DASHES[0])
 
     def _theory(self, name: str, dashes: Any) -> None:
-        values = mean_over_repeats(self._data[name])
-        if self._panel.rate_over in values.dims:
-            values = values.isel({self._panel.rate_over: -1})
+        over = self._panel.rate_over
+        values = mean_over_repeats(
+            theory_beside(self._data, over, name) if over else self._data[name]
+        )
         for where, curve in self._curves(xr.Dataset({"value": values})):
             x, y = self._positions[self._order], self._finite(curve["value"])
             if "families" in values.attrs and self._panel.x in _EXPONENTS:
@@ -195,8 +179,10 @@ class PanelPlot:
         known = self._data["rate"].attrs
         beta, dim = known["beta"], known["dimension"]
         wide = np.linspace(x[0] / 2, 1.1 * x[-1], 200)
+        by_alpha = partial(rates.nadaraya_watson_rate, beta=beta)
+        by_ratio = partial(rates.effective_rate, beta=beta, dim=dim)
         formulas = {
-            "nadaraya_watson": partial(rates.nadaraya_watson_rate, beta=beta),
+            "nadaraya_watson": by_alpha if self._panel.x == "alpha" else by_ratio,
             "constant_knn": partial(rates.constant_knn_rate, beta=beta, dim=dim),
             "local_knn": partial(rates.local_knn_rate, beta=beta, dim=dim),
         }
@@ -207,7 +193,7 @@ class PanelPlot:
         look: dict[str, Any] = {"linestyle": dashes, "linewidth": 1.1}
         if self._labelled or len(x) == 1:
             look = {"linestyle": "", "marker": "_", "markersize": 16}
-        self._ax.plot(x, y, color=color, **look)
+        self.ax.plot(x, y, color=color, **look)
         self.heights += y.tolist()
         self._legend.setdefault(label, Line2D([], [], color=GREY, **look))
 
@@ -218,47 +204,46 @@ class PanelPlot:
         for where, curve in self._curves(xr.Dataset({"value": mark.at / self._data[mark.over]})):
             x = float(curve["value"].mean())
             if self._positions.min() <= x <= self._positions.max():
-                self._ax.axvline(x, color=self._color(where, GREY), zorder=1, **look)
-                label = mark.label or f"{mark.at:g} / {self._words.name(mark.over)}"
+                self.ax.axvline(x, color=self._color(where, GREY), zorder=1, **look)
+                label = (
+                    self._words.written(mark.label)
+                    or f"{mark.at:g} / {self._words.name(mark.over)}"
+                )
                 self._legend.setdefault(label, Line2D([], [], color=GREY, **look))
 
     def _axes(self) -> None:
-        panel, ax, words = self._panel, self._ax, self._words
+        panel, ax, words = self._panel, self.ax, self._words
         if self._labelled:
-            ax.set_xticks(self._positions, [literal(words.value(v)) for v in self._x.values])
+            ax.set_xticks(self._positions, [words.value(v) for v in self._x.values])
             ax.tick_params(axis="x", labelsize=8)
             ax.set_xlim(-0.5, len(self._positions) - 0.5)
         else:
             self._scale(ax.xaxis, panel.xscale, self._positions)
         shown = "fitted rate" if panel.rate_over else words.name(panel.y[0])
-        ax.set_xlabel(literal(words.name(panel.x) if panel.x else ""))
-        ax.set_ylabel(literal(panel.ylabel or shown))
+        ax.set_xlabel(words.name(panel.x) if panel.x else "")
+        ax.set_ylabel(words.written(panel.ylabel) if panel.ylabel else shown)
 
     def scale_heights(self, heights: list[float]) -> None:
         """Set the vertical scale to suit these values: its own, and its neighbours' in a row."""
-        self._scale(self._ax.yaxis, self._panel.yscale, heights)
+        self._scale(self.ax.yaxis, self._panel.yscale, heights)
 
     def _scale(self, axis: Axis, asked: str | None, values: Any) -> None:
         asked = asked or ("linear" if self._panel.rate_over else None)
         scale, options = (asked, {}) if asked else _suited_scale(values)
-        (self._ax.set_xscale if axis is self._ax.xaxis else self._ax.set_yscale)(scale, **options)
-        low, high = axis.get_view_interval()
-        if scale == "log" and high > _LOG_SPAN * low:
-            axis.set_minor_formatter(NullFormatter())
-            if high < _FEW_DECADES * low:
-                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                axis.set_major_formatter("{x:g}")
+        (self.ax.set_xscale if axis is self.ax.xaxis else self.ax.set_yscale)(scale, **options)
+        if scale == "log":
+            log_ticks(axis)
 
     def _key(self) -> None:
         """The colours, then the markers and lines; but not what an earlier panel has named."""
         colors = list(self._colors.items())
         colors = colors[:: len(colors) // _MAX_LEGEND + 1]  # many lie on a scale: a few will do
         entries = {label: Line2D([], [], markersize=4.5, **look) for label, look in colors}
-        if self._words.repeats([(label, look["color"]) for label, look in colors]):
+        if self._legends.repeats([(label, look["color"]) for label, look in colors]):
             entries = {}
         for label, handle in sorted(self._legend.items(), key=lambda item: item[0] == _INTERVAL):
             marker = handle.get_marker() if isinstance(handle, Line2D) else None
-            if not self._words.repeats((label, marker, handle.get_linestyle())):
+            if not self._legends.repeats((label, marker, handle.get_linestyle())):
                 entries[label] = handle
         if entries:
             wide = len(entries) > 5 and max(map(len, entries)) < 16
@@ -268,7 +253,7 @@ class PanelPlot:
                 "labelspacing": 0.3,
                 "columnspacing": 1,
             }
-            self._ax.legend(entries.values(), map(literal, entries), ncols=1 + wide, **look)
+            self.ax.legend(entries.values(), entries, ncols=1 + wide, **look)
 
 
 def _suited_scale(values: Any) -> tuple[str, dict[str, float]]:

@@ -1,5 +1,6 @@
 """``run``, ``plot`` and ``export``."""
 
+import errno
 import io
 import shutil
 import sys
@@ -10,6 +11,7 @@ import pytest
 import xarray as xr
 
 import markovshift as ms
+from markovshift.experiments.tables import result_table
 
 VERSION_1 = Path(__file__).parents[1] / "experiments" / "format-1.nc"
 SPEC = """
@@ -100,3 +102,48 @@ def test_a_long_summary_is_thinned_and_marks_flagged_gaps(command):
     assert [row[0] for row in rows] == ["100"] * 3 + ["500"] * 3 + ["2000"] * 3
     assert [row[2].endswith("*") for row in rows[-3:]] == [False, False, True]
     assert any(line.startswith("* some") for line in lines)
+    assert any("n_source = 200, 1000" in line and "Not shown" in line for line in lines)
+
+
+def test_someone_elses_picture_is_left_alone(command):
+    Path("results").mkdir()
+    Path("results/spec.png").write_bytes(b"a photograph")
+    for seed in (0, 0, 1):
+        Path("spec.toml").write_text(f"seed = {seed}\n{SPEC}")
+        assert "results/spec-figure.png" in command("run spec.toml --jobs 1").out
+    assert "results/spec-figure.png" in command("plot results/spec.nc").out
+    assert Path("results/spec.png").read_bytes() == b"a photograph"
+    assert len(list(Path("results").glob("*.png"))) == 3
+
+
+def test_replaced_files_keep_their_modes(command):
+    lines = ["run spec.toml --jobs 1 -o .", "export spec.nc -o t.tex", "export spec.nc -o t.csv"]
+    modes = {"spec.png": 0o600, "spec.nc": 0o640, "t.tex": 0o600, "t.csv": 0o660}
+    for seed in (0, 1):
+        Path("spec.toml").write_text(f"seed = {seed}\n{SPEC}")
+        assert [command(line).status for line in lines] == [0, 0, 0]
+        for name, mode in modes.items():
+            assert not seed or Path(name).stat().st_mode & 0o777 == mode
+            Path(name).chmod(mode)
+
+
+def test_a_folder_without_flock_serves(command, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    Path("spec.toml").write_text(SPEC)
+    assert command("run spec.toml --jobs 1 --fresh").status == 0
+
+
+def test_export_writes_by_the_suffix_what_python_does(command, saved):
+    options = "--rows estimator --select n_source=100,3e3 --select source.phi=0.9 --variable risk"
+    select = {"n_source": [100, 3000], "source_phi": 0.9}
+    table = result_table("old.nc", "risk", rows="estimator", select=select)
+    for name, text in (("t.tex", table.to_latex()), ("t.md", table.to_markdown())):
+        assert command(f"export old.nc -o {name} {options}").status == 0
+        assert Path(name).read_text("utf-8") == text
+    assert "a CSV has a row for each number" in command(f"export old.nc {options}").error
+    kept = command("export old.nc --variable gap_source --select source_phi=0").out
+    assert len(kept.splitlines()) == 2
+    assert "DIMENSION=VALUES" in command("export old.nc --select risk").error

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from markovshift.plots import plot_result
+from markovshift.plots.style import COLORS, log_ticks
 
 N = np.array([1000, 10, 100])
 
@@ -95,3 +96,43 @@ def test_the_legend_shows_the_measurements_as_they_are_drawn(result, draw):
         (ax,) = plot_result(result, select=select, draw=draw, theory="bound").axes
         key, line = ax.get_legend().legend_handles[0], ax.lines[0]
         assert (key.get_marker(), key.get_linestyle()) == (line.get_marker(), line.get_linestyle())
+
+
+def test_estimators_are_told_by_colour(result):
+    lines = measured_lines(plot_result(result.sel(n_target=[0]).reindex(phi=[0.1, 0.2, 0.3])))
+    for line in lines:
+        is_a = np.isin(line.get_ydata(), result.risk.sel(estimator="a").mean("repeat")).all()
+        assert (line.get_color() == COLORS[0]) == is_a
+    assert len(lines) == 4
+
+
+def test_tex_is_for_the_figures_own_text_and_is_checked_at_once(result):
+    result = result.assign_coords(estimator=["$a$", "b"]).sel(n_target=[0], phi=[0.1])
+    (ax,) = plot_result(result, tex=True, labels={"risk": r"$\|\hat f - f\|^2$"}).axes
+    assert ax.get_ylabel() == r"$\|\hat f - f\|^2$"
+    assert ax.get_legend().get_texts()[0].get_text() == r"\$a\$"
+    with pytest.raises(ValueError, match="nonsense"):
+        plot_result(result, tex=True, title=r"$\nonsense$")
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "columns"), [("one-column", 3.4, 1), ("two-column", 7, 2), ((5, 4), 5, 2)]
+)
+def test_a_size_keeps_the_specs_panels(result, size, width, columns):
+    panels = [{"y": "risk", "select": {"phi": 0.1}}, {"y": "bound"}]
+    result.attrs["spec"] = tomli_w.dumps({"figure": {"panels": panels}})
+    figure = plot_result(result, size=size)
+    assert (figure.get_figwidth(), len(figure.axes)) == (width, 2)
+    assert figure.axes[0].get_gridspec().ncols == columns
+
+
+def test_a_log_axis_of_any_range_has_two_distinct_labels(rng):
+    ax = Figure(figsize=(2, 1)).subplots()
+    ax.set_yscale("log")
+    log_ticks(ax.yaxis)
+    for low, decades in zip(
+        10 ** rng.uniform(-12, 9, 300), np.geomspace(1e-4, 30, 300), strict=True
+    ):
+        ax.set_ylim(low, high := low * 10**decades)
+        shown = [t.get_text() for t in ax.get_yticklabels() if low <= t.get_position()[1] <= high]
+        assert 2 <= len(set(shown) - {""}) == len(shown) <= 9

@@ -1,0 +1,130 @@
+"""A table of text and numbers, written as LaTeX with booktabs or as Markdown. Text stays text."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from markovshift._estimate import Estimate
+from markovshift.tables.printable import printable
+
+_MOST_DIGITS = 6
+_PLAIN = range(-5, 6)  # the powers of ten that are written without an exponent
+_FORMULA = re.compile(r"(?<!\\)(\$.+?(?<!\\)\$)")
+_TEX = {
+    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end they would be its options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "–": "--",
+}
+_TEX_MATH = {
+    **{"−": "-", "±": r"\pm", "≲": "<", "≤": r"\le", "≥": r"\ge", "≈": r"\approx"},
+    **{"∞": r"\infty", "×": r"\times", "·": r"\cdot", "√": r"\surd", "∫": r"\int", "′": "'"},
+    **{chr(ord("₀") + digit): f"_{digit}" for digit in range(10)},
+}
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
+    _name = unicodedata.name(_letter).split()[-1].lower().replace("lamda", "lambda")
+    _TEX_MATH[_letter] = "\\" + (_name.title() if _letter.isupper() else _name)
+_TO_TEX = str.maketrans(_TEX | {k: rf"\ensuremath{{{v}}}" for k, v in _TEX_MATH.items()})
+# An underscore inside a word means nothing to Markdown.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|$~&#!]|(?<![^\W_])_|_(?![^\W_])")
+
+
+class Block(NamedTuple):
+    """One table. Its text is escaped already; its first ``keys`` columns name the rows."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[Any]]
+    keys: int
+    notes: list[str]
+
+
+def tex_text(text: str) -> str:
+    """Text that LaTeX prints as it is."""
+    return _one_line(text).translate(_TO_TEX)
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return printable(re.sub(r"\s+", " ", text))
+
+
+def with_formulas(escape: Callable[[str], str]) -> Callable[[str], str]:
+    """Escape all but what stands between dollar signs."""
+
+    def partly(text: str) -> str:
+        parts = enumerate(_FORMULA.split(_one_line(text)))
+        bar = r"\vert "  # the bare sign would end a Markdown cell
+        return "".join(
+            re.sub(r"(?<!\\)\|", lambda _: bar, p) if i % 2 else escape(p) for i, p in parts
+        )
+
+    return partly
+
+
+def as_latex(blocks: list[Block]) -> str:
+    """A floating table for each block."""
+    tables = []
+    for caption, header, rows, keys, notes in blocks:
+        columns = "l" * keys + "r" * (len(header) - keys)
+        head, *body = (" & ".join(map(_tex_cell, row)) + r" \\" for row in [header, *rows])
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
+        lines += [r"\bottomrule", r"\end{tabular}"]
+        lines += [rf"\par\smallskip{{\footnotesize {note}\par}}" for note in notes]
+        tables.append("\n".join([*lines, r"\end{table}"]))
+    return "% Needs \\usepackage{booktabs}.\n" + "\n\n".join(tables) + "\n"
+
+
+def as_markdown(blocks: list[Block]) -> str:
+    """A caption, a pipe table and the notes for each block."""
+    parts = []
+    for caption, header, rows, keys, notes in blocks:
+        rule = [":---"] * keys + ["---:"] * (len(header) - keys)
+        lines = (f"| {' | '.join(map(plain_cell, row))} |" for row in [header, rule, *rows])
+        parts += [caption, "\n".join(lines), *notes]
+    return "\n\n".join(parts) + "\n"
+
+
+def plain_cell(cell: Any) -> str:
+    """A number or an estimate in plain text."""
+    if isinstance(cell, str):
+        return cell
+    numbers, power = _rounded(cell)
+    return " ± ".join(f"{number}e{power}" if power else number for number in numbers) or "–"
+
+
+def _tex_cell(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    numbers, power = _rounded(cell)
+    text = r" \pm ".join(numbers).replace("inf", r"\infty")
+    if power:
+        text = (f"({text})" if len(numbers) > 1 else text) + rf" \times 10^{{{power}}}"
+    return f"${text}$" if text else "--"
+
+
+def _rounded(cell: Any) -> tuple[list[str], int]:
+    """The value and its error to the error's second digit, and the power of ten that they share."""
+    value, error = cell if isinstance(cell, Estimate) else (cell, 0.0)
+    if not math.isfinite(value):
+        return [] if math.isnan(value) else [str(value)], 0
+    error = error if math.isfinite(error) else 0.0
+    lead = math.floor(math.log10(max(abs(value), error) or 1))
+    power = 0 if lead in _PLAIN else lead
+    if not error:
+        return [f"{value / 10.0**power:.{max(4, lead - power + 1)}g}"], power
+    last = max(math.floor(math.log10(error)) - 1, lead - _MOST_DIGITS + 1)
+    numbers = value, max(error, 10.0**last)
+    return [f"{number / 10.0**power:z.{max(0, power - last)}f}" for number in numbers], power
