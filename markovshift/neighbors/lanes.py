@@ -1,4 +1,4 @@
-"""Sixteen float64 values as one numba value, so that kernels can say what runs in parallel.
+"""Sixteen floats as one numba value, so that kernels can say what runs in parallel.
 
 LLVM lowers ``Lanes`` to whatever vector unit the machine has, and reorders nothing. Arithmetic
 works lane by lane and broadcasts a number; a comparison gives an integer with one bit per lane,
@@ -22,23 +22,28 @@ WIDTH = 16
 
 _LOOKAHEAD = 24  # rows in flight: enough to hide the wait for memory
 _LANE_BITS = 1 << np.arange(WIDTH)
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.IntType(WIDTH)
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
 
 
 class Lanes(types.Type):
-    """The numba type of WIDTH float64 values."""
+    """The numba type of WIDTH values of one precision."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
 
 
-_lanes = Lanes("Lanes")
+_lanes = Lanes(types.float64)
+_singles = Lanes(types.float32)
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        number = manager.lookup(numba_type.dtype).get_value_type()
+        super().__init__(manager, numba_type, ir.VectorType(number, WIDTH))
 
 
 class _PlainLanes(np.ndarray):
@@ -58,7 +63,7 @@ class _PlainLanes(np.ndarray):
 
 
 def _plain(values: Any) -> _PlainLanes:
-    return np.full(WIDTH, values, dtype=np.float64).view(_PlainLanes)
+    return np.full(WIDTH, values, np.result_type(values, 0.0)).view(_PlainLanes)
 
 
 def _span(array: Any, index: tuple[int, ...]) -> Any:
@@ -77,9 +82,10 @@ def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
+    if isinstance(value.type, ir.VectorType):
         return value
-    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, _INT32(0))
+    empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    first = builder.insert_element(empty, value, _INT32(0))
     return _shuffle(builder, first, [0] * WIDTH)
 
 
@@ -98,13 +104,17 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return emit
 
 
-def _define(function: Any, emit: Callable[..., Any], result: Any = _lanes) -> None:
+def _define(function: Any, emit: Callable[..., Any], result: Any = None) -> None:
     """Teach numba a binary ``function`` of lanes, or of lanes and a float."""
-    pairs = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
+    pairs = {
+        pair: result or kind
+        for kind in (_lanes, _singles)
+        for pair in [(kind, kind), (kind, kind.dtype), (kind.dtype, kind)]
+    }
 
     @type_callable(function)
     def _(context: Any) -> Any:
-        return lambda a, b: result if (a, b) in pairs else None
+        return lambda a, b: pairs.get((a, b))
 
     for pair in pairs:
 
@@ -145,7 +155,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
     ]
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    return builder.bitcast(pointer, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
 @_intrinsic(lambda array, index: _plain(_span(array, index)))
@@ -153,17 +163,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """The WIDTH values of a C-contiguous array that start at the tuple ``index``."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=8)
+        return builder.load(_address(context, builder, signature, values), align=4)
 
-    return _lanes(array, index), emit
+    return Lanes(array.dtype)(array, index), emit
 
 
 @_intrinsic(lambda array, index, lanes: np.copyto(_span(array, index), lanes))
 def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The reverse of ``load``."""
+    """The reverse of ``load``. It rounds to the array's precision."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature, values), align=8)
+        kind = context.get_value_type(Lanes(array.dtype))
+        rounded = values[2] if values[2].type == kind else builder.fptrunc(values[2], kind)
+        builder.store(rounded, _address(context, builder, signature, values), align=4)
 
     return types.void(array, index, lanes), emit
 
@@ -185,7 +197,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 @_intrinsic(_plain)
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
-    return _operation(_lanes(types.float64), _broadcast)
+    kind = _singles if value == types.float32 else _lanes
+    return _operation(kind(kind.dtype), _broadcast)
 
 
 @_intrinsic(lambda bits, chosen, other: _plain(np.where(bits & _LANE_BITS, chosen, other)))
@@ -202,13 +215,13 @@ def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
 @_intrinsic(lambda a, b: where(a > b, a, b))
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """The larger in each lane, and ``b`` where either is NaN."""
-    return _operation(_lanes(a, b), _larger)
+    return _operation(a(a, b), _larger)
 
 
 @_intrinsic(lambda a, b: where(a < b, a, b))
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and ``b`` where either is NaN."""
-    return _operation(_lanes(a, b), _smaller)
+    return _operation(a(a, b), _smaller)
 
 
 @_intrinsic(lambda base, lanes: base + lanes * lanes)
@@ -218,6 +231,14 @@ def add_square(typing: Any, base: Any, lanes: Any) -> Any:
     return _operation(_lanes(base, lanes), lambda builder, a, b: _call(builder, "fmuladd", b, b, a))
 
 
+@_intrinsic(lambda base, a, b: base + a * b)
+def add_product(typing: Any, base: Any, a: Any, b: Any) -> Any:
+    """base + a·b, fused likewise."""
+    return _operation(
+        base(base, a, b), lambda builder, base, a, b: _call(builder, "fmuladd", a, b, base)
+    )
+
+
 @_intrinsic(np.sqrt)
 def square_root(typing: Any, lanes: Any) -> Any:
     """The square root in each lane."""
@@ -225,8 +246,10 @@ def square_root(typing: Any, lanes: Any) -> Any:
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+    vector = vectors[0].type
+    kind = ir.FunctionType(vector, [vector] * len(vectors))
+    name += f".v{WIDTH}{vector.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, vectors)
 
 

@@ -24,7 +24,6 @@ from markovshift.neighbors.lanes import (
     load,
     lowest,
     maximum,
-    minimum,
     splat,
     total,
     where,
@@ -47,7 +46,7 @@ class Tree(NamedTuple):
     sums: Floats  # (nodes + leaves, 1 + p, WIDTH)
     boxes: Floats  # (nodes, 2d, WIDTH): the lower and the upper end on each axis
     first_child: Ints  # (nodes,)
-    leaf_bounds: Floats = _NO_BOUNDS  # (bottom nodes, queries, WIDTH), from ``bound_leaves``
+    bounds: Floats = _NO_BOUNDS  # (nodes, queries, WIDTH): each child's least key, from ``screen``
 
 
 def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tree:
@@ -159,35 +158,11 @@ def leaf_keys(tree: Tree, block: int, queries: Floats, i: int) -> Any:
     return keys
 
 
-@kernel(_nrt=False)
-def bound_leaves(tree: Tree, queries: Floats) -> None:
-    """Fill ``tree.leaf_bounds`` with each query's least key in each leaf.
-
-    In many dimensions a box says little, and a query would pull the whole tree through the cache.
-    Here each leaf is read once for all the queries, four at a time to keep the vector unit busy.
-    """
-    last, norm = len(queries) - 1, tree.norm
-    for leaf in range(len(tree.points)):
-        for i in range(0, len(queries), 4):
-            rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
-            a = b = c = d = splat(0.0)
-            for j in range(queries.shape[1]):
-                points = load(tree.points, (leaf, j, 0))
-                a = _extend(a, points - queries[rows[0], j], norm)
-                b = _extend(b, points - queries[rows[1], j], norm)
-                c = _extend(c, points - queries[rows[2], j], norm)
-                d = _extend(d, points - queries[rows[3], j], norm)
-            for row, keys in zip(rows, (a, b, c, d)):  # noqa: B905 (numba has no strict)
-                least = lowest(minimum(keys, splat(np.inf)))
-                tree.leaf_bounds[leaf // WIDTH, row, leaf % WIDTH] = least
-
-
 @inlined
 def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
-    """The least key that each child's box allows, or that its leaf is known to hold."""
-    bottom = node - len(tree.boxes) + len(tree.leaf_bounds)
-    if bottom >= 0:
-        return load(tree.leaf_bounds, (bottom, i, 0))
+    """The least key that each child's box allows, or that its locations are known to allow."""
+    if len(tree.bounds):
+        return load(tree.bounds, (node, i, 0))
     keys = splat(0.0)
     for j in range(queries.shape[1]):
         below, above = _offsets(tree, node, queries[i, j], j)

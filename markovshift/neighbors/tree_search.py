@@ -14,14 +14,14 @@ from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import NORMS, magnitudes
 from markovshift.neighbors.moments import Request, new_room, sum_moments
 from markovshift.neighbors.rank_search import RUN, new_workspace, sum_ranked
+from markovshift.neighbors.screen import TILE, new_screen, screen
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.spatial_order import spatial_order
-from markovshift.neighbors.tree import Tree, bound_leaves, build_tree, unweighted_tree
+from markovshift.neighbors.tree import Tree, build_tree, unweighted_tree
 
 Work: TypeAlias = Callable[[Tree, Floats, Floats, Ints, slice], None]
 """Answers the queries ``order`` among ``rows``: work(tree, queries, magnitudes, order, rows)."""
 
-_TILE = 64  # queries that share one pass over the leaves
 _CACHED_BYTES = 2**17
 _PROBES = 3
 _LEAST_DIM_TO_SCAN = 12
@@ -113,7 +113,7 @@ class TreeSearch(BlockSearch):
     ) -> bool:
         """Would a typical query pull much of the tree through the cache?"""
         tree = self.tree
-        small = tree.points.nbytes < _CACHED_BYTES or len(queries) < _TILE // 2
+        small = tree.points.nbytes < _CACHED_BYTES or len(queries) < TILE // 2
         if small or queries.shape[1] < _LEAST_DIM_TO_SCAN:
             return False
         rows = np.linspace(0, len(queries) - 1, _PROBES).astype(np.int64)
@@ -125,11 +125,12 @@ class TreeSearch(BlockSearch):
 
     def _scan(self, work: Work, queries: Floats, sizes: Floats, n_jobs: int | None) -> None:
         def block(start: int, stop: int) -> None:
-            bounds = np.full((math.ceil(len(self.tree.points) / WIDTH), _TILE, WIDTH), np.nan)
-            tree = self.tree._replace(leaf_bounds=bounds)
-            for first in range(start * _TILE, stop * _TILE, _TILE):
-                rows = slice(first, first + _TILE)
-                bound_leaves(tree, queries[rows])
+            bounds = np.full((len(self.tree.boxes), TILE, WIDTH), np.nan)
+            tree = self.tree._replace(bounds=bounds)
+            room = new_screen(tree)
+            for first in range(start * TILE, stop * TILE, TILE):
+                rows = slice(first, first + TILE)
+                screen(tree, queries[rows], room)
                 work(tree, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
 
-        in_blocks(block, math.ceil(len(queries) / _TILE), n_jobs)
+        in_blocks(block, math.ceil(len(queries) / TILE), n_jobs)
