@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import inlined, kernel
+from markovshift._compiled import inlined, kernel, spliced
 from markovshift.neighbors.lanes import first_bit, load, splat, store, total, where
 from markovshift.neighbors.metrics import forgiving
 from markovshift.neighbors.tree import (
@@ -85,7 +85,7 @@ def tally_balls(tree: Tree, queries: Floats, i: int, tally: Tally) -> int:
     return opened
 
 
-@inlined
+@spliced
 def _open_node(
     tree: Tree, node: int, queries: Floats, i: int, tally: Tally, first: int, last: int, size: int
 ) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import inlined, kernel
+from markovshift._compiled import inlined, kernel, spliced
 from markovshift.neighbors.ball_search import Tally, add_entries, clear, new_tally, tally_balls
 from markovshift.neighbors.lanes import (
     bit_count,
@@ -107,7 +107,7 @@ def sum_ranked(
         count, radii[i] = sums[i, 0], distance_of(key, tree.norm)
 
 
-@inlined
+@spliced
 def _settle(
     tree: Tree,
     query: Query,
@@ -144,7 +144,7 @@ def _settle(
             return key, size
 
 
-@inlined
+@spliced
 def _gather(
     tree: Tree, query: Query, inner: float, outer: float, patience: int, room: int, work: Workspace
 ) -> int:
@@ -185,7 +185,7 @@ def _gather(
     return size
 
 
-@inlined
+@spliced
 def _open_node(
     tree: Tree, node: int, query: Query, inner: float, outer: float, top: int, work: Workspace
 ) -> int:
@@ -206,7 +206,7 @@ def _open_node(
     return top + bit_count(cut)
 
 
-@inlined
+@spliced
 def _narrow(
     tree: Tree, query: Query, n_rows: float, key: float, tally: Tally
 ) -> tuple[float, float]:

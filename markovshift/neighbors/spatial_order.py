@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import inlined, kernel, thread_count, thread_map
+from markovshift._compiled import inlined, kernel, spliced, thread_count, thread_map
 from markovshift.neighbors.lanes import (
     WIDTH,
     bit_count,
@@ -77,7 +77,7 @@ def _halve(cells: _Cells, start: int, stop: int) -> int:
     return start + lower
 
 
-@inlined
+@spliced
 def _widest_axis(cells: _Cells, start: int, stop: int) -> np.int64:
     """By the mean distance between sampled rows, which an outlier sways less than a variance."""
     rows, order = cells.rows, cells.order
@@ -95,7 +95,7 @@ def _widest_axis(cells: _Cells, start: int, stop: int) -> np.int64:
     return axis
 
 
-@inlined
+@spliced
 def _cut(keys: Floats, start: int, stop: int, wanted: int) -> tuple[float, int]:
     """A key and a number of its ties that, with the keys below it, make ``wanted`` rows.
 
@@ -125,7 +125,7 @@ def _cut(keys: Floats, start: int, stop: int, wanted: int) -> tuple[float, int]:
     return low, wanted - fewer
 
 
-@inlined
+@spliced
 def _partition(cells: _Cells, start: int, stop: int, cut: float, ties: int) -> None:
     """Without branches, and keeping each part's order so that its rows are read in sequence."""
     lower = upper = np.uint64(start)

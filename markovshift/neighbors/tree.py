@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import in_blocks, inlined, kernel
+from markovshift._compiled import in_blocks, inlined, kernel, spliced
 from markovshift.neighbors.lanes import (
     WIDTH,
     add_square,
@@ -118,7 +118,7 @@ def _fill_nodes(tree: Tree) -> None:
         end = tree.first_child[node]
 
 
-@inlined
+@spliced
 def _extent(tree: Tree, block: int, axis: int) -> tuple[float, float]:
     if block < len(tree.boxes):
         low = load(tree.boxes, (block, 2 * axis, 0))
