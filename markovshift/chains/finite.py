@@ -604,10 +604,8 @@ class FiniteChain(Chain):
         labels = self._places.labels
         if n == 0:
             return labels[:0].copy()
-        first = self._draw_start(start, rng)
-        if labels.dtype == np.int64:
-            return walk(self._table, first, labels, n, rng)
-        return labels[walk(self._table, first, np.arange(self.n_states), n, rng)]
+        values = None if self._places.are_numbered else labels
+        return walk(self._table, self._draw_start(start, rng), values, n, rng)
 
     def start_probabilities(self, start: Any = None) -> Floats:
         """The law of the first state, as a vector over the states.
@@ -638,9 +636,7 @@ class FiniteChain(Chain):
 
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
         state = self._places.numbers("start", first[None])[0]
-        if self.dim == 1:
-            return walk(self._table, state, self.points[:, 0], n, rng)[:, None]
-        return self.points[walk(self._table, state, np.arange(self.n_states), n, rng)]
+        return walk(self._table, state, self.points, n, rng)
 
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
         numbers = self._places.numbers("states", states)

@@ -41,10 +41,8 @@ def read_counts(
     C: Any, states: Iterable[Hashable] | None
 ) -> tuple[csr_array, tuple[Hashable, ...]]:
     """A table of counts, which are integers if they are whole, and the states' labels."""
-    if hasattr(C, "iloc") and states is None and set(C.index) < set(C.columns):
-        C = C.reindex(C.columns, fill_value=0)  # a crosstab has no row for a state never left
-    elif hasattr(C, "iloc") and states is None and set(C.columns) < set(C.index):
-        C = C.reindex(columns=C.index, fill_value=0)
+    if hasattr(C, "columns") and hasattr(C, "iloc"):
+        C = _squared(C)
     matrix, labels = _read_square("C", C, states)
     _check_entries("C must hold counts of at least 0", matrix, labels)
     counts = csr_array(matrix)
@@ -55,6 +53,21 @@ def read_counts(
     if any(np.abs(counts.sum(axis=1) / whole - 1).max() <= _REFUSED for whole in (1, 100)):
         raise ValueError("C must hold counts, but its rows are shares; pass it to FiniteChain")
     return counts, labels
+
+
+def _squared(crosstab: Any) -> Any:
+    """A crosstab has no row for a state that is never left, nor a column for one never entered."""
+    rows, columns = crosstab.index, crosstab.columns
+    if "All" in rows[-1:] and "All" in columns[-1:]:  # pandas' margins
+        inner = crosstab.iloc[:-1, :-1]
+        if crosstab.iloc[-1, -1] == inner.sum().sum():
+            return _squared(inner)
+    by_name = {str(label): label for label in rows}  # a file's header is read as text
+    columns = [by_name.get(str(label), label) for label in columns]
+    if set(rows) == set(columns) or set(rows).isdisjoint(columns):
+        return crosstab
+    labels = columns if set(rows) < set(columns) else list(dict.fromkeys([*rows, *columns]))
+    return crosstab.set_axis(columns, axis=1).reindex(labels, columns=labels, fill_value=0)
 
 
 def read_rates(Q: Any, states: Iterable[Hashable] | None) -> tuple[Matrix, tuple[Hashable, ...]]:
@@ -288,6 +301,7 @@ class Places:
         self.states, self.points = states, points
         self._by_label = {label: number for number, label in enumerate(states)}
         self._kinds = set(map(type, states))
+        self.are_numbered = self._kinds == {int} and states == tuple(range(len(states)))
 
     @cached_property
     def labels(self) -> NDArray[Any]:

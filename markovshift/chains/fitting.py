@@ -15,8 +15,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.sparse import csr_array, diags_array
 
-from markovshift._checks import Ints
+from markovshift._checks import Ints, check_memory
 from markovshift.chains.finite_input import chosen, listed, state_mask
+from markovshift.diagnostics.counts import count_gap
 from markovshift.diagnostics.runs import read_runs
 from markovshift.errors import Notice
 from markovshift.gap import Gap
@@ -39,8 +40,6 @@ class Paths(NamedTuple):
     codes: Ints
     edges: Ints
     """Stretch i runs from ``edges[i]`` up to ``edges[i + 1]``."""
-    steps: Ints
-    """Each row's place in its run."""
     states: tuple[Hashable, ...]
 
 
@@ -48,7 +47,7 @@ def read_paths(x: Any, unassigned: Any = None, **layout: Any) -> Paths:
     """Read any layout of runs, one word whose letters are the states, or paths already read."""
     if not isinstance(x, Paths):
         runs = read_runs(list(x) if isinstance(x, str) and x.isalnum() else x, **layout)
-        x = Paths(runs.codes, runs.edges, runs.step, tuple(runs.states()))
+        x = Paths(runs.codes, runs.edges, tuple(runs.states()))
     codes, states = x.codes, x.states
     if len(states) > max(len(codes) / 2, 20) and any(
         isinstance(part, float) for state in states[:20] for part in _parts(state)
@@ -63,7 +62,7 @@ def read_paths(x: Any, unassigned: Any = None, **layout: Any) -> Paths:
         states = chosen(states, kept)
         if not states:
             raise ValueError("every step is unassigned")
-    elif states[:4] == (-1, 0, 1, 2):
+    elif states[0] == -1 and all(type(state) is int for state in states) and states[-1] > 1:
         message = "−1 was taken as a state; if it marks steps without one, give it as `unassigned`"
         warnings.warn(message, Notice, stacklevel=3)
     return x._replace(codes=codes, states=states)
@@ -75,7 +74,7 @@ def _parts(state: Hashable) -> tuple[Any, ...]:
 
 def count_moves(paths: Paths, lag: int, absorbing: Any) -> tuple[csr_array, Mask]:
     """The counts of all pairs of steps ``lag`` apart, and the states that end a history."""
-    codes, edges, steps, states = paths
+    codes, edges, states = paths
     ends, size = edges[1:] - 1, len(states)
     if absorbing is None:
         visits = np.bincount(codes + 1, minlength=size + 1)[1:]
@@ -83,28 +82,60 @@ def count_moves(paths: Paths, lag: int, absorbing: Any) -> tuple[csr_array, Mask
         stops = _seeming_absorbing(states, visits, visits == final, len(ends) / len(codes))
     else:
         stops = state_mask("absorbing", absorbing, states)
-    # The last rows of a stretch have no partner in it, unless the chain is known to stay put.
+    if lag >= np.diff(edges).max():
+        raise ValueError(f"there is no transition: no run has two states {lag:,} steps apart")
     tails = np.minimum(np.diff(edges), lag)
-    last = np.repeat(ends, tails)
-    rows = last - np.arange(len(last)) + np.repeat(np.cumsum(tails) - tails, tails)
-    later = np.roll(codes, -lag)
-    absorbed = np.r_[stops, False][codes[last]]
-    if absorbed.any() and not absorbed.all():
-        # Where the study ends, the histories that go on are cut short; so are these, to be fair.
-        horizon = steps[last[~absorbed]].max()
-        absorbed &= (steps[rows] + lag <= horizon) | (horizon < steps.max())
-    later[rows] = np.where(absorbed & (rows < last), codes[last], -1)
-    keys = (codes + 1) * (size + 1) + later + 1
+    later = np.roll(codes, -lag)  # the last rows of a stretch have no partner in it
+    later[np.repeat(edges[1:] - np.cumsum(tails), tails) + np.arange(tails.sum())] = -1
+    if lag > 1 and stops.any():
+        early, absorptions = _early_absorptions(codes, later, ends, stops, lag)
+        counts = _tally(codes[~early], later[~early], size) + absorptions
+    else:
+        counts = _tally(codes, later, size)
+    if not counts.nnz:
+        raise ValueError(f"there is no transition: no two steps {lag:,} apart are both assigned")
+    return counts, stops
+
+
+def _tally(now: Ints, later: Ints, size: int) -> csr_array:
+    """The counts of the pairs without a −1."""
+    keys = (now + 1) * (size + 1) + later + 1
     if size**2 <= 4 * len(keys):
         tally = np.bincount(keys)
         cells = np.flatnonzero(tally)
         tally = tally[cells]
     else:
         cells, tally = np.unique(keys, return_counts=True)
-    counts = csr_array((tally, np.divmod(cells, size + 1)), shape=(size + 1, size + 1))[1:, 1:]
-    if not counts.nnz:
-        raise ValueError(f"there is no transition: no run has two states {lag:,} steps apart")
-    return counts, stops
+    return csr_array((tally, np.divmod(cells, size + 1)), shape=(size + 1, size + 1))[1:, 1:]
+
+
+def _early_absorptions(
+    codes: Ints, later: Ints, ends: Ints, stops: Mask, lag: int
+) -> tuple[Mask, csr_array]:
+    """The rows that are absorbed in less than ``lag`` steps, and what they count for.
+
+    Such a row is known to be there still after ``lag``, whereas one that goes on may be lost from
+    sight first. To be fair, an absorption counts for the chance that a row which went on from then
+    would have been seen, as Kaplan and Meier estimate it among the rows of the same state.
+    """
+    rows, size = np.arange(len(codes)), len(stops)
+    stopped = np.r_[stops, False][codes]
+    exits = np.union1d(ends, rows[stopped])
+    leaves = exits[np.searchsorted(exits, rows)]
+    alive, waits = (codes >= 0) & ~stopped, leaves - rows
+    early = alive & (waits < lag) & stopped[leaves]
+    lost = alive & ~early & (later < 0)
+    check_memory(f"following {size:,} states for {lag:,} steps", 40 * size * lag)
+    cells = codes * lag + np.minimum(waits, lag - 1)
+    absorbed, censored = (
+        np.bincount(cells[which], minlength=size * lag).reshape(size, lag)
+        for which in (early, lost)
+    )
+    in_sight = np.bincount(codes[alive], minlength=size)[:, None] + censored
+    in_sight -= (absorbed + censored).cumsum(axis=1)
+    seen = (1 - censored / np.maximum(in_sight, 1))[:, ::-1].cumprod(axis=1)[:, ::-1]
+    weights = seen.ravel()[cells[early]]
+    return early, csr_array((weights, (codes[early], codes[leaves[early]])), shape=(size, size))
 
 
 def absorbing_rows(counts: csr_array, states: Sequence[Hashable], absorbing: Any) -> Mask:
@@ -154,8 +185,8 @@ def fit_counts(
         states = chosen(states, kept)
     if (unknown := (counts.sum(axis=1) == 0) & ~stops).any():
         raise ValueError(
-            f"the trajectories are too short: the state {listed(chosen(states, unknown))} is seen "
-            "only at the end of a run and never left, so its row is unknown. Record more steps, "
+            f"the trajectories are too short: the state {listed(chosen(states, unknown))} is never "
+            "left, or seen only at the end of a run, so its row is unknown. Record more steps, "
             "drop it with `trim`, or give it as `absorbing` if it ends a history"
         )
     if reversible and len(communicating_classes(counts).closed) > 1:
@@ -204,8 +235,6 @@ class Fit:
 
     def gap(self, exact: Gap, states: Sequence[Hashable], level: float) -> Gap:
         """The gap of the fitted matrix, with the interval that the counts allow."""
-        from markovshift.diagnostics.counts import count_gap
-
         found = count_gap(self._effective, level=level, states=states)
         return dataclasses.replace(
             found,

@@ -240,7 +240,7 @@ def test_a_fit_never_joins_runs_or_crosses_a_hole():
 
 
 def test_a_fit_invents_no_row():
-    with pytest.raises(ValueError, match="too short: the state 2 is seen only at the end"):
+    with pytest.raises(ValueError, match="too short: the state 2 is never left"):
         FiniteChain.fit([0, 1, 0, 1, 2])
 
 
@@ -343,3 +343,15 @@ def test_reprs_are_short():
         "FiniteChain([[0.0, 1.0], [1.0, 0.0]], states=['a', 'b'])"
     )
     assert repr(cycle(3000)) == "FiniteChain(<3,000 states>)"
+
+
+@pytest.mark.parametrize(
+    "moves", [1, 2, 40]
+)  # guessed walks meet the true one never, late, at once
+def test_stretches_walked_side_by_side_make_one_path(moves, rng):
+    P = sum(np.eye(40)[np.roll(range(40), k + 1)] * rng.random((40, 1)) for k in range(moves))
+    chain = FiniteChain(P / P.sum(axis=1, keepdims=True))
+    longest = chain.sample_states(5000, start=3, rng=1)
+    assert (P[longest[:-1], longest[1:]] > 0).all()
+    for n in 1, 2, 12, 13, 14, 25, 100, 4999:
+        assert np.array_equal(chain.sample_states(n, start=3, rng=1), longest[:n])
