@@ -51,7 +51,7 @@ class Surface:
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         tolerance = tolerance_at(effort)
         # A boundary crosses a curve in so few places that accuracy is cheap there.
-        aims = (tolerance**2, tolerance**3) if self.n_scores == 1 else (tolerance, tolerance / 4)
+        aims = (tolerance**2, tolerance**3) if self.n_scores == 1 else (tolerance, tolerance / 16)
         balls = np.repeat(x, h.shape[1], axis=0), reach(x, h, metric).ravel()
         rows = *balls, seeds_for(h.size, effort)
         found = self._search(search_balls, rows, ORDERS[metric], *aims, capacity_at(effort))

@@ -19,12 +19,27 @@ from scipy import special
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law
 from markovshift.laws.copies import Copies
+from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.quadrature import log_of, log_sums
 from markovshift.similarity.integrand import Integrand
 
 _CLEARANCE = 8  # a cell is judged by a ball this many times smaller, which misses its neighbours
 _MOST_DESCENDANTS = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def periods_of(*laws: Law) -> set[float]:
+    """The periods in log h of the self-similar laws that these mix, multiply or map."""
+    periods = set()
+    for law in laws:
+        if law.copies:
+            periods.add(-math.log(law.copies.ratio))
+        elif isinstance(law, EmbeddedLaw):
+            periods |= periods_of(law.base)
+        else:
+            parts = [*law.factors(), *(part for part, _ in law.components())]
+            periods |= periods_of(*(part for part in parts if part is not law))
+    return periods
 
 
 @dataclass(frozen=True)
@@ -44,8 +59,7 @@ class Cylinders:
             return None
         if (own := target.copies) is not None:
             return cls(integrand, own, lambda points: own.corner + points, own.widths.max())
-        rough = any(part.copies for law in integrand.laws for part, _ in law.components())
-        if not (rough and 0 < target.n_scores <= 3 and target.bounded):
+        if not (periods_of(*integrand.laws) and 0 < target.n_scores <= 3 and target.bounded):
             return None
         corners = np.array(list(product([0.0, 0.5], repeat=target.n_scores)))
         cube = Copies(0.5, corners, np.full(len(corners), 1 / len(corners)))
