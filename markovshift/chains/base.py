@@ -1,8 +1,9 @@
 """What every Markov chain offers, and what is estimated where a subclass does not say.
 
 A chain need only say how it moves. Its invariant law and its pseudo spectral gap then come from
-a long pilot path. Whatever a path cannot show (a supremum over all starts, say) raises
-``NotImplementedError`` unless the subclass supplies it.
+a long pilot path, and whatever a path cannot show (a supremum over all starts, say) raises
+``NotImplementedError``. If it also gives its transition density, in one or two dimensions, then
+everything comes from quadrature.
 
 The built-in chains fill in four hooks: ``_path`` and ``_advance`` to move quickly,
 ``_log_correlation`` for s_k, from which the gap follows, and ``_distance`` for d(t), from which
@@ -12,6 +13,7 @@ the mixing time follows.
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
@@ -19,12 +21,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from markovshift._checks import Floats, Seed, as_points, check_count, check_memory
+from markovshift._checks import Floats, Seed, as_points, check_count, check_finite, check_memory
+from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, search_lags
 
 if TYPE_CHECKING:
-    from markovshift.chains.finite import FiniteChain
+    from markovshift.chains.kernel import Discretisation, Kernel
     from markovshift.laws.base import Law
     from markovshift.neighbors.metrics import Metric
 
@@ -75,7 +78,7 @@ class Chain:
         return len(self._first_state(None, np.random.default_rng(0)))
 
     @cached_property
-    def finite(self) -> "FiniteChain | None":
+    def finite(self) -> Any:
         """The same chain as a ``FiniteChain``, where it has one of manageable size."""
         return None
 
@@ -84,6 +87,23 @@ class Chain:
         if type(self)._path is Chain._path and type(self).sample is Chain.sample:
             raise TypeError(f"{type(self).__name__} must define step(self, state, rng)")
         return self.sample(2, start=state, rng=rng)[1]
+
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        """The log density of a step from each row of ``x`` to the same row of ``y``.
+
+        Define it, and a chain in one or two dimensions is analysed by quadrature. Mass that is
+        missing from 1 stays at x.
+
+        Parameters
+        ----------
+        x, y : ndarray of shape (n, dim)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            −∞ where the step cannot be made.
+        """
+        self._unknown("log_transition_density", "it gives only its steps")
 
     def sample(self, n: int, *, start: Any = None, rng: Seed = None) -> Floats:
         """Simulate ``n`` consecutive states, the first of which is the start.
@@ -129,6 +149,9 @@ class Chain:
         """The invariant law."""
         from markovshift.laws.sampled import SimulatedLaw
 
+        if self._quadrature is not None:
+            with suppress(AccuracyError):
+                return self._quadrature.stationary()
         (path,), gap = self._pilot
         if doubts := sorted(gap.flags & {"too-short", "stuck", "runs-disagree"}):
             raise AccuracyError(
@@ -140,7 +163,7 @@ class Chain:
     @cached_property
     def is_reversible(self) -> bool:
         """Whether the stationary chain looks the same backward in time."""
-        self._unknown("is_reversible")
+        return self._solved("is_reversible").is_reversible
 
     def pseudo_spectral_gap(self) -> Gap:
         """The maximum over k ≥ 1 of (1 − s_k²)/k, with its lag, interval and method."""
@@ -148,7 +171,7 @@ class Chain:
 
     def absolute_spectral_gap(self) -> float:
         """One minus the spectral radius of P − Π."""
-        self._unknown("absolute_spectral_gap")
+        return self._plain("the absolute gap", self._solved("absolute_spectral_gap").absolute_gap)
 
     def correlations(self, lags: ArrayLike) -> Floats:
         """s_k at each lag: the largest correlation between any g(X_0) and any g'(X_k)."""
@@ -175,7 +198,8 @@ class Chain:
 
     def doeblin_constant(self, m: int = 1) -> float:
         """The largest ε such that P^m(x, ·) ≥ εν for every x and some law ν; 0 if there is none."""
-        self._unknown("doeblin_constant")
+        found = self._solved("doeblin_constant").doeblin_constant(check_count("m", m, 1))
+        return self._plain("the Doeblin constant", found)
 
     def replace(self, **changes: Any) -> Self:
         """A new chain with some of the constructor's arguments changed."""
@@ -203,13 +227,19 @@ class Chain:
             if state is None or np.size(state) != self.dim:
                 raise ValueError(f"step must return {self.dim} number(s), got {state!r}")
             path[t] = state
-        return as_points(f"the path of {self!r}", path)
+        if not np.isfinite(path).all():
+            check_finite(f"the path of {self!r}", path)
+        return path
 
     def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
         return np.array([self._path(state, steps + 1, rng)[-1] for state in states])
 
     def _law_after(self, state: Floats, steps: int) -> "Law":
         from markovshift.laws.sampled import SimulatedLaw
+
+        if self._quadrature is not None:
+            with suppress(AccuracyError):
+                return self._quadrature.law_after(state, steps)
 
         def draw(n: int, rng: Generator) -> Floats:
             return self.advance(np.tile(state, (n, 1)), steps, rng)
@@ -218,9 +248,15 @@ class Chain:
 
     def _log_correlation(self, lag: int) -> float:
         """log s_k for k ≥ 1. The logarithm keeps both a tiny s_k and a tiny 1 − s_k accurate."""
-        if type(self).correlations is Chain.correlations:
-            self._unknown("correlations")
-        return log_or_minus_infinity(float(self.correlations(np.array([lag]))[0]))
+        if type(self).correlations is not Chain.correlations:
+            return log_or_minus_infinity(float(self.correlations(np.array([lag]))[0]))
+        solved = self._solved("correlations")
+        if lag > 1 and self.is_reversible:
+            return lag * self._log_correlation(1)
+        decay = self._plain(f"1 − s_k² at lag {lag}", solved.decay(lag))
+        if decay < 0.5:
+            return math.log1p(-decay) / 2
+        return log_or_minus_infinity(self._plain(f"s_{lag}", solved.correlation(lag), 1e-7))
 
     def _decay(self, lag: int) -> float:
         """1 − s_k²."""
@@ -230,8 +266,13 @@ class Chain:
         if self.finite is not None:
             high = self.finite.distance_to_stationarity(t)
             return Distance(high if len(self.finite.points) <= MOST_STATES else 0.0, high)
-        supplied = type(self).distance_to_stationarity is not Chain.distance_to_stationarity
-        return Distance(0.0, self.distance_to_stationarity(t) if supplied else 1.0)
+        if type(self).distance_to_stationarity is not Chain.distance_to_stationarity:
+            return Distance(0.0, self.distance_to_stationarity(t))
+        if self._quadrature is not None:
+            with suppress(AccuracyError):
+                (value, error), singular = self._quadrature.distance(t)
+                return Distance(max(value - error, 0.0), min(value + error, 1.0), singular)
+        return Distance(0.0, 1.0)
 
     def _first_state(self, start: Any, rng: Generator) -> Floats:
         if start is None:
@@ -246,6 +287,12 @@ class Chain:
 
     @cached_property
     def _gap(self) -> Gap:
+        if type(self).correlations is Chain.correlations and (
+            type(self)._log_correlation is Chain._log_correlation and self._quadrature is not None
+        ):
+            with suppress(AccuracyError):
+                return self._quadrature.gap(self.is_reversible)
+            return self._pilot[1]
         try:
             peak = search_lags(self._decay)
         except NotImplementedError:
@@ -253,14 +300,57 @@ class Chain:
         return Gap(peak.value, peak.value, peak.high, peak.lag, "exact")
 
     @cached_property
+    def _quadrature(self) -> "Discretisation | None":
+        """None without a density, above two dimensions, or where no nodes resolve the kernel."""
+        from markovshift.chains.line import Line
+
+        if self.dim > 1:
+            return None
+        with suppress(NotImplementedError, AccuracyError):
+            return Line(self._kernel())
+        return None
+
+    def _kernel(self) -> "Kernel":
+        from markovshift.chains.kernel import Kernel, visited_states
+        from markovshift.laws.density import log_values
+
+        if type(self).log_transition_density is Chain.log_transition_density:
+            raise NotImplementedError
+        law, rng = self._known_law(), np.random.default_rng(0)
+        if law is None:
+            states = visited_states(repr(self), partial(self.sample, rng=rng), self._pilot_start)
+        else:
+            states = law.sample(1000, rng)
+        density = partial(log_values, "log_transition_density", self.log_transition_density)
+        return Kernel(repr(self), density, self._advance, states, law)
+
+    def _solved(self, member: str) -> "Discretisation":
+        if self._quadrature is None:
+            self._unknown(member)
+        return self._quadrature
+
+    def _plain(self, name: str, found: Estimate, negligible: float = 1e-200) -> float:
+        """The value, if it is accurate enough to go without its error."""
+        value, error = found
+        if not error <= TOLERANCE * value + negligible:
+            raise AccuracyError(
+                f"quadrature gives {name} of {self!r} only as {value:.4g} ± {error:.2g}"
+            )
+        return value
+
+    @property
+    def _pilot_start(self) -> Any:
+        if self.initial_state is None:
+            raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")
+        return self.initial_state
+
+    @cached_property
     def _pilot(self) -> tuple[list[Floats], Gap]:
         """Seeded runs past their burn-in, and their gap; made longer while the chain looks slow."""
         from markovshift.diagnostics.estimate import estimate_gap
 
-        if self.initial_state is None and not self._knows_its_law():
-            raise TypeError(f"{type(self).__name__} must set initial_state, such as 0.0")
         rng = np.random.default_rng(0)
-        starts = [None] * _PILOT_RUNS if self._knows_its_law() else [self.initial_state]
+        starts = [None] * _PILOT_RUNS if self._known_law() else [self._pilot_start]
         for length in _PILOT_LENGTHS:
             n = length // len(starts)
             runs = [self.sample(n, start=start, rng=rng)[n // 10 :] for start in starts]
@@ -277,8 +367,12 @@ class Chain:
         start = path[rng.integers(len(path))]
         return self.sample(apart + n * stride, start=start, rng=rng)[apart::stride]
 
-    def _knows_its_law(self) -> bool:
-        return type(self).stationary is not Chain.stationary or "_given_stationary" in vars(self)
+    def _known_law(self) -> "Law | None":
+        """The invariant law, if the subclass gives it."""
+        from markovshift.laws.convert import as_law
+
+        given = type(self).stationary is not Chain.stationary or "_given_stationary" in vars(self)
+        return as_law(self.stationary) if given else None
 
     def _unknown(self, member: str, reason: str = "a simulated path cannot show it") -> NoReturn:
         raise NotImplementedError(
@@ -286,7 +380,7 @@ class Chain:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or "_pilot" in vars(self):
+        if name in vars(self) or {"_pilot", "_quadrature"} & vars(self).keys():
             raise AttributeError(f"a chain is immutable: make a new one with another {name}")
         if isinstance(getattr(type(self), name, None), cached_property):
             vars(self)[f"_given_{name}"] = value  # tells a setting from a cached result

@@ -116,7 +116,7 @@ def _form(epsilon: float, regeneration: Law, residual: Chain | None) -> Chain:
         base = DoeblinChain(epsilon, residual.chain, residual.chain)  # needs no inverse of the map
         return residual.replace(chain=base)
     check_reachable(regeneration, residual)
-    balanced = residual._knows_its_law() and same_law(regeneration, as_law(residual))
+    balanced = residual._known_law() is not None and same_law(regeneration, as_law(residual))
     return (_Balanced if balanced else _Shifted)(epsilon, regeneration, residual)
 
 

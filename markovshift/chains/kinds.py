@@ -8,15 +8,27 @@ entry gives the built-in ones by name. A pair of those and ``"law"`` means eithe
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from markovshift._checks import check_number
 from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain
 from markovshift.chains.beta import BetaChain
 from markovshift.chains.composite import Embedded, Product
 from markovshift.chains.doeblin import IID, DoeblinChain
 from markovshift.chains.embeddings import EMBEDDINGS
+from markovshift.chains.langevin import Langevin
 from markovshift.chains.metropolis import Metropolis
+from markovshift.chains.nonlinear import NonlinearAR
+from markovshift.chains.shapes import POTENTIALS, SHAPES
 
 Kind: TypeAlias = tuple[Callable[..., Any], dict[str, Any]]
+
+
+def _gibbs(correlation: float) -> Chain:
+    """Two standard normal coordinates, each drawn in turn given the other. That is linear."""
+    r = check_number("correlation", correlation, -1, 1)
+    v = 1 - r**2
+    return VAR1([[0, r], [0, r**2]], [[v, r * v], [r * v, v * (1 + r**2)]])
+
 
 CHAINS: dict[str, Kind] = {
     "ar1": (AR1, {}),
@@ -26,6 +38,9 @@ CHAINS: dict[str, Kind] = {
     "doeblin": (DoeblinChain, {"regeneration": "law", "residual": "chain"}),
     "beta": (BetaChain, {}),
     "metropolis": (Metropolis, {"law": "law"}),
+    "nonlinear-ar": (NonlinearAR, {"mean": SHAPES, "scale": SHAPES, "noise": "law"}),
+    "langevin": (Langevin, {"log_density": (POTENTIALS, "law"), "gradient": SHAPES}),
+    "gibbs": (_gibbs, {}),
     "product": (lambda chains: Product(*chains), {"chains": "chains"}),
     "embedded": (
         lambda base, embed, one_to_one=None: Embedded(base, embed, one_to_one=one_to_one),

@@ -1,4 +1,4 @@
-"""The functions of the state that a TOML file can name as a ``mean`` or a ``scale``."""
+"""The functions of the state that a TOML file can name as a ``mean``, ``scale`` or ``log_density``."""
 
 from collections.abc import Callable
 
@@ -30,6 +30,13 @@ def arch(x: Floats, alpha: float, omega: float = 1.0) -> Floats:
     return np.sqrt(check_number("omega", omega, 0) + weight * x**2)
 
 
+def double_well(x: Floats, separation: float = 2.0) -> Floats:
+    """−x²/2 + log cosh(separation·x), summed over the coordinates: modes near ±separation."""
+    tilt = check_number("separation", separation) * x
+    return (np.logaddexp(tilt, -tilt) - x**2 / 2).sum(axis=1)
+
+
+POTENTIALS: dict[str, Callable[..., Floats]] = {"double-well": double_well}
 SHAPES: dict[str, Callable[..., Floats]] = {
     "linear": linear,
     "tanh": tanh,

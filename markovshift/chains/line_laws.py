@@ -1,0 +1,401 @@
+"""The laws of a kernel on the line, from masses on its nodes to a density with tails.
+
+Where the nodes resolve the kernel, the invariant density is the mixture Σ π_i k(x_i, ·). Elsewhere
+the masses are right only on average. The log density is then made to solve
+
+    p(y)·(the chance of moving from y) = ∫ p(x) k(x, y) dx
+
+at each node, by Newton's method. Its logarithm is smooth, so this needs no panels as narrow as a
+step, and it also carries the law on into the tails. Beyond those, a tail keeps its fitted form.
+"""
+
+import math
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from markovshift._checks import Floats
+from markovshift.chains.kernel import LEAST_LOG_MASS, Kernel
+from markovshift.chains.panels import ORDER, Mesh, Rules, integrate, smoothed
+from markovshift.errors import AccuracyError
+from markovshift.laws.base import Masses
+from markovshift.laws.density import TabulatedLaw
+from markovshift.laws.piecewise import Function, Piecewise
+from markovshift.laws.quadrature import log_of
+from markovshift.laws.tabulated import DensityTable
+from markovshift.laws.tails import Tail
+from markovshift.neighbors.metrics import Metric
+
+_RTOL = 1e-9
+_DAMPING = 1e-4  # slower modes, such as the shares of far wells, keep the matrix's masses
+_TRUSTED = 0.02  # the largest error of log p that is still better than the fitted tail
+_MOST_ERROR = 1e-3  # in total variation; beyond it, simulation does as well
+_LOG_SQUARED = -1.0  # stands among the powers for log² t, as in a lognormal tail
+_DEEP = 400.0  # −log of a tail mass to which the law is carried
+
+
+class Solution(NamedTuple):
+    """Masses on the nodes of a mesh."""
+
+    mesh: Mesh
+    masses: Floats
+    smooth: bool
+    """Whether the nodes resolve the kernel, and nothing stays put."""
+
+
+class FittedTail(NamedTuple):
+    """log p from the last point at which it is known on, as a sum of a few powers and a log."""
+
+    origin: float
+    """A point of the bulk, or the end of the support."""
+    last: float
+    at_last: float
+    powers: tuple[float, ...]
+    coefficients: Floats
+    tail: Tail
+
+    def fall(self, x: Floats) -> Floats:
+        return _terms(self.ratios(x), self.powers) @ self.coefficients
+
+    def ratios(self, x: Floats) -> Floats:
+        """The distance t of `Tail`, over that of the last point."""
+        with np.errstate(divide="ignore", over="ignore"):
+            ratios = np.abs((x - self.origin) / (self.last - self.origin))
+            return (1 / ratios if self.tail.bounded else ratios).clip(
+                max=1e300 ** (1 / max(1, *self.powers))
+            )
+
+
+def _terms(t: Floats, powers: tuple[float, ...]) -> Floats:
+    logs = np.log(t)
+    return np.column_stack([t**p - 1 if p > 0 else logs**2 if p else logs for p in powers])
+
+
+def fit_tail(
+    log_density: Function, home: float, last: float, end: float, width: float
+) -> FittedTail:
+    """The simplest form that fits a log density on its way from ``home`` to ``last``."""
+    bounded, side = math.isfinite(end), math.copysign(1, last - home)
+    origin = end if bounded else home
+    distance = abs(last - origin)
+    span = max(2.0, math.sqrt(abs(end - home) / distance if bounded else distance / width))
+    at_last = float(log_density(np.array([last]))[0])
+
+    @cache
+    def fallen(reach: float) -> tuple[Floats, Floats]:
+        t = np.geomspace(1 / reach, 1, 60)
+        return t, at_last - log_density(origin + (last - origin) * (1 / t if bounded else t))
+
+    def fitted(powers: tuple[float, ...], reach: float) -> tuple[Floats, float]:
+        t, falls = fallen(reach)
+        terms = np.column_stack([_terms(t, powers), np.ones(len(t))])
+        coefficients = np.linalg.lstsq(terms, np.nan_to_num(falls, posinf=0))[0]
+        residual = np.abs(terms @ coefficients - falls).max() / (np.ptp(falls) + 1)
+        leading = coefficients[0] * np.ptp(terms[:, 0]) / (np.ptp(falls) + 1)
+        leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.05)
+        return coefficients[:-1], residual + 1e-9 if leads else math.inf
+
+    span = min(span, max(4.0, span ** (_DEEP / 8 / (1 + abs(at_last)))))
+    forms: list[tuple[float, ...]] = [(0.0,), (_LOG_SQUARED, 0.0)]
+    if not bounded:
+        shape = 3.0
+        for spacing, count in (0.3, 9), (0.05, 4), (0.01, 3):
+            shapes = (shape + spacing * np.arange(-count, count + 1)).round(2).tolist()
+            shape = min(shapes, key=lambda s: fitted((max(s, 0.1), 0.0), span)[1])
+        forms += [(1.0, 0.0), (2.0, 1.0, 0.0), (max(shape, 0.1), 0.0)]
+    misfits = np.array([fitted(form, span)[1] for form in forms])
+    powers = forms[np.argmax(misfits <= 20 * misfits.min())]
+    (coefficients, misfit), nearer = fitted(powers, span), fitted(powers, math.sqrt(span))[0]
+    error = 3 * abs(nearer[0] - coefficients[0]) / max(abs(coefficients[0]), bounded) + 3 * misfit
+    error += 0.01 * (powers[0] not in (_LOG_SQUARED, 0, 1, 2))
+    shape, rate = powers[0], float(coefficients[0] / distance ** max(powers[0], 0))
+    if shape == _LOG_SQUARED:
+        shape, rate = 0.0, math.inf
+    tail = Tail(shape, rate, side * end + 0.0, float(error))
+    return FittedTail(origin, last, at_last, powers, coefficients, tail)
+
+
+class ComputedLaw(TabulatedLaw):
+    """A law on the line whose log density is known to within an error, and fitted far out."""
+
+    def __init__(
+        self,
+        name: str,
+        logs: Piecewise,
+        errors: Piecewise,
+        support: tuple[float, float],
+        homes: Floats,
+    ) -> None:
+        middles = logs.edges[:-1] / 2 + logs.edges[1:] / 2
+        heights = logs(middles) + np.log(np.diff(logs.edges))
+        masses = np.exp(heights - heights.max())
+        self.accuracy = float(masses @ errors(middles).clip(max=1) / masses.sum()) + 1e-11
+        if not self.accuracy < _MOST_ERROR:
+            raise AccuracyError(f"quadrature gives {name} only to {self.accuracy:.2g}")
+        quartiles = np.interp([0.25, 0.75], np.cumsum(masses) / masses.sum(), logs.edges[1:])
+        sound = np.flatnonzero((errors(middles) < _TRUSTED) & (heights > LEAST_LOG_MASS))
+        self.name, self._logs, self._errors = name, logs, errors
+        lasts = logs.edges[[sound[0], sound[-1] + 1]]
+        width = min(np.ptp(quartiles) + np.diff(logs.edges)[masses.argmax()] / 4, np.ptp(lasts))
+        self._tails = {
+            side: fit_tail(logs, home, np.nextafter(last, home), end, width)
+            for side, home, last, end in zip((-1, 1), homes, lasts, support, strict=True)
+            if last != end
+        }
+        marks = logs.edges[sound[0] : sound[-1] + 2]
+        super().__init__(
+            DensityTable(
+                self._log_density, support, marks[(marks > support[0]) & (marks < support[1])]
+            )
+        )
+
+    def _log_density(self, x: Floats) -> Floats:
+        logs = self._logs(x)
+        for side, tail in self._tails.items():
+            if (far := side * (x - tail.last) > 0).any():
+                logs[far] = tail.at_last - tail.fall(x[far])
+        return logs
+
+    def log_error(self, x: Floats) -> Floats:
+        x = x[:, 0]
+        errors = self._errors(x)
+        for side, tail in self._tails.items():
+            if (far := side * (x - tail.last) > 0).any():
+                at_last = self._errors(np.array([tail.last]))
+                growth = np.abs(tail.fall(x[far])) + np.log(tail.ratios(x[far]))
+                errors[far] = at_last + tail.tail.error * growth
+        return errors + self.accuracy
+
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        logs = super().masses(x, h, metric, effort).log
+        nearest = np.clip(self.quartiles[1], x - h, x + h).reshape(-1, 1)
+        errors = self.log_error(nearest).reshape(h.shape) / 3
+        return Masses(logs, np.where(logs > -np.inf, errors, 0.0)[None])
+
+    def tail(self, direction: Floats) -> Tail:
+        fitted = self._tails.get(int(direction[0]))
+        return super().tail(direction) if fitted is None else fitted.tail
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+def rules_from(kernel: Kernel, x: Floats, mesh: Mesh, rtol: float) -> Rules:
+    """The rule of k(x, ·) for each start. Its mass is sought at x and at two draws."""
+    hints = np.column_stack([x, *(kernel.draws(x[:, None], seed=seed) for seed in (0, 1))])
+    hints = np.where(np.isfinite(hints), hints, x[:, None])
+    return integrate(
+        lambda row, y: kernel.between(x[row, None, None], y[..., None]), mesh, hints, rtol
+    )
+
+
+def invariant_law(
+    kernel: Kernel,
+    solutions: list[Solution],
+    support: tuple[float, float],
+    homes: Floats,
+    stays: bool,
+) -> ComputedLaw:
+    """The finer solution's law, with its difference from the coarser as the error."""
+    balance = partial(_balanced, kernel, support, stays)
+    (coarse, _, smooth), fine = solutions[0], solutions[1].mesh
+    logs = [
+        (log_of(masses) - mesh.log_weights if smooth else balance(mesh, smoothed(mesh, masses)))
+        for mesh, masses, _ in solutions
+    ]
+    inner = _sound_range(fine, logs[1], support)
+    for _ in range(8):
+        try:
+            wider = _carried_on(balance, coarse, logs[0], support, homes)
+        except AccuracyError:
+            break
+        if wider is None:
+            break
+        added = wider[0][(wider[0].high <= coarse.low[0]) | (wider[0].low >= coarse.high[-1])]
+        coarse, logs[0] = wider
+        known = fine.interpolant(logs[1])
+        edges = np.r_[fine.edges, added.edges, added.low / 2 + added.high / 2]
+        fine = Mesh(np.unique(edges)[:-1], np.unique(edges)[1:])
+        outer = (fine.nodes < inner[0]) | (fine.nodes > inner[1])
+        logs[1] = np.where(outer, coarse.interpolant(logs[0])(fine.nodes), known(fine.nodes))
+    if len(fine) > len(solutions[1].mesh):
+        logs[1] = balance(fine, logs[1], outer)
+
+    def function(solution: Solution, nodal: Piecewise, y: Floats) -> Floats:
+        values = nodal(y)
+        if smooth and (near := (y >= inner[0]) & (y <= inner[1])).any():
+            values[near] = _mixed(kernel, solution.mesh.nodes, solution.masses, y[near])
+        return values
+
+    rough, best = (
+        partial(function, solution, mesh.interpolant(own))
+        for solution, mesh, own in zip(solutions, (coarse, fine), logs, strict=True)
+    )
+    errors = _errors(fine, logs[1], rough(fine.nodes), support)
+    fitted = Piecewise.fit(best, fine.edges, 1e-11, most=3 * len(fine), floor=LEAST_LOG_MASS)
+    return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
+
+
+def next_law(kernel: Kernel, state: Floats) -> TabulatedLaw:
+    """The law of a step from ``state``, given that it moves."""
+    try:
+        return TabulatedLaw(
+            DensityTable(partial(_from_state, kernel, state), (-math.inf, math.inf))
+        )
+    except ValueError as error:
+        raise AccuracyError(str(error)) from None
+
+
+def _from_state(kernel: Kernel, state: Floats, y: Floats) -> Floats:
+    return kernel.between(state, y[:, None])
+
+
+def later_law(
+    kernel: Kernel, coarse: Solution, fine: Solution, earlier: Floats, support: tuple[float, float]
+) -> ComputedLaw:
+    """The law with these masses. ``earlier`` are the finer masses one step before."""
+    total = fine.masses.sum()
+    if fine.smooth:
+        mesh = coarse.mesh
+        best = partial(_mixed, kernel, fine.mesh.nodes, earlier)
+        logs, rough = best(mesh.nodes), log_of(coarse.masses) - mesh.log_weights
+        fitted = Piecewise.fit(best, mesh.edges, 1e-10, most=3 * len(mesh), floor=-100)
+    else:
+        mesh = fine.mesh
+        logs = smoothed(mesh, fine.masses / total)
+        rough = coarse.mesh.interpolant(smoothed(coarse.mesh, coarse.masses / total))(mesh.nodes)
+        fitted = mesh.interpolant(logs)
+    errors = _errors(mesh, logs, rough, support, np.asarray(fitted.errors) if fine.smooth else None)
+    mode = mesh.nodes[np.argmax(logs)]
+    return ComputedLaw(f"a later law of {kernel.name}", fitted, errors, support, np.full(2, mode))
+
+
+def _mixed(kernel: Kernel, x: Floats, masses: Floats, y: Floats) -> Floats:
+    """log Σ masses·k(x, y)."""
+    x, logs = x[masses > 0], np.log(masses[masses > 0])
+    sums = []
+    for ends in np.array_split(y, 1 + len(x) * len(y) // 2**17):
+        terms = kernel.between(x[None, :, None], ends[:, None, None]) + logs
+        top = terms.max(axis=1).clip(-1e300)
+        sums.append(
+            top + log_of(np.exp((terms - top[:, None]).clip(-100)).sum(axis=1) * (top > -1e300))
+        )
+    return np.concatenate(sums)
+
+
+def _cut_off(mesh: Mesh, logs: Floats, support: tuple[float, float]) -> Floats:
+    """How much each panel may feel the end of the mesh: the last panel's share of its tail."""
+    masses = np.logaddexp.reduce((logs + mesh.log_weights).reshape(-1, ORDER), axis=1)
+    shares = np.zeros(len(mesh))
+    for step, edge, end in zip((1, -1), (mesh.low[0], mesh.high[-1]), support, strict=True):
+        if edge != end:
+            inward = np.maximum(masses[::step], LEAST_LOG_MASS)
+            last = (
+                logs.reshape(-1, ORDER)[::step, ::step][0, 3]
+                + np.log(mesh.high - mesh.low)[::step][0]
+            )
+            beyond = np.append(inward[0], np.logaddexp.accumulate(inward)[:-1])
+            shares += np.exp((min(last, inward[0]) - beyond).clip(max=0))[::step]
+            shares[::step][0] = 1.0
+    return shares
+
+
+def _sound_range(mesh: Mesh, logs: Floats, support: tuple[float, float]) -> tuple[float, float]:
+    shares = _cut_off(mesh, logs, support)
+    sound = mesh[shares <= max(1e-9, math.sqrt(shares.min()))]
+    return sound.low[0], sound.high[-1]
+
+
+def _errors(
+    mesh: Mesh,
+    logs: Floats,
+    rough: Floats,
+    support: tuple[float, float],
+    misfits: Floats | None = None,
+) -> Piecewise:
+    """The error of log p on each panel, as a step function."""
+    with np.errstate(invalid="ignore"):
+        errors = (
+            np.nan_to_num(np.abs(logs - rough), nan=1.0).clip(max=1).reshape(-1, ORDER).max(axis=1)
+        )
+    cut = _cut_off(mesh, logs, support)
+    errors = np.where(cut > max(1e-7, math.sqrt(cut.min())), 1.0, errors + cut)
+    steps = mesh.interpolant(np.repeat(errors, ORDER))
+    return Piecewise(steps.edges, steps.coefficients[:1].clip(0))
+
+
+def _balanced(
+    kernel: Kernel,
+    support: tuple[float, float],
+    stays: bool,
+    mesh: Mesh,
+    logs: Floats,
+    free: Floats | None = None,
+) -> Floats:
+    """The log density at the nodes that the kernel keeps, from a guess. Only ``free`` ones move."""
+    logs, whole = logs.copy(), free is None
+    nodes = np.flatnonzero((logs > -np.inf) & (True if free is None else free))
+    y = mesh.nodes[nodes]
+    log_moving = np.zeros(len(y))
+    if stays:
+        span = np.ptp(mesh.edges) * 4.0 ** np.arange(8)
+        edges = np.unique(
+            np.r_[mesh.edges[::4], mesh.low[0] - span, mesh.high[-1] + span].clip(*support)
+        )
+        log_moving = rules_from(kernel, y, Mesh(edges[:-1], edges[1:]), _RTOL).log_totals
+    # Plain steps first: they smooth a noisy guess, and move no mass between far wells.
+    for attempt in range(-2 * whole, 8):
+        density = mesh.interpolant(logs)
+        tops = logs.reshape(-1, ORDER).max(axis=1)
+        ceiling = mesh.interpolant(
+            np.repeat(tops + 1 + np.ptp(logs.reshape(-1, ORDER).clip(-1e4), axis=1) / 20, ORDER)
+        )
+
+        def arriving(ends: Floats, row: Floats, x: Floats, density: Piecewise = density) -> Floats:
+            shared = len(x) > 1 and not x.strides[0]
+            heights = density((x[:1] if shared else x).ravel()).reshape(-1, x.shape[1])
+            return heights + kernel.between(x[..., None], ends[row, None, None])
+
+        parts = [
+            integrate(partial(arriving, ends), mesh, ends[:, None], _RTOL if attempt >= 0 else 1e-6)
+            for ends in np.array_split(y, 1 + len(y) * len(mesh) // 12_000)
+        ]
+        residual = np.concatenate([part.log_totals for part in parts]) - log_moving - logs[nodes]
+        change = np.nan_to_num(residual, nan=0.0, posinf=0.0, neginf=0.0)
+        if attempt >= 0:
+            slopes = np.vstack([part.interpolated() for part in parts])[:, nodes]
+            change = np.linalg.solve((1 + _DAMPING) * np.eye(len(y)) - slopes, change)
+        logs[nodes] += change.clip(-20, 20)
+        if whole:
+            logs -= np.logaddexp.reduce(logs + mesh.log_weights)
+        # Newton's next change would be about the square of this one.
+        weights = np.exp(logs[nodes] / 8 - logs[nodes].max() / 8) if whole else 1.0
+        if attempt >= 0 and (np.abs(change - np.median(change) * whole) * weights).max() < 1e-4:
+            break
+    return logs
+
+
+def _carried_on(
+    balance: partial[Floats], mesh: Mesh, logs: Floats, support: tuple[float, float], homes: Floats
+) -> tuple[Mesh, Floats] | None:
+    """The mesh and the log density half as far again into each tail that is not yet deep."""
+    inner, density = _sound_range(mesh, logs, support), mesh.interpolant(logs)
+    width = np.exp(-logs.max())
+    edges, tails = [mesh.edges], {}
+    for side, home, last, edge, end in zip(
+        (-1, 1), homes, inner, mesh.edges[[0, -1]], support, strict=True
+    ):
+        heavy = abs(edge - home) > 1e4 * width
+        if math.isinf(end) and not heavy and density(np.array([last]))[0] - logs.max() > -_DEEP:
+            tails[side] = fit_tail(density, home, last, end, width)
+            edges.append(home + (edge - home) * np.array([1.25, 1.6]))
+    if not tails:
+        return None
+    cuts = np.unique(np.concatenate(edges))
+    wider = Mesh(cuts[:-1], cuts[1:])
+    guess, free = density(wider.nodes), np.zeros(len(wider.nodes), bool)
+    for side, tail in tails.items():
+        far = side * (wider.nodes - tail.last) > 0
+        guess[far], free[far] = tail.at_last - tail.fall(wider.nodes[far]), True
+    return wider, balance(wider, guess, free)

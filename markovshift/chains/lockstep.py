@@ -1,0 +1,122 @@
+"""A long path of X' = update(X, noise), where ``update`` is quick only on whole arrays.
+
+The noise is drawn first. Then many runners start at even distances along it, from a guess, and all
+step together. Each runs on into the stretch of the next, and overwrites it, until it meets the
+states that are already there: the same noise has then made both forget their starts. What is left
+is the path of the plain loop, to rounding error, at a few thousand calls for a million steps.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from markovshift._checks import EPS, Floats
+from markovshift.chains.base import Chain
+
+_PATIENCE = 8  # stretches after which runners that have not met are thinned out
+_SHORTEST = 32
+
+
+class DrivenChain(Chain, ABC):
+    """A chain whose step is a function of the state and of noise that does not depend on it."""
+
+    @abstractmethod
+    def _noise(self, n: int, rng: Generator) -> Floats:
+        """The noise of n steps, a row for each."""
+
+    @abstractmethod
+    def _update(self, x: Floats, noise: Floats) -> Floats:
+        """The state that follows each row."""
+
+    def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
+        path = lockstep_path(self._update, first, self._noise(n - 1, rng))
+        if not np.isfinite(path).all():
+            t = int(np.isfinite(path).all(axis=1).argmin())
+            raise ValueError(
+                f"the path of {self!r} is not finite from step {t:,} on, after {path[t - 1].tolist()}"
+            )
+        return path
+
+    def _advance(self, states: Floats, steps: int, rng: Generator) -> Floats:
+        if steps > 1000 * len(states):
+            return super()._advance(states, steps, rng)
+        for _ in range(steps):
+            states = self._update(states, self._noise(len(states), rng))
+        return states
+
+    def _defined_state(self) -> Floats:
+        """The origin, or else the simplest state at which the user's functions are finite."""
+        for level in 0.0, 1.0, 0.5, -1.0, 10.0, -10.0, 1e3, -1e3:
+            state = np.full((2, self.dim), level)
+            with np.errstate(all="ignore"):
+                if self._is_defined(state):
+                    return state[0]
+        raise ValueError(f"the functions of {self!r} must be finite at 0, 0.5, ±1, ±10 or ±1000")
+
+    def _is_defined(self, x: Floats) -> bool:
+        moved = self._update(x, self._noise(len(x), np.random.default_rng(0)))
+        return bool(np.isfinite(moved).all() and (moved != x).any())
+
+
+def per_coordinate(
+    name: str, f: Callable[[Floats], ArrayLike], x: Floats, shared: bool = False
+) -> Floats:
+    """f at (n, d) states, as (n, d); or as (n, 1) where one number may be ``shared`` by all."""
+    values = np.asarray(f(x.copy()), dtype=np.float64)
+    if values.shape == x.shape:
+        return values
+    if (shared or x.shape[1] == 1) and values.shape in ((len(x),), (len(x), 1)):
+        return values.reshape(-1, 1)
+    allowed = "(n, d) or (n,)" if shared or x.shape[1] == 1 else "(n, d)"
+    raise ValueError(
+        f"{name} must map states of shape (n, d) to shape {allowed}, but it mapped {x.shape} to {values.shape}"
+    )
+
+
+def lockstep_path(
+    update: Callable[[Floats, Floats], Floats], first: Floats, noise: Floats
+) -> Floats:
+    """``first``, and a state for each row of ``noise``. ``update`` maps (m, d) and (m, k) to (m, d)."""
+    n = len(noise)
+    path, done = np.empty((n + 1, len(first))), 0
+    path[0], stretch = first, max(_SHORTEST, math.isqrt(n) // 2)
+    with np.errstate(all="ignore"):  # a guess may lead where the chain never goes
+        while n - done >= 4 * stretch:
+            done += _race(update, path[done:], noise[done:], stretch)
+            stretch *= 2 * _PATIENCE
+        for t in range(done, n):
+            path[t + 1] = update(path[t : t + 1].copy(), noise[t : t + 1])[0]
+    return path
+
+
+def _race(
+    update: Callable[[Floats, Floats], Floats], path: Floats, noise: Floats, stretch: int
+) -> int:
+    """Fill ``path[1:]``, and return the number of steps that are right."""
+    n, runners = len(noise), len(noise) // stretch
+    states = np.tile(path[0], (runners, 1))
+    shocks = noise[: runners * stretch].reshape(runners, stretch, -1)
+    rows = path[1 : 1 + runners * stretch].reshape(runners, stretch, -1)
+    path[1 + runners * stretch :] = np.nan
+    for t in range(stretch):
+        rows[:, t] = states = update(states, shocks[:, t])
+    grain = EPS * np.abs(path[1 : 1 + stretch]).mean(axis=0)
+    places, steps = stretch * np.arange(1, runners + 1), stretch
+    while True:
+        if places[-1] == n:
+            places, states = places[:-1], states[:-1]
+        if not places.size:
+            return n
+        if steps >= _PATIENCE * stretch and 2 * len(places) > runners:
+            return int(places[0])
+        states, places, steps = update(states, noise[places]), places + 1, steps + 1
+        if steps % 4 == 0:
+            apart = ~(np.abs(states - path[places]) <= grain).all(axis=1)
+            places, states = places[apart], states[apart]
+            if not places.size:
+                return n
+        path[places] = states

@@ -1,0 +1,290 @@
+"""Many functions on the line, each as weights on the same Gauss–Legendre nodes.
+
+Where a panel resolves a function, the weights are Gauss's (Nyström's method). Lobatto's rule tells
+where it does not: at a kink, a jump, or a peak narrower than the nodes. That block is then
+integrated by bisection, and its mass is shared among the nodes by polynomial interpolation. Where
+that would give a negative weight, the mass goes to the nearest nodes instead, so as to keep its
+mean, and as much of its variance as weights of at least 0 can.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre
+
+from markovshift._checks import EPS, Floats, Ints
+from markovshift.laws.piecewise import Piecewise
+from markovshift.laws.quadrature import log_of, log_sums
+
+LogIntegrand: TypeAlias = Callable[[Ints, Floats], Floats]
+"""Maps the numbers of m functions, and (m, q) points, to the log of each at its points."""
+
+ORDER = 12
+_ROOTS, _WEIGHTS = legendre.leggauss(ORDER)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_ROOTS, ORDER - 1))
+_LEAF_ROOTS, _LEAF_WEIGHTS = legendre.leggauss(18)  # finer than the rule that passed the piece
+_LEAF_SLOPES = chebyshev.chebval(
+    _LEAF_ROOTS, chebyshev.chebder(np.linalg.inv(chebyshev.chebvander(_LEAF_ROOTS, 17)))
+)
+_MOST_PIECES = 48  # of one function at a time; more is noise, which halving cannot cure
+_MOST_HALVINGS = 64
+
+
+def _probes() -> tuple[Floats, Floats]:
+    """Points in [0, 1], and the weights on them of Gauss's rule and of its difference from Lobatto's.
+
+    The ends stand just inside, on the right side of a jump. A point beside each shows the slope
+    there, so that a peak cannot hide between an end and the first node.
+    """
+    top = legendre.Legendre.basis(ORDER)
+    roots = np.r_[-1, top.deriv().roots(), 1]
+    weights = 2 / (ORDER * (ORDER + 1) * top(roots) ** 2)
+    points = np.r_[_ROOTS, roots * (1 - 1e-11), -1 + 1e-6, 1 - 1e-6]
+    rules = np.c_[np.r_[_WEIGHTS, np.zeros(ORDER + 3)], np.r_[_WEIGHTS, -weights, 0, 0]]
+    order = np.argsort(points)
+    return (points[order] + 1) / 2, rules[order] / 2
+
+
+_PROBES, _RULES = _probes()
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Panels in rising order. There may be holes between them."""
+
+    low: Floats
+    high: Floats
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def __getitem__(self, kept: object) -> "Mesh":
+        return Mesh(self.low[kept], self.high[kept])  # type: ignore[call-overload]
+
+    @cached_property
+    def nodes(self) -> Floats:
+        return (self.low[:, None] + np.outer(self.high - self.low, (_ROOTS + 1) / 2)).ravel()
+
+    @cached_property
+    def log_weights(self) -> Floats:
+        return np.log(np.outer(self.high - self.low, _WEIGHTS / 2)).ravel()
+
+    @property
+    def edges(self) -> Floats:
+        return np.union1d(self.low, self.high)
+
+    def interpolant(self, values: Floats) -> Piecewise:
+        """The polynomials through values at the nodes; −∞ on a panel that has such a value."""
+        values, edges = values.reshape(-1, ORDER), self.edges
+        whole = np.isfinite(values).all(axis=1)
+        coefficients = np.zeros((ORDER, len(edges) - 1))
+        coefficients[0] = -np.inf
+        coefficients[:, np.searchsorted(edges, self.low[whole])] = _TO_CHEBYSHEV @ values[whole].T
+        return Piecewise(edges, coefficients)
+
+    @cached_property
+    def neighbours(self) -> tuple[Ints, Floats]:
+        """Each node's two neighbours and their distances, (2, n). At an end, its mirror image."""
+        x, own = self.nodes, np.arange(len(self.nodes))
+        places, gaps = (
+            np.array([own - 1, own + 1]),
+            np.array([-np.diff(x, prepend=0), np.diff(x, append=0)]),
+        )
+        apart = self.low[1:] > self.high[:-1]
+        first, last = np.flatnonzero(np.r_[True, apart]), np.flatnonzero(np.r_[apart, True])
+        for side, nodes, edges in (
+            (0, first * ORDER, self.low[first]),
+            (1, (last + 1) * ORDER - 1, self.high[last]),
+        ):
+            places[side, nodes], gaps[side, nodes] = nodes, 2 * (edges - x[nodes])
+        return places, np.abs(gaps)
+
+
+def roughness(values: Floats) -> Floats:
+    """The last Chebyshev coefficients of weights at the nodes, (…, panels·ORDER) to (…, panels)."""
+    heights = values.reshape(*values.shape[:-1], -1, ORDER) / _WEIGHTS
+    return np.abs(heights @ _TO_CHEBYSHEV[-2:].T).sum(axis=-1)
+
+
+def smoothed(mesh: Mesh, masses: Floats) -> Floats:
+    """A log density at the nodes that is cubic on each panel, and gives it these masses' sum."""
+    logs = (log_of(masses) - mesh.log_weights).reshape(-1, ORDER)
+    least = np.where(logs > -np.inf, logs, np.inf).min(axis=1, keepdims=True)
+    logs = np.maximum(logs, np.where(least < np.inf, least, 0.0))
+    basis = legendre.legvander(_ROOTS, 3) * np.sqrt(np.arange(4) + 0.5)
+    logs = (logs * _WEIGHTS) @ basis @ basis.T
+    totals = np.logaddexp.reduce(logs + mesh.log_weights.reshape(-1, ORDER), axis=1)
+    return (logs + (log_of(masses.reshape(-1, ORDER).sum(axis=1)) - totals)[:, None]).ravel()
+
+
+class Rules(NamedTuple):
+    """An integration rule for each of m functions, with weights that sum to 1."""
+
+    mesh: Mesh
+    log_totals: Floats
+    on_nodes: Floats
+    """The weights of the blocks that the mesh resolves, (m, nodes)."""
+    errors: Floats
+    """What Gauss's rule alone would miss on each block, (m, panels)."""
+    row: Ints
+    """The function, the panel and the lower end of each piece of the other blocks."""
+    panel: Ints
+    start: Floats
+    offsets: Floats
+    """The points of each piece, from its lower end, and their weights."""
+    weights: Floats
+
+    def mean(self, g: Callable[[Ints, Floats], Floats]) -> Floats:
+        """The mean under each function of ``g(rows, points)``."""
+        rows = np.arange(len(self.log_totals))
+        whole = (self.on_nodes * g(rows, self.mesh.nodes[None])).sum(axis=1)
+        parts = (self.weights * g(self.row, self.start[:, None] + self.offsets)).sum(axis=1)
+        return whole + np.bincount(self.row, parts, len(rows))
+
+    def interpolated(self) -> Floats:
+        """Weights on the nodes that integrate each panel's polynomials. Some may be negative."""
+        low, width = self.mesh.low[self.panel], (self.mesh.high - self.mesh.low)[self.panel]
+        t = ((self.start - low)[:, None] + self.offsets) * (2 / width[:, None]) - 1
+        blocks, size = self.row * len(self.mesh) + self.panel, self.errors.size
+        moments, previous, term = np.empty((size, ORDER)), self.weights * t, self.weights
+        for degree in range(ORDER):
+            moments[:, degree] = np.bincount(blocks, term.sum(axis=1), size)
+            previous, term = term, 2 * t * term - previous
+        return self.on_nodes + (moments @ _TO_CHEBYSHEV).reshape(self.on_nodes.shape)
+
+    def positive(self) -> Floats:
+        """Weights of at least 0 on the nodes."""
+        if not self.row.size:
+            return self.on_nodes
+        weights = self.interpolated().reshape(*self.errors.shape, ORDER)
+        signed = (weights < 0).any(axis=2)
+        weights[signed] = 0.0
+        weights, chosen = weights.reshape(self.on_nodes.shape), signed[self.row, self.panel]
+        x, (places, gaps) = self.mesh.nodes, self.mesh.neighbours
+        start, offsets, mass = self.start[chosen, None], self.offsets[chosen], self.weights[chosen]
+        first = self.panel[chosen, None] * ORDER
+        node = np.searchsorted(x[:-1] + np.diff(x) / 2, start + offsets).clip(
+            first, first + ORDER - 1
+        )
+        apart = start - x[node] + offsets
+        side, apart, base = (apart > 0) * 1, np.abs(apart), self.row[chosen, None] * len(x)
+
+        def gathered(nodes: Ints, values: Floats) -> Floats:
+            sums = np.bincount((base + nodes).ravel(), values.ravel(), weights.size)
+            return sums.reshape(weights.shape)
+
+        moved = mass * apart / gaps[side, node]
+        weights += gathered(node, mass - moved) + gathered(places[side, node], moved)
+        # Sharing between two nodes adds variance, which a second difference takes back.
+        excess = gathered(node, mass * apart * (gaps[side, node] - apart)) / gaps.sum(axis=0)
+        taken = excess * ((places != np.arange(len(x))) / gaps)[:, None]
+        with np.errstate(all="ignore"):
+            room = np.fmin(weights / _from_neighbours(taken), 1.0)
+        taken *= np.minimum(room[:, places[0]], room[:, places[1]])
+        return (weights + taken.sum(axis=0) - _from_neighbours(taken)).clip(0)
+
+
+def _from_neighbours(taken: Floats) -> Floats:
+    """What each node gives, when each takes ``taken[0]`` from its left and ``taken[1]`` from its right."""
+    return np.roll(taken[0], -1, axis=1) + np.roll(taken[1], 1, axis=1)
+
+
+def integrate(log_f: LogIntegrand, mesh: Mesh, hints: Floats, rtol: float) -> Rules:
+    """Rules for m functions, each to ``rtol`` of its integral over the mesh.
+
+    ``hints``, (m, k), are points at which each function may have mass that no node sees.
+    """
+    m, panels = len(hints), len(mesh)
+    rows, widths = np.arange(m), mesh.high - mesh.low
+    hint_logs = log_f(rows, hints)
+    points = (mesh.low[:, None] + widths[:, None] * _PROBES).ravel()
+    logs = log_f(rows, np.broadcast_to(points, (m, len(points)))).reshape(m * panels, -1)
+    node_logs = logs[:, _RULES[:, 0] > 0].reshape(m, -1) + mesh.log_weights
+    row, panel = np.repeat(rows, panels), np.tile(np.arange(panels), m)
+    low, high = mesh.low[panel], mesh.high[panel]
+    settled, leaves = np.full(m, -np.inf), []
+    for halvings in range(_MOST_HALVINGS + 1):
+        value, error, top, noisy, peaked = _judge(logs, low, high)
+        totals = np.logaddexp(settled, log_sums(value, row, m))
+        inside = (hints[row] > low[:, None]) & (hints[row] < high[:, None])
+        unseen = (inside & (hint_logs[row] > top[:, None] + 1)).any(axis=1)
+        split = ((error > totals[row] + np.log(rtol)) & ~noisy) | peaked | unseen
+        split &= (high - low > 64 * EPS * np.abs(high)) & (halvings < _MOST_HALVINGS)
+        if halvings:
+            split &= np.bincount(row, split)[row] <= _MOST_PIECES
+            kept = ~split & (top > -np.inf)
+            leaves.append((row[kept], panel[kept], low[kept], high[kept]))
+        else:
+            node_logs.reshape(-1, ORDER)[split] = -np.inf
+            first_errors = np.where(unseen | peaked, np.nan, error).reshape(m, panels)
+        settled = np.logaddexp(settled, log_sums(value[~split], row[~split], m))
+        row, panel, low, high, inside = (a[split] for a in (row, panel, low, high, inside))
+        if not row.size:
+            leaves.append((row, panel, low, high))
+            break
+        cut = np.where(inside.any(axis=1), hints[row, inside.argmax(axis=1)], low / 2 + high / 2)
+        row, panel, low, high = (
+            np.tile(row, 2),
+            np.tile(panel, 2),
+            np.append(low, cut),
+            np.append(cut, high),
+        )
+        logs = log_f(row, low[:, None] + (high - low)[:, None] * _PROBES)
+    row, panel, low, high = map(np.concatenate, zip(*leaves, strict=True))
+    offsets, leaf_logs = _on_leaves(log_f, row, low, high)
+    top = np.where(settled > -np.inf, settled, 0.0)
+    on_nodes, weights = (
+        np.exp(node_logs - top[:, None]),
+        np.exp((leaf_logs - top[row, None]).clip(max=600)),
+    )
+    pieces = np.bincount(row * panels + panel, weights.sum(axis=1), m * panels).reshape(m, panels)
+    sums = on_nodes.sum(axis=1) + pieces.sum(axis=1)
+    unit = np.where(sums > 0, sums, 1.0)[:, None]
+    errors = np.where(
+        np.isnan(first_errors), pieces, np.exp((first_errors - top[:, None]).clip(max=0))
+    )
+    return Rules(
+        mesh,
+        top + log_of(sums),
+        on_nodes / unit,
+        errors,
+        row,
+        panel,
+        low,
+        offsets,
+        weights / unit[row],
+    )
+
+
+def _judge(logs: Floats, low: Floats, high: Floats) -> tuple[Floats, ...]:
+    """Each piece's log integral, log error and top; if that is rounding; if it hides a peak."""
+    top, width = logs.max(axis=1), high - low
+    shift = np.where(top > -np.inf, top, 0.0)
+    value, error = np.abs(np.exp((logs - shift[:, None]).clip(-100)) @ _RULES).T
+    grain = np.maximum(np.abs(low), np.abs(high)) / width
+    noisy = error < 4 * EPS * (np.abs(shift) + grain)
+    peaked = error > value / 20
+    rough = logs[peaked]
+    beside = np.maximum(rough[:, :-2], rough[:, 2:]), np.minimum(rough[:, :-2], rough[:, 2:])
+    margin = 1e-8 + 1e-13 * np.abs(shift[peaked, None])
+    peaked[peaked] = ((rough[:, 1:-1] > beside[0] + margin) & (beside[1] > -np.inf)).any(axis=1)
+    scale = top + np.log(width)
+    return scale + log_of(value), scale + log_of(error), top, noisy, peaked
+
+
+def _on_leaves(log_f: LogIntegrand, row: Ints, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Each piece's points from its lower end, and their log weights.
+
+    A point that rounding has moved is put back along the slope, since the drift of a narrow step
+    far from 0 is no larger than that rounding.
+    """
+    half = (high - low)[:, None] / 2
+    offsets = half * (_LEAF_ROOTS + 1)
+    points = low[:, None] + offsets
+    logs = log_f(row, points)
+    with np.errstate(invalid="ignore"):
+        change = (logs - logs[:, :1]) @ _LEAF_SLOPES * (offsets - (points - low[:, None])) / half
+    return offsets, logs + np.where(np.abs(change) < 1e-2, change, 0) + log_of(half * _LEAF_WEIGHTS)
