@@ -25,7 +25,6 @@ from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, decay_at_rate
 from markovshift.laws.base import Law, Nodes
 from markovshift.laws.piecewise import last_true
-from markovshift.laws.quadrature import log_of
 from markovshift.matrices.analysis import Analysis
 from markovshift.matrices.elimination import eliminate
 from markovshift.matrices.powers import Powers
@@ -234,9 +233,10 @@ class Discretisation(ABC):
             worst = int(scores[:-1].max(axis=1).argmax())
             what = "chance of moving" if scores[:, 0].max() > limit else "law of the next state"
             raise ValueError(
-                f"the transition density of {kernel.name} disagrees with its step about the {what}, "
-                f"by {scores.max():.0f} standard errors, most from {starts[worst].tolist()}. Check "
-                "its constant, its scale, and that x is the start and y the end"
+                f"the transition density of {kernel.name} disagrees with its step about the "
+                f"{what}, by {scores.max():.0f} standard errors, most from "
+                f"{starts[worst].tolist()}. Check its constant, its scale, and that x is the "
+                "start and y the end"
             )
 
     @cached_property
@@ -330,12 +330,12 @@ class Discretisation(ABC):
         return self._rough(lambda number: float(self._after(number, m)[0].min(axis=0).sum()))
 
     def _rough(self, measure: Callable[[int], float]) -> Estimate:
-        """The limit of an integral that has kinks between the nodes, so that it settles unevenly."""
+        """The limit of an integral with kinks between the nodes, which settles unevenly."""
         value, error = self._refined(measure, 1e-3)
         return Estimate(value, error + 2e-4 * value + 1e-12)
 
     def _after(self, number: int, steps: int) -> tuple[Floats, Floats]:
-        """From every start: the mass on each state of a level, and the mass that has not arrived."""
+        """From every start: the mass on each state of a level, and what has not arrived."""
         powers, stay = self._from_anywhere(number)
         after, kept = powers.power(steps).copy(), stay**steps
         after[np.diag_indices_from(after)] -= kept
@@ -370,7 +370,7 @@ class Discretisation(ABC):
             )
 
     def _weights_after(self, number: int, state: Floats, steps: int, stay: float) -> Floats:
-        """The mass on each state of a level some steps after ``state``, and last, that still there."""
+        """The mass on each state of a level some steps after ``state``; last, that on it."""
         row = self._rows(number, state[None])
         if abs(row.sum() + stay - 1) > 1e-6:
             raise AccuracyError("the state lies beyond the nodes")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from markovshift._checks import EPS, Floats, Ints
+from markovshift._checks import EPS, Floats
 from markovshift._estimate import Estimate
 from markovshift.chains.kernel import (
     LEAST_LOG_MASS,
@@ -30,7 +30,6 @@ from markovshift.laws.base import Law
 from markovshift.laws.finite import FiniteLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.piecewise import Piecewise, last_true
-from markovshift.laws.quadrature import log_of
 from markovshift.laws.tabulated import UNDERFLOWING, zoom
 
 _RTOL = 1e-9  # of a row

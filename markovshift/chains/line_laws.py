@@ -347,10 +347,6 @@ def _balanced(
     # Plain steps first: they smooth a noisy guess, and move no mass between far wells.
     for attempt in range(-2 * whole, 8):
         density = mesh.interpolant(logs)
-        tops = logs.reshape(-1, ORDER).max(axis=1)
-        ceiling = mesh.interpolant(
-            np.repeat(tops + 1 + np.ptp(logs.reshape(-1, ORDER).clip(-1e4), axis=1) / 20, ORDER)
-        )
 
         def arriving(ends: Floats, row: Floats, x: Floats, density: Piecewise = density) -> Floats:
             shared = len(x) > 1 and not x.strides[0]

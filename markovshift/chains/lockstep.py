@@ -3,7 +3,7 @@
 The noise is drawn first. Then many runners start at even distances along it, from a guess, and all
 step together. Each runs on into the stretch of the next, and overwrites it, until it meets the
 states that are already there: the same noise has then made both forget their starts. What is left
-is the path of the plain loop, to rounding error, at a few thousand calls for a million steps.
+is the path of the plain loop, to 1e-10 of a step, at a few thousand calls for a million steps.
 """
 
 import math
@@ -19,6 +19,7 @@ from markovshift.chains.base import Chain
 
 _PATIENCE = 8  # stretches after which runners that have not met are thinned out
 _SHORTEST = 32
+_MET = 1e-10  # of a step; a gradient by differences is about this noisy
 
 
 class DrivenChain(Chain, ABC):
@@ -37,7 +38,8 @@ class DrivenChain(Chain, ABC):
         if not np.isfinite(path).all():
             t = int(np.isfinite(path).all(axis=1).argmin())
             raise ValueError(
-                f"the path of {self!r} is not finite from step {t:,} on, after {path[t - 1].tolist()}"
+                f"the path of {self!r} is not finite from step {t:,} on, "
+                f"after {path[t - 1].tolist()}"
             )
         return path
 
@@ -73,14 +75,15 @@ def per_coordinate(
         return values.reshape(-1, 1)
     allowed = "(n, d) or (n,)" if shared or x.shape[1] == 1 else "(n, d)"
     raise ValueError(
-        f"{name} must map states of shape (n, d) to shape {allowed}, but it mapped {x.shape} to {values.shape}"
+        f"{name} must map states of shape (n, d) to shape {allowed}, "
+        f"but it mapped {x.shape} to {values.shape}"
     )
 
 
 def lockstep_path(
     update: Callable[[Floats, Floats], Floats], first: Floats, noise: Floats
 ) -> Floats:
-    """``first``, and a state for each row of ``noise``. ``update`` maps (m, d) and (m, k) to (m, d)."""
+    """``first``, and a state for each row of ``noise``."""
     n = len(noise)
     path, done = np.empty((n + 1, len(first))), 0
     path[0], stretch = first, max(_SHORTEST, math.isqrt(n) // 2)
@@ -104,7 +107,8 @@ def _race(
     path[1 + runners * stretch :] = np.nan
     for t in range(stretch):
         rows[:, t] = states = update(states, shocks[:, t])
-    grain = EPS * np.abs(path[1 : 1 + stretch]).mean(axis=0)
+    moves = np.abs(rows[:, -1] - rows[:, -2])
+    grain = _MET * np.quantile(np.nan_to_num(moves), 0.9, axis=0, method="lower")
     places, steps = stretch * np.arange(1, runners + 1), stretch
     while True:
         if places[-1] == n:
@@ -113,9 +117,11 @@ def _race(
             return n
         if steps >= _PATIENCE * stretch and 2 * len(places) > runners:
             return int(places[0])
-        states, places, steps = update(states, noise[places]), places + 1, steps + 1
+        before, states = states, update(states, noise[places])
+        places, steps = places + 1, steps + 1
         if steps % 4 == 0:
-            apart = ~(np.abs(states - path[places]) <= grain).all(axis=1)
+            met = np.abs(states - path[places]) <= grain + EPS * np.abs(states)
+            apart = ~met.all(axis=1) | (states == before).all(axis=1)  # a repeat must stay exact
             places, states = places[apart], states[apart]
             if not places.size:
                 return n

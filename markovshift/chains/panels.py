@@ -34,7 +34,7 @@ _MOST_HALVINGS = 64
 
 
 def _probes() -> tuple[Floats, Floats]:
-    """Points in [0, 1], and the weights on them of Gauss's rule and of its difference from Lobatto's.
+    """Points in [0, 1], with the weights of Gauss's rule and of its difference from Lobatto's.
 
     The ends stand just inside, on the right side of a jump. A point beside each shows the slope
     there, so that a peak cannot hide between an end and the first node.
@@ -188,7 +188,7 @@ class Rules(NamedTuple):
 
 
 def _from_neighbours(taken: Floats) -> Floats:
-    """What each node gives, when each takes ``taken[0]`` from its left and ``taken[1]`` from its right."""
+    """What each node gives, when each takes ``taken`` from its left and from its right."""
     return np.roll(taken[0], -1, axis=1) + np.roll(taken[1], 1, axis=1)
 
 

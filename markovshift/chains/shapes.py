@@ -1,4 +1,4 @@
-"""The functions of the state that a TOML file can name as a ``mean``, ``scale`` or ``log_density``."""
+"""The functions that a TOML file can name as a ``mean``, ``scale`` or ``log_density``."""
 
 from collections.abc import Callable
 
