@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from markovshift._checks import Floats, Ints
 from markovshift.tables.arrays import as_array, as_frame, as_numbers, column_names, spread
 from markovshift.tables.columns import check_weights, run_numbers
-from markovshift.tables.formats import read_dataset, time_dimension, with_weights
+from markovshift.tables.frames import dataset_table, frame_table, time_dimension
+from markovshift.tables.programs import with_weights
 from markovshift.tables.samples import Steps, chain_steps
-from markovshift.tables.table import Role, Table, frame_table, unique_names
+from markovshift.tables.table import Role, Table, unique_names
 
 Rows: TypeAlias = NDArray[Any] | pd.DataFrame
 
@@ -217,7 +218,7 @@ def _xarray_table(x: Any) -> Table:
             f"x must have the dimensions 'chain' and 'draw', or 'time', got {tuple(x.sizes)}; "
             "rename them"
         )
-    return read_dataset("x", x, time, **_IN_MEMORY)
+    return dataset_table("x", x, time, **_IN_MEMORY)
 
 
 def _stack_list(items: list[Any]) -> _Stack:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from markovshift._checks import Floats, Ints
 from markovshift.tables.clock import as_counter, calendar, is_clock_name
+from markovshift.tables.codes import FEW_LEVELS
 from markovshift.tables.options import MAX_CELLS
-from markovshift.tables.table import FEW_CODES, Table, counted, listing, name_key
+from markovshift.tables.table import Table, counted, listing, name_key
 
 _RUN_NAME = re.compile(r"\.?(?:chain|run|walker|trajectory)(?:[ ._]?id|__)?")
 _REMARKS_NAME = re.compile(r"(?:remark|comment)s?|notes")
@@ -183,7 +184,7 @@ def _why_left_out(table: Table, name: str, order: Ints | slice, states: bool) ->
     if kind == "label" and states:
         if table.in_memory:
             return None
-        if table.cells[name].nunique() > max(FEW_CODES, len(table) / 2):
+        if table.cells[name].nunique() > max(FEW_LEVELS, len(table) / 2):
             return "text that seldom repeats"
         sparse = len(table.columns) > 1 and table.labels(name).isna().mean() > 0.5
         return "remarks" if sparse or _REMARKS_NAME.fullmatch(name_key(name)) else None

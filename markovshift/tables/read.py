@@ -18,7 +18,7 @@ from typing import IO, Any
 from bs4.dammit import UnicodeDammit
 
 from markovshift.errors import Notice
-from markovshift.tables import formats
+from markovshift.tables import formats, programs
 from markovshift.tables.dialect import find_layout
 from markovshift.tables.options import MAX_COLUMNS, MAX_LINE, ReadOptions, check_bytes, check_shape
 from markovshift.tables.table import Table
@@ -55,7 +55,7 @@ def read_table(
     try:
         table = _parse(name, _read_bytes(path, options), options, verbatim)
         if path != STANDARD_INPUT:
-            table = formats.with_companion(table, Path(path))
+            table = programs.with_companion(table, Path(path))
     except MemoryError:
         raise
     except ValueError as error:
@@ -70,7 +70,7 @@ def read_table(
         raise ValueError(f"{name}: it is damaged or cut short ({error!r})") from error
     if table.cells.empty:
         raise ValueError(f"{name}: it holds no data")
-    table = formats.with_weights(table)
+    table = programs.with_weights(table)
     if verbatim:  # each row is written back once
         return table.declare(
             {name: "sampler output" for name in [table.with_role("weight")] if name}
@@ -151,7 +151,7 @@ def _parse(name: str, data: bytes, options: ReadOptions, verbatim: bool) -> Tabl
     text = plain_lines(_decode(name, data, options.encoding))
     if _MARKUP.match(text):
         raise ValueError("it is JSON, HTML or XML, not a table; save the data as CSV")
-    return formats.read_text(name, text, options, verbatim)
+    return programs.read_text(name, text, options, verbatim)
 
 
 def _decode(name: str, data: bytes, encoding: str | None) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
 from markovshift.tables.clock import row_order
+from markovshift.tables.codes import FEW_LEVELS
 from markovshift.tables.columns import (
     choose_columns,
     row_weights,
@@ -16,8 +17,8 @@ from markovshift.tables.columns import (
     run_numbers,
     same_columns,
 )
-from markovshift.tables.formats import is_weight_name
-from markovshift.tables.table import FEW_CODES, Table, listing, name_key
+from markovshift.tables.programs import is_weight_name
+from markovshift.tables.table import Table, listing, name_key
 
 _LARGEST = 1e150
 
@@ -104,7 +105,7 @@ def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> No
 def _are_labels(columns: list[tuple[Table, str]]) -> bool:
     """One run may happen to visit only the states whose names are numbers."""
     numeric = [table.cells[name] for table, name in columns if table.kind(name) == "number"]
-    return len(numeric) < len(columns) and all(cells.nunique() <= FEW_CODES for cells in numeric)
+    return len(numeric) < len(columns) and all(cells.nunique() <= FEW_LEVELS for cells in numeric)
 
 
 def _notice_near_twins(table: Table, name: str, labels: Sequence[str]) -> None:

@@ -9,17 +9,16 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype
+from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from markovshift._checks import Floats, Ints, suggestion
 from markovshift.errors import Notice
-from markovshift.tables.arrays import column_names
 from markovshift.tables.cells import (
     MISSING_LABELS,
     decimal_votes,
@@ -28,17 +27,14 @@ from markovshift.tables.cells import (
     is_time,
     read_number,
 )
-from markovshift.tables.options import ReadOptions, check_shape
+from markovshift.tables.codes import FEW_LEVELS, among, find_code
+from markovshift.tables.options import ReadOptions
 
 Kind = Literal["number", "label", "time", "empty"]
 Role = Literal["variable", "run", "clock", "weight", "index", "sampler output", "nested"]
 
-FEW_CODES = 20  # numbers among words are codes of states, unless there are more than this
 _RARE_WORDS = 0.05  # a smaller share of words among numbers is a slip
 _SAMPLE_ROWS = 2000
-_NINES = re.compile(r"-9+(?:\.9+)?|9{2,}(?:\.9+)?|-9{3,}\.\d+")
-_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal"}
-_MOST_CODES = 3  # at one end of a column
 _NEAR_AN_END = 30  # rows, within which a title or a footer may lie
 _DRESSED_NUMBER = re.compile(r"[^\w\s]{0,2}\s*\d[\d,]*[.,]\d+\s*\D{0,6}")
 
@@ -242,12 +238,12 @@ class Table:
             remedy += skipping(place, row, len(self), self.header_line)
             if row < min(_NEAR_AN_END, len(self) / 2) and self.header_line is not None:
                 remedy += f"; if it is a column's name, pass --header {place.split()[-1]}"
-            if self.cells[name].nunique() <= FEW_CODES:
+            if self.cells[name].nunique() <= FEW_LEVELS:
                 remedy += "; if it names a state, pass --labels to gap"
         return f"{found} is not a number; {remedy}"
 
     def _check_for_a_code(self, name: str, values: Floats, kept: Sequence[float]) -> None:
-        code = _find_code(values, np.isfinite(values) & ~_among(values, kept))
+        code = find_code(values, np.isfinite(values) & ~among(values, kept))
         if code is None:
             return
         text = as_text(code.value)
@@ -266,7 +262,7 @@ class Table:
         if name not in self._parsed:
             values, unread = self._parse(name)
             if codes := self._codes(self.options.missing):
-                values = np.where(_among(values, codes), np.nan, values)
+                values = np.where(among(values, codes), np.nan, values)
             self._parsed[name] = values, unread
         return self._parsed[name]
 
@@ -358,106 +354,10 @@ def _plain_numbers(column: pd.Series) -> Floats | None:
         return None
 
 
-def _among(values: Floats, codes: Sequence[float]) -> NDArray[np.bool_]:
-    """Which values are one of the codes, as typed or as single precision holds it."""
-    with np.errstate(over="ignore"):
-        single = np.array(codes, np.float32)
-    return np.isin(values, [*codes, *single[np.isfinite(single)]])
-
-
-class _Code(NamedTuple):
-    value: float
-    sure: bool  # enough to refuse it
-
-
-def _find_code(values: Floats, usable: NDArray[np.bool_]) -> _Code | None:
-    """A value, such as −200 among readings near 3, that stands for no reading at all.
-
-    It recurs beyond an empty stretch at one end of the others. Measurements with a heavy tail
-    leave such stretches too, but do not return to the same value; a sampler that is stuck there
-    stays once. So a value that returns needs a stretch as wide as the nearer half of the others,
-    or a sign that none of them has. Otherwise, or among a few levels such as 0, 1, 10 and 100, it
-    needs a much wider one, unless it is all nines.
-    """
-    distinct, counts = np.unique(values[usable] / 64, return_counts=True)  # so nothing overflows
-    many = len(distinct) > FEW_CODES
-    found = []
-    for ordered, times in ((distinct, counts), (distinct[::-1], counts[::-1])):
-        # Other codes, or wild values, may lie between a code and the readings.
-        for outside in range(1, min(_MOST_CODES if many else 1, len(distinct) - 2) + 1):
-            rest, last = ordered[outside:], ordered[outside - 1]
-            middle = (rest[len(rest) // 2] + rest[(len(rest) - 1) // 2]) / 2
-            half, stretch = abs(middle - rest[0]), abs(rest[0] - last)
-            signed = last < 0 <= rest[0] and 64 * last % 1 == 0 and stretch > half / len(rest) * 20
-            if stretch <= half and not signed:
-                continue
-            for value, count in zip(64 * ordered[:outside], times, strict=False):
-                stays = np.count_nonzero(np.diff(np.flatnonzero(values == value)) > 1) + 1
-                nines = bool(_NINES.fullmatch(f"{value:g}")) and stretch > 2 * half
-                remote = stretch > 20 * half and times[outside:].sum() >= 10
-                if nines or (count > 1 and (remote or (many and stays > 2))):
-                    sure = count > 1 and value != 0 and (nines or stays > 1 or value % 1 == 0)
-                    found.append(_Code(float(value), bool(sure)))
-    return max(found, key=lambda code: code.sure, default=None)
-
-
 def _are_labels(counts: pd.Series) -> bool:
     """Judge a column by how often each of its texts occurs."""
     numeric = np.array([is_number(t) or bool(_DRESSED_NUMBER.fullmatch(t)) for t in counts.index])
     words = counts[~numeric].sum()
-    if numeric.sum() > FEW_CODES or any(re.search("[.,]", t) for t in counts.index[numeric]):
+    if numeric.sum() > FEW_LEVELS or any(re.search("[.,]", t) for t in counts.index[numeric]):
         return bool(words > 0.9 * counts.sum())
     return bool(words == counts.sum() or words > max(1, _RARE_WORDS * counts.sum()))
-
-
-def frame_table(name: str, frame: pd.DataFrame, **known: Any) -> Table:
-    """The table of a frame. An index that may tell of order or holes becomes its first columns."""
-    named = column_names(frame)
-    labels = list(named or [""] * frame.shape[1])
-    columns: list[tuple[str, Any, Role | None]] = []
-    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
-        for level, label in enumerate(frame.index.names):
-            if label is None or str(label) not in labels:
-                values = pd.Series(frame.index.get_level_values(level))
-                # In a file a named index is a column like any other, as it is in CSV.
-                hidden = label is None or known.get("in_memory")
-                text = "" if label is None else str(label)
-                columns.append((text, values, "index" if hidden else None))
-    frame = frame.reset_index(drop=True)
-    if not columns and all(dtype.kind in "iuf" for dtype in frame.dtypes):
-        cells = frame.set_axis(unique_names(labels, len(labels)), axis=1)
-        return Table(name, cells, labels if named else None, **known)
-    for label, (_, column) in zip(labels, frame.items(), strict=True):
-        columns += _unnested(label, column)
-    header = [label for label, _, _ in columns]
-    plain: dict[str, pd.Series] = {}
-    roles: dict[str, Role] = {}
-    for key, (_, column, role) in zip(unique_names(header, len(header)), columns, strict=True):
-        if isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.to_timestamp()
-        elif column.dtype.kind == "m":
-            role = role or ("clock" if column.is_monotonic_increasing else None)
-            column = column.dt.total_seconds()
-        elif column.dtype == object and infer_dtype(column) in _NUMBER_KINDS:
-            column = pd.to_numeric(column)
-        plain[key] = column
-        if role:
-            roles[key] = role
-    return Table(name, pd.DataFrame(plain), header if any(header) else None, roles=roles, **known)
-
-
-def _unnested(name: str, column: pd.Series) -> list[tuple[str, pd.Series, Role | None]]:
-    """A column for each field of a struct, and for each entry of lists of one length."""
-    filled = column.dropna() if column.dtype == object else column[:0]
-    if filled.empty or not isinstance(first := filled.iloc[0], list | dict | np.ndarray):
-        return [(name, column, None)]
-    if not all(isinstance(cell, type(first)) and len(cell) == len(first) for cell in filled):
-        return [(name, column.map(str), "nested")]
-    check_shape(len(column), len(first))
-    fields = pd.DataFrame([c if isinstance(c, dict) else list(c) for c in filled], filled.index)
-    pattern = "{}.{}" if isinstance(first, dict) else "{}[{}]"
-    return [
-        found
-        for key, entries in fields.reindex(column.index).items()
-        for found in _unnested(pattern.format(name, key), entries)
-    ]
