@@ -12,7 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.arrays import as_array, as_frame, as_numbers, column_names, spread
+from markovshift.tables.arrays import (
+    as_array,
+    as_frame,
+    as_numbers,
+    column_names,
+    fits_floats,
+    spread,
+)
 from markovshift.tables.columns import check_weights, run_numbers
 from markovshift.tables.frames import dataset_table, frame_table, time_dimension
 from markovshift.tables.programs import with_weights
@@ -70,7 +77,7 @@ def read_steps(x: Any, chain_axis: int | None, weights: Any = None) -> Steps:
 
 
 def _has_no_empty_column(rows: NDArray[Any]) -> bool:
-    return rows.dtype.kind in "iuf" and rows.size > 0 and not np.isnan(rows[0]).any()
+    return fits_floats(rows) and rows.size > 0 and not np.isnan(rows[0]).any()
 
 
 def state_names(rows: Rows) -> tuple[str, ...]:
@@ -123,6 +130,8 @@ def _stack(x: Any, chain_axis: int | None) -> _Stack:
             _refuse_chain_axis(chain_axis, "an xarray object, whose dimensions have names")
             table = _xarray_table(x)
             return _Stack(table, np.bincount(run_numbers(table, table.with_role("run"))))
+    if _has_fields(x) and (joined := _labelled(x)) is not None:
+        return _stack(joined, chain_axis)
     if _has_fields(x):
         return _stack_variables(dict(_variables(x)), chain_axis)
     if chain_axis is None and (frame := as_frame(x)) is not None:
@@ -168,6 +177,18 @@ def _has_fields(x: Any) -> bool:
     if isinstance(x, Mapping):
         return not hasattr(x, "data_vars")
     return isinstance(x, tuple) and hasattr(x, "_asdict")
+
+
+def _labelled(x: Any) -> Any:
+    """Series, or xarray's arrays, as one object that keeps their clock; else None."""
+    fields = dict(x if isinstance(x, Mapping) else x._asdict())
+    if fields and all(isinstance(value, pd.Series) for value in fields.values()):
+        return pd.DataFrame(fields)
+    if fields and all(hasattr(value, "to_dataset") for value in fields.values()):
+        import xarray as xr
+
+        return xr.Dataset(fields)
+    return None
 
 
 def _variables(x: Any, prefix: str = "") -> Iterator[tuple[str, NDArray[Any]]]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints, check_count
 from markovshift.diagnostics.layouts import read_steps, state_names
-from markovshift.tables.arrays import by_group
+from markovshift.tables.arrays import by_group, fits_floats
 from markovshift.tables.samples import Steps
 
 Labels: TypeAlias = tuple[Any, ...] | None
@@ -131,7 +131,7 @@ def runs_of(steps: Steps) -> Runs:
     labels: tuple[Labels, ...] = (None,) * states.shape[1]
     if isinstance(states, np.ndarray):
         values = states.astype(np.float64, copy=False)
-    elif all(dtype.kind in "iuf" for dtype in states.dtypes):
+    elif all(dtype.kind == "f" for dtype in states.dtypes):
         values = np.ascontiguousarray(states.to_numpy(np.float64, na_value=np.nan))
     else:
         columns, labels = zip(*(_encode_column(*item) for item in states.items()), strict=True)
@@ -155,7 +155,7 @@ def _only(runs: Runs, kept: NDArray[np.bool_]) -> Runs:
 def _encode_column(name: str, column: pd.Series) -> tuple[Floats, Labels]:
     if pd.api.types.infer_dtype(column) == "complex":
         raise TypeError(f"column {name!r} is complex: pass its two parts as two columns")
-    if column.dtype.kind in "iuf":
+    if fits_floats(column):
         return column.to_numpy(np.float64, na_value=np.nan), None
     codes, labels = pd.factorize(column, sort=True)
     words = [label for label in labels if isinstance(label, str)]

@@ -74,6 +74,13 @@ def as_array(x: Any) -> NDArray[Any]:
     return array
 
 
+def fits_floats(values: Any) -> bool:
+    """Whether an array or column is numbers that floats keep apart, as they do not hashes."""
+    if values.dtype.kind in "iu" and len(values := values[~pd.isna(values)]):
+        return bool(values.min() >= -(2**53) and values.max() <= 2**53)
+    return values.dtype.kind in "iuf"
+
+
 def as_numbers(
     name: str, x: Any, columns: Sequence[str] | None = None, *, whose: str = "the"
 ) -> Numbers:

@@ -17,9 +17,11 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?\s*(?:z|utc|gmt|[+-]\d\d:?\d\d)?"
 _DATE = (
     rf"\d{{1,4}}([-/.])\d\d?\1(?:\d{{4}}|\d\d?)|\d{{4}}[-/](?:\d\d|q\d|w\d\d)"
+    rf"|\d{{4}}m\d\d|(?:0[1-9]|1[0-2])[-/](?:19|20)\d\d"
     rf"|(?:\d\d?[-. ]+)?{_MONTH}[- ](?:\d\d?,? )?\d{{2,4}}"
 )
-_TIME = re.compile(rf"(?:{_DATE})(?:[t ,]+{_CLOCK})?|{_CLOCK}", re.I)
+_CTIME = rf"{_MONTH} +\d\d? {_CLOCK}\d{{4}}"
+_TIME = re.compile(rf"(?:[a-z]{{3}},? )?(?:(?:{_DATE})(?:[t ,]+{_CLOCK})?|{_CTIME})|{_CLOCK}", re.I)
 _WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "infinity": math.inf, "∞": math.inf}
 _TYPOGRAPHY = str.maketrans("−–－＋．，\u00a0\u202f\u2009’", "---+.,   '")
 _OTHER_MARK = {".": ",", ",": "."}

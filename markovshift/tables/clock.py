@@ -7,6 +7,7 @@ so they are refused.
 """
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -20,8 +21,8 @@ from markovshift.tables.dates import (
     SURE_ROWS,
     YEARS,
     date_parts,
+    named_parts,
     packed_dates,
-    written_times,
 )
 from markovshift.tables.table import Table, name_key
 
@@ -77,19 +78,30 @@ def _is_named_like_time(name: str) -> bool:
 
 def calendar(table: Table) -> tuple[list[str], Floats | None]:
     """The columns over which a date is spread, and the times that they spell together."""
-    names = [
-        name
-        for name in table.columns
-        if table.roles.get(name, "index") == "index"
-        and not (_COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)))
-    ]
-    if len(names) < 2 or len(table) < 3:
+    if len(table.columns) < 2 or len(table) < 3:
         return [], None
     # One row rules out most columns, of which there may be thousands.
     sample = table.cells.iloc[len(table) // 2]
-    names = [n for n in names if not (isinstance(sample[n], float) and sample[n] % 1)]
-    numeric = [name for name in names if table.kind(name) == "number"]
-    return date_parts({name: table.numbers_so_far(name)[0] for name in numeric})
+    parts, dated = {}, []
+    for name, cell in sample.items():
+        if table.roles.get(name, "index") != "index" or (isinstance(cell, float) and cell % 1):
+            continue
+        if _COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)):
+            continue
+        if (kind := table.kind(name)) == "time":
+            dated.append(name)
+        elif kind == "number":
+            parts[name] = table.numbers_so_far(name)[0]
+        elif kind == "label":
+            parts[name] = named_parts(table.labels(name))
+    stamps = {
+        name: min((times for times, _ in table.times(name)), key=_falls) for name in dated[:1]
+    }
+    return date_parts(parts, stamps)
+
+
+def _falls(times: Floats) -> int:
+    return int(np.sum(~(np.diff(times) >= 0)))
 
 
 def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
@@ -149,7 +161,7 @@ def _are_unix_times(values: Floats) -> bool:
 
 def _is_index(table: Table, name: str) -> bool:
     """Whether the column is what pandas or R writes of a frame's index."""
-    unnamed = not table.written[name] or (table.header is None and name in table.roles)
+    unnamed = not table.written[name] or table.roles.get(name) == "index"
     return unnamed or _INDEX_NAME.fullmatch(name_key(name)) is not None
 
 
@@ -188,14 +200,10 @@ def row_order(
         raise ValueError(_disorder(table, main, rows, several=bool(runs.any())))
     if np.isnan(main.steps).mean() > 0.5:
         table.notice(f"{_called(table, main)} cannot be read as times, so the order is not checked")
-    elif np.mean(clocks[0].steps == 0) >= 0.5:
-        remedy = "a list of runs" if table.in_memory else "--runs COLUMN"
-        table.notice(
-            f"rows that share a value of {clocks[0].name!r} are taken as successive steps; "
-            f"if they belong to different runs, pass {remedy}"
-        )
+    elif all(np.mean(clock.steps == 0) >= 0.5 for clock in (main, clocks[0])):
+        _check_shared_times(table, main, runs)
     for clock in clocks:  # a logger's record number does not skip while it is off, but time does
-        if clock is clocks[0] or (not clock.numbering and clock.doubts[0] <= clocks[0].doubts[0]):
+        if clock is clocks[0] or (not clock.numbering and clock.doubts[0] <= main.doubts[0]):
             jumps = clock.jumps
             if weights is not None:  # the clock runs on while a row stays
                 stays = np.maximum(weights[rows], weights[order[:-1][same_run]])
@@ -211,9 +219,29 @@ def row_order(
     return Order(breaks, newest_first)
 
 
+def _check_shared_times(table: Table, clock: _Clock, runs: Ints) -> None:
+    """Several stations' rows for each day, read as one run, would look like independent draws."""
+    known, keys = calendar(table)[0], table.cells[[clock.name]].assign(**{" run": runs})
+    for name in table.columns:
+        labelled = table.kind(name) == "label" or table.roles.get(name) == "index"
+        if labelled and name not in known and 1 < table.cells[name].nunique() <= len(table) / 4:
+            if keys.assign(**{" label": table.cells[name]}).duplicated().any():
+                continue
+            remedy = f"pass --runs {shlex.quote(name)}; if they are steps, pass --clock none"
+            if table.in_memory:
+                remedy = f"rename it to 'run'; if they are steps, drop {clock.name!r}"
+            raise ValueError(
+                f"{table.name}: rows share a value of {clock.name!r}, and {name!r} tells them "
+                f"apart; if it names their runs, {remedy}"
+            )
+    table.notice(
+        f"rows that share a value of {clock.name!r} are taken as successive steps; if they belong "
+        f"to different runs, pass {'a list of runs' if table.in_memory else '--runs COLUMN'}"
+    )
+
+
 def _called(table: Table, clock: _Clock) -> str:
-    unnamed = table.roles.get(clock.name) == "index" and _is_index(table, clock.name)
-    return "the index" if unnamed else f"column {clock.name!r}"
+    return "the index" if table.roles.get(clock.name) == "index" else f"column {clock.name!r}"
 
 
 def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
@@ -222,7 +250,7 @@ def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
     if table.in_memory:
         remedy = "sort them by it, pass a list of runs, or drop it if it is no clock"
         if table.roles.get(clock.name) == "index":
-            remedy = "call .sort_index(), or .reset_index(drop=True) if it is no clock"
+            remedy = "sort them by it, or drop it if it is no clock: .reset_index(drop=True)"
     return (
         f"{table.name}, {table.place(rows[np.argmax(clock.steps < 0)])}: {_called(table, clock)} "
         f"goes back and forth, so the rows are not in time order; {remedy}"
@@ -246,7 +274,7 @@ def _readings(
         if role not in (None, "index", "clock"):
             continue
         if (kind := table.kind(name)) == "time":
-            for times, of_day in written_times(table.cells[name]):
+            for times, of_day in table.times(name):
                 if not of_day or _one_way(np.diff(times[order])[same_run]):
                     yield name, times, False
         elif kind == "number":
@@ -272,11 +300,20 @@ def _keeps_time(table: Table, name: str, order: Ints, same_run: NDArray[np.bool_
     distinct, copies = np.unique(values[known], return_counts=True)
     if copies.max() > max(np.sum(~same_run) + 1, np.median(copies)) or len(distinct) < 3:
         return False
+    if named and _TIME_WORD.search(name) and _spread_evenly(distinct):
+        return True
     # Draws of a variable that filled a quarter of a grid would coincide, and a count's do not.
     gaps = _steps(distinct)
     filled = np.mean(gaps / 1.2 < gaps.min())
     exact = named and copies.max() == 1 and (gaps == 1).all()
     return bool(exact or (len(distinct) >= SURE_ROWS and filled >= 0.25))
+
+
+def _spread_evenly(times: Floats) -> bool:
+    """Whether sorted values pass Kolmogorov's test of a uniform law at the level 0.001."""
+    shares = (times / 2 - times[0] / 2) / (times[-1] / 2 - times[0] / 2)
+    distance = np.abs(shares - np.linspace(0, 1, len(times))).max()
+    return bool(len(times) >= SURE_ROWS and distance < 1.95 / np.sqrt(len(times)))
 
 
 def _clock(

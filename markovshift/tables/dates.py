@@ -22,7 +22,14 @@ YEARS = range(1500, 2500)
 _DAY = 86_400
 _MONTH, _YEAR = range(28, 32), range(360, 367)  # in days
 _CYCLES = {4, 12, 24, 48, 52, 53, 60, 24 * 60, *_MONTH, *_YEAR}
-_UNGUESSED = ["ISO8601", *(f"%{m}{mark}%{y}" for m in "bB" for mark in "- " for y in "yY")]
+_UNGUESSED = ["ISO8601", "%YM%m", "%m/%Y", "%m-%Y"]
+_UNGUESSED += [*(f"%{m}{x}%{y}" for m in "bB" for x in "- " for y in "yY")]
+_CYCLE_NAMES = [
+    "jan feb mar apr may jun jul aug sep oct nov dec",
+    "mon tue wed thu fri sat sun",
+    "q1 q2 q3 q4",
+]
+_PLACES = {name: i + 1 for names in _CYCLE_NAMES for i, name in enumerate(names.split())}
 _TIME_OF_DAY = r"(?i)^(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*(?:([ap])m)?"
 
 
@@ -50,6 +57,7 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
 
 def _spellings(date: str) -> list[str]:
     """pandas guesses no two-digit year, so each number that may be one is tried with four."""
+    date = re.sub(r"(?i)\d+(:[\d:.]+\s*)[ap]m", r"11\1AM", date)  # nor any afternoon
     examples = [date]
     if short := not re.search(r"(?<![\d.,:+])\d{4}(?!\d)|\.\d{4}(?!\d)(?!$)|^[\d.]*\d{4}", date):
         years = re.finditer(r"^\d\d(?=[-/.])|(?<=[-/. ])\d\d(?=$|[T ,])", date)
@@ -80,7 +88,14 @@ def _seconds(times: pd.Series) -> Floats:
 
 
 def packed_dates(values: Floats) -> Floats | None:
-    """The seconds, if every number is a date such as 202001, 20200131 or 202001312359."""
+    """The seconds, if every number is a date such as 200131, 20200131 or 202001312359."""
+    found = _with_century(values)
+    if found is None and 10_101 <= values[0] < 10**6 and np.ptp(values // 100) > 0:
+        return _with_century(values + 10**6 * np.where(values < 690_000, 20, 19))  # as %y does
+    return found
+
+
+def _with_century(values: Floats) -> Floats | None:
     digits = len(f"{values[0]:.0f}")
     if digits not in (6, 8, 10, 12, 14) or values[0] // 10 ** (digits - 4) not in YEARS:
         return None
@@ -103,18 +118,49 @@ def _days(months: Floats) -> Floats:
     return (months.astype(np.int64) - 12 * 1970).astype("M8[M]").astype("M8[D]").astype(np.float64)
 
 
-def date_parts(columns: Mapping[str, Floats]) -> tuple[list[str], Floats | None]:
-    """The columns that are parts of a date, the largest first, and the times that they spell."""
+def named_parts(labels: pd.Categorical) -> Floats:
+    """Months, weekdays and quarters as numbers, and NaN for any other label."""
+    places = [_PLACES.get(label[:3].lower(), np.nan) for label in labels.categories]
+    return np.array([*places, np.nan])[labels.codes]
+
+
+def date_parts(
+    columns: Mapping[str, Floats], stamps: Mapping[str, Floats]
+) -> tuple[list[str], Floats | None]:
+    """The columns that are parts of a date, the largest first, and the times that they spell.
+
+    Beside ``stamps``, which are whole dates, the parts only repeat or refine them.
+    """
     whole = {
         name: values
         for name, values in columns.items()
         if values.min() >= 0 and values.max() < 10_000 and not (values % 1).any()
     }
+    days = {name: seconds / _DAY for name, seconds in stamps.items() if not (seconds % _DAY).any()}
     for order in (slice(None), slice(None, None, -1)):
-        names, times = _in_order({name: values[order] for name, values in whole.items()})
+        names, times = _in_order({name: values[order] for name, values in (whole | days).items()})
         if times is not None:
-            return names, times[order]
+            return list(dict.fromkeys(names + _in_step(whole, times[order]))), times[order]
+    if stamps:
+        return _in_step(whole, next(iter(stamps.values()))), None
     return _out_of_order(whole)
+
+
+def _in_step(whole: dict[str, Floats], times: Floats) -> list[str]:
+    """The wheels that start again at even intervals, as a state that goes round does not."""
+    if not whole:
+        return []
+    backwards = np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0)
+    order = np.lexsort((np.arange(len(times)) * (-1 if backwards else 1), times))
+    names = []
+    for name, values in whole.items():
+        if _wheel(values[order], _CYCLES | {5, 6, 7}):
+            turns = np.diff(times[order][1:][np.diff(values[order]) < 0])
+            usual = np.median(turns) if len(turns) else 0
+            # Months differ by a tenth, and absent rows hide some turns.
+            if np.sum(np.abs(turns - usual) <= usual / 10) >= 0.75 * len(turns):
+                names.append(name)
+    return names
 
 
 def _in_order(whole: dict[str, Floats]) -> tuple[list[str], Floats | None]:
@@ -141,19 +187,20 @@ def _in_order(whole: dict[str, Floats]) -> tuple[list[str], Floats | None]:
     if not chains:
         return [], None
     parts = max(chains, key=lambda found: (np.count_nonzero(steps[found[-1]]), len(found)))
+    years = [name for name in whole if not steps[name].any() and whole[name][0] in YEARS]
     times = whole[parts[0]]
     for larger, name in pairwise(parts):
         position, cycle = wheels[name]
         if cycle in _MONTH:
-            times, cycle = _days(times - (larger == parts[0])), 1
+            if larger == parts[0]:  # the month is the largest part that moves
+                times = times - 1 + (12 * whole[years[0]] if years else 0)
+            times, cycle = _days(times), 1
         elif cycle in _YEAR:
             times, cycle = _days(12 * times), 1
         elif len(parts) == 2 and cycle <= 12 and times.min() <= 1:
             cycle *= 2  # these may as well be subjects and their visits, so leave a hole
         times = times * cycle + position
-    years = [name for name in whole if not steps[name].any() and whole[name][0] in YEARS]
-    others = [name for name in whole if name in wheels or _wheel(whole[name], {5, 6, 7})]
-    return list(dict.fromkeys([*parts, *sum(chains, ()), *years, *others])), times
+    return [*parts, *sum(chains, ()), *years], times
 
 
 def _wheel(values: Floats, cycles: set[int] = _CYCLES) -> tuple[Floats, float] | None:

@@ -256,17 +256,26 @@ def _written_names(lines: list[str], data: list[Row], separator: str, padded: bo
 
 
 def _commented_names(lines: list[str], first: Row, separator: str) -> tuple[list[str] | None, int]:
-    """Names in a comment, as ``numpy.savetxt`` writes them, and their line. Units may follow."""
-    found: tuple[list[str] | None, int] = None, 0
-    for line in range(first.line - 1, 0, -1):
+    """Names in a comment, as ``numpy.savetxt`` writes them, and their line.
+
+    Units may follow them. So may settings, unless spaces separate the names, as in any sentence.
+    """
+
+    def names_on(line: int) -> list[str] | None:
         comment = lines[line - 1].strip()
         names = split_cells(comment.lstrip("#").strip(), separator) if comment[:1] == "#" else []
-        worded = sum(is_word(name) or not name for name in names)
-        if len(names) != len(first.cells) or worded < len(names) or not any(names):
+        worded = all(is_word(name) or not name for name in names)
+        return names if len(names) == len(first.cells) and worded and any(names) else None
+
+    found: tuple[list[str] | None, int] = None, 0
+    for line in range(first.line - 1, 0, -1):
+        if (names := names_on(line)) is None:
             break
         found = names, line
-        if len(set(names)) == len(names) and not _is_units(Row(names, line, line)):
+        if len(set(names)) == len(names) and not any(map(_UNIT.fullmatch, names)):
             break
+    if not found[0] and separator in "\t;|" and (names := names_on(1)):
+        return names, 1
     return found
 
 

@@ -20,7 +20,7 @@ def read_matrix(table: Table) -> Any:
         return table.matrix
     table, top = _split_top(table)
     size = len(table)
-    if len(table.columns) not in (size, size + 1):
+    if not size or len(table.columns) not in (size, size + 1):
         raise ValueError(
             f"{table.name}: a transition matrix is square, but this has {size:,} rows and "
             f"{len(table.columns):,} columns; for a trajectory, leave out --matrix"

@@ -1,5 +1,6 @@
 """From tables to what the estimators take: the runs of a chain, or points with their runs."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
+from markovshift.tables.arrays import fits_floats
 from markovshift.tables.clock import row_order
 from markovshift.tables.codes import FEW_LEVELS
 from markovshift.tables.columns import (
@@ -71,6 +73,8 @@ def chain_steps(
             flip = np.lexsort((-order, numbers[order]))
             order, breaks = order[flip], np.roll(breaks, -1)[flip]
         frame = table.cells[own] if table.in_memory else _parsed(table, own, as_labels)
+        if not asked and weights is None:
+            _check_for_weights(table, own)
         if not asked:
             _notice_extra_columns(table, first, own)
         in_place = (order[1:] > order[:-1]).all()
@@ -89,10 +93,25 @@ def _parsed(table: Table, names: Sequence[str], as_labels: Sequence[bool]) -> pd
     table.complete_rows(frame, "the trajectory is broken there")
     for name in words:
         _notice_near_twins(table, name, frame[name].cat.categories)
-    for name in set(names) - set(words):
-        if is_weight_name(name) and frame[name].min() == 1 and not (frame[name] % 1).any():
-            table.notice(f"{name!r} is taken as a state; if it counts steps, pass --weights {name}")
     return frame
+
+
+def _check_for_weights(table: Table, states: Sequence[str]) -> None:
+    """A row for each accepted move, read as a row for each step, would seem to mix at once."""
+    for name in states if len(states) > 1 else ():
+        unnamed = table.header is None and not table.in_memory and name == table.columns[0]
+        if name in table.roles or not (unnamed or is_weight_name(name)):
+            continue
+        counts = table.numbers_so_far(name)[0]
+        if counts.min() != 1 or not 1 < counts.max() < np.inf or (counts % 1).any():
+            continue
+        if unnamed:
+            table.notice("column 1 is taken as a state; if it counts steps, pass --weights 1")
+            continue
+        remedy = f"--weights {shlex.quote(name)}; if it is a state, name it in --columns"
+        if table.in_memory:
+            remedy = f"weights={name!r}; if it is a state, rename it"
+        raise ValueError(f"{table.name}: {name!r} may count each row's steps; if so, pass {remedy}")
 
 
 def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> None:
@@ -105,6 +124,8 @@ def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> No
 def _are_labels(columns: list[tuple[Table, str]]) -> bool:
     """One run may happen to visit only the states whose names are numbers."""
     numeric = [table.cells[name] for table, name in columns if table.kind(name) == "number"]
+    if any(cells.dtype.kind in "iu" and not fits_floats(cells) for cells in numeric):
+        return True
     return len(numeric) < len(columns) and all(cells.nunique() <= FEW_LEVELS for cells in numeric)
 
 

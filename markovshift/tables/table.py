@@ -25,9 +25,11 @@ from markovshift.tables.cells import (
     is_missing,
     is_number,
     is_time,
+    is_word,
     read_number,
 )
 from markovshift.tables.codes import FEW_LEVELS, among, find_code
+from markovshift.tables.dates import written_times
 from markovshift.tables.options import ReadOptions
 
 Kind = Literal["number", "label", "time", "empty"]
@@ -129,6 +131,7 @@ class Table:
     no_chain: str | None = None
     matrix: Any = None
     _parsed: dict[str, tuple[Floats, NDArray[np.bool_]]] = field(default_factory=dict, init=False)
+    _timed: dict[str, list[tuple[Floats, bool]]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -225,9 +228,11 @@ class Table:
     def _fault(self, name: str, row: int, unread: bool) -> str:
         cell, place = as_text(self.cells[name].iloc[row]), self.place(row)
         found = f"{self.name}, {place}: {cell[:60]!r} in column {name!r}"
-        remedy = (
-            f"correct it, or pass --missing {shlex.quote(cell[:60])} if it marks a missing value"
-        )
+        remedy = "correct it"
+        skip = skipping(place, row, len(self), self.header_line)
+        words = [other for other in map(as_text, self.cells.iloc[row]) if is_word(other)]
+        if len(cell) <= 200 and not (skip and len(words) == len(self.columns) > 1):
+            remedy += f", or pass --missing {shlex.quote(cell)} if it marks a missing value"
         if not unread:
             return f"{found} is not finite; {remedy}; gap takes it as it is with --keep inf"
         if self.kind(name) != "number":
@@ -235,7 +240,7 @@ class Table:
         elif cell == name:
             remedy = "the header is repeated there, so give each run as a file of its own"
         else:
-            remedy += skipping(place, row, len(self), self.header_line)
+            remedy += skip
             if row < min(_NEAR_AN_END, len(self) / 2) and self.header_line is not None:
                 remedy += f"; if it is a column's name, pass --header {place.split()[-1]}"
             if self.cells[name].nunique() <= FEW_LEVELS:
@@ -271,6 +276,12 @@ class Table:
         marks = (self.decimal or ".", ".", ",")
         readings = [[read_number(text, mark) for mark in marks] for text in texts]
         return [code for found in readings for code in [c for c in found if c is not None][:1]]
+
+    def times(self, name: str) -> list[tuple[Floats, bool]]:
+        """A column's seconds under each way to read it, and whether they lack a date."""
+        if name not in self._timed:
+            self._timed[name] = list(written_times(self.cells[name]))
+        return self._timed[name]
 
     def labels(self, name: str) -> pd.Categorical:
         """A column as labels, without stray spaces."""

@@ -89,12 +89,13 @@ def plain_lines(text: str) -> str:
         text = text.rstrip("\x1a") + "\n"  # DOS's end-of-file mark
     if "\0" in text:
         # Fixed-width exports pad a cell with NULs. The parser would cut a cell short at any other.
+        order = "le" if text.index("\0") % 2 else "be"
         text = re.sub(r'\0+(?=[,;|"\t\n])', "", text)
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise ValueError(
                 f"line {line} holds a NUL byte, so it is binary, damaged, or UTF-16 without a "
-                "byte-order mark; save it as CSV in UTF-8, or pass --encoding utf-16-le"
+                f"byte-order mark; save it as CSV in UTF-8, or pass --encoding utf-16-{order}"
             )
     return text
 

@@ -291,3 +291,9 @@ def test_points_are_all_state_whatever_their_names():
     assert runs.names == ("time", "chain")
     assert runs.values[:, 0].tolist() == [0, 2, 4, 1, 5]
     assert runs.joined.tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("make", [list, np.array, pd.Series, lambda x: [np.array(x, np.uint64)]])
+def test_integers_beyond_floats_stay_apart(make):
+    labels = [2**60 + 1, 2**60 + 2]
+    assert read_runs(make(labels * 2)).states() == labels

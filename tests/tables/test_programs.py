@@ -64,6 +64,8 @@ SAME = {
     "toa5, one line of units": TOA5 + '"TS","RN","mV","1"\n' + STAMPED,
     "unknown logger": TOA5.replace("TOA5", "XR9") + "TS,RN,ppm,ppb\n,,Smp,Max\n,,,2m\n" + STAMPED,
     "commented names and units": "#a b\n#m/s hPa\n" + lines("{} {}"),
+    "names above settings": "#a\tb\n#sampler=walk\n#n=2\n" + lines("{}\t{}"),
+    "buoy": "#hh a b\n#hr degT m/s\n" + lines("{t} {} {}"),
     "openmm": '#"Step","a","b"\n' + lines("{i}00,{},{}"),
     "lammps": "# Time-averaged data for fix 2\n# TimeStep a b\n" + lines("{i}0 {} {}"),
     "bzip2": bz2.compress(("a,b\n" + lines("{},{}")).encode()),
@@ -144,8 +146,11 @@ def test_a_paramnames_file_marks_the_weights(runs, chain, names):
 
 def test_other_weights_are_named_by_the_user_or_refused(runs):
     frame = pd.DataFrame({"a": AB[:, 0], "b": AB[:, 1], "weight": COUNTS - (COUNTS == 3) * 2})
-    with pytest.warns(Notice, match="pass --weights weight"):
-        assert len(runs(frame)) == N
+    with pytest.raises(ValueError, match="pass --weights weight"):
+        runs(frame)
+    assert len(runs(frame, columns=["a", "weight"])) == N
+    with pytest.warns(Notice, match="pass --weights 1"):
+        runs(lines("{:.0f} {} {} {}", WEIGHTED))
     assert_whole(runs(frame, weights="weight"), values=AB.repeat(frame["weight"], axis=0))
     for scale, message in [(0.37, "line 2: weights must be whole"), (1e12, "the limit")]:
         with pytest.raises(ValueError, match=message):
@@ -203,10 +208,14 @@ DATES = {
     "year, month": {"yyyy": MONTHS.year, "mm": MONTHS.month},
     "month, short year": {"p": MONTHS.month, "q": MONTHS.year % 100 + 100 * (MONTHS.year > 1999)},
     "day, month, year": {"Tag": DAYS.day, "Monat": DAYS.month, "Jahr": DAYS.year},
-    "day of the year": {"j": DAYS.year, "doy": DAYS.dayofyear},
-    "redundant": {"y": DAYS.year, "m": DAYS.month, "d": DAYS.day, "j": DAYS.dayofyear},
+    "day of the year": {"j": DAYS.year, "doy": DAYS.day_of_year},
+    "redundant": {"y": DAYS.year, "m": DAYS.month, "d": DAYS.day, "j": DAYS.day_of_year},
     "hours": {"y": HOURS.year, "m": HOURS.month, "d": HOURS.day, "h": HOURS.hour},
-    "hhmm": {"y": MINUTES.year, "j": MINUTES.dayofyear, "hm": 100 * MINUTES.hour + MINUTES.minute},
+    "hhmm": {
+        "y": MINUTES.year,
+        "j": MINUTES.day_of_year,
+        "hm": 100 * MINUTES.hour + MINUTES.minute,
+    },
     "packed": {"p": DAYS.strftime("%Y%m%d")},
     "dd/mm/yy": {"p": DAYS.strftime("%d/%m/%y")},
     "mm/dd/yy hh:mm": {"p": HOURS.strftime("%m/%d/%y %H:%M")},
@@ -215,6 +224,14 @@ DATES = {
     "dd-Mon-yy": {"p": DAYS.strftime("%d-%b-%y")},
     "Mon-yy": {"p": MONTHS.strftime("%b-%y")},
     "date and time": {"p": HOURS.strftime("%Y-%m-%d"), "q": HOURS.strftime("%I:%M %p")},
+    "yymmdd": {"p": (DAYS + pd.Timedelta(days=3000)).strftime("%y%m%d")},
+    "mm/yyyy": {"p": MONTHS.strftime("%m/%Y")},
+    "1985M03": {"p": MONTHS.strftime("%YM%m")},
+    "ctime": {"p": HOURS.strftime("%a %b %d %H:%M:%S %Y")},
+    "am and pm": {"p": HOURS.strftime("%m/%d/%y %I:%M:%S %p")},
+    "named months": {"y": MONTHS.year, "m": MONTHS.strftime("%B")},
+    "date and hour": {"p": HOURS.strftime("%Y-%m-%d"), "h": HOURS.hour},
+    "date and month": {"p": DAYS.strftime("%Y-%m-%d"), "m": DAYS.month},
     "seconds": {"time": np.arange(N) / 10},
 }
 
@@ -235,6 +252,7 @@ def test_dates_are_known_by_their_values(runs, kind):
         {"y": WORKDAYS.year, "m": WORKDAYS.month, "d": WORKDAYS.day, "w": WORKDAYS.day_of_week + 1},
         {"p": WORKDAYS.strftime("%Y%m%d")},
         {"p": MONTHS.year},
+        {"p": DAYS, "w": DAYS.strftime("%a")},
         {"p": (1985 + np.arange(N) / 12).round(2)},
     ],
 )
@@ -249,6 +267,28 @@ def test_states_that_resemble_parts_of_a_date_are_kept(runs, rng):
         {"n": renewals, "age": age, "year": AB[:, 0], "month": rng.integers(1, 13, N)}
     )
     assert runs(frame).names == ("n", "age", "year", "month")
+
+
+def test_a_state_that_goes_round_is_kept_beside_a_date(runs, rng):
+    frame = pd.DataFrame({"date": DAYS, "seat": np.cumsum(rng.random(N) < 0.3) % 4, "a": AB[:, 0]})
+    assert runs(frame).names == ("seat", "a")
+
+
+def test_each_subjects_clock_starts_its_own_piece(runs):
+    frame = pd.DataFrame({"id": np.arange(N) // 50, "t": np.arange(N) % 50, "a": AB[:, 0]})
+    assert runs(frame).edges.tolist() == list(range(0, N + 1, 50))
+
+
+def test_uneven_times_are_checked_for_order_but_a_variable_named_time_is_not(runs, rng):
+    frame = pd.DataFrame({"time": rng.exponential(size=N).cumsum(), "a": AB[:, 0], "b": AB[:, 1]})
+    assert_whole(runs(frame))
+    with pytest.raises(ValueError, match="not in time order"):
+        runs(frame.iloc[SHUFFLE])
+    assert runs(frame.assign(time=rng.lognormal(size=N))).names == ("time", "a", "b")
+
+
+def test_hashes_stay_apart(runs):
+    assert len(runs(pd.DataFrame({"state": 2**60 + COUNTS % 3})).states()) == 3
 
 
 def test_subjects_and_their_visits_are_not_joined_like_years_and_quarters(runs):
@@ -338,6 +378,7 @@ def coded(values, code, rows=slice(3, None, 7)):
         (coded(AB[:, 1], -327.68, [5, 60]), "-327.68"),
         (coded(COUNTS % 5 + 1, 99), "99"),
         (coded(COUNTS % 2, -9), "-9"),
+        (coded(5 * AB[:, 1].clip(0), -9.9), "-9.9"),
         (coded(coded(AB[:, 1], -888)["b"], -1e6, [0]), "-888"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
