@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints
 from markovshift._display import html_table
 from markovshift.diagnostics.estimate import estimate_gap
 from markovshift.diagnostics.memory import dependence_margin
+from markovshift.diagnostics.runs import Runs
 from markovshift.gap import Gap
 from markovshift.neighbors.index import Index, build_index
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
@@ -242,14 +242,11 @@ def _units(source: Floats, target: Floats) -> Floats:
 
 
 def _gap(X: Floats, groups: Ints, names: list[str], metric: Metric) -> Gap:
-    order, run = by_group(groups, len(X))
-    breaks = np.flatnonzero(np.diff(run)) + 1
-    if len(breaks) == len(X) - 1:
+    if len(np.unique(groups)) == len(X):
         advice = {"too-short": "No row follows another, so nothing shows how the chain moves."}
         return Gap(0.0, 0.0, 1.0, 1, "estimated", advice)
-    # A missing row ends a trajectory.
-    rows = pd.DataFrame(np.insert(X[order], breaks, np.nan, axis=0), columns=names)
-    return estimate_gap(rows, discrete=isinstance(metric, FiniteMetric) or None)
+    runs = Runs.from_points(X, groups, names)
+    return estimate_gap(runs, discrete=isinstance(metric, FiniteMetric) or None)
 
 
 def _sufficient_radius(

@@ -151,3 +151,10 @@ def test_frames_with_other_columns_are_refused():
 def test_a_column_that_differs_by_rounding_only_is_constant():
     source = np.array([[0.3], [0.1 + 0.2]])
     assert source_spread(source, np.array([[0.3], [2.3]])) == pytest.approx([2.0])
+
+
+@pytest.mark.parametrize("name", ["time", "chain", "draw"])
+def test_a_covariate_is_state_whatever_it_is_called(name):
+    source, target = (ms.AR1(0.8, dim=2).sample(1500, rng=seed).round() for seed in (0, 1))
+    plain, named = (coverage(source, target, columns=[first, "b"]) for first in ("a", name))
+    assert named.source_gap.value == plain.source_gap.value
