@@ -70,7 +70,7 @@ class Index:
         ranks = _for_each("k", k, (len(points),), least=1)
         search = self._distinct_search if distinct else self._search
         sums, radii = search.ranked_sums(points, ranks, 0.0, self.n_jobs)
-        return self.within(points, radii) if distinct else self._balls(sums, radii)
+        return self.within(queries, radii) if distinct else self._balls(sums, radii)
 
     def balanced(self, queries: ArrayLike, kappa: ArrayLike, beta: float) -> Balls:
         """The balls of the largest k with k·R_k^(2β) ≤ κ, and at least 1."""
