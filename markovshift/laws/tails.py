@@ -269,8 +269,9 @@ def _wavering(slopes: Floats, noise: float) -> Estimate:
 
 
 def _simplest(value: float, error: float) -> float:
-    """The fraction of a small denominator that lies within the error, if one does."""
-    for denominator in 1, 2, 12, 1000:
-        if abs((near := float(Fraction(value).limit_denominator(denominator))) - value) <= error:
-            return near if error < 0.1 / denominator else value
-    return value
+    """The plain fraction that lies within the error, if one does, so that equal tails are equal."""
+    for denominator in 2, 12:
+        near = float(Fraction(value).limit_denominator(denominator))
+        if abs(near - value) <= error < 0.1 / denominator:
+            return near
+    return round(value, 9)
