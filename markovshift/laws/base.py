@@ -285,6 +285,11 @@ class Law:
         """The points and probabilities of a finite law; None for any other."""
         return None
 
+    @property
+    def discrete(self) -> bool:
+        """Whether all the mass lies on atoms that keep a distance from each other."""
+        return self.atoms() is not None
+
     def gaussian(self) -> tuple[Floats, Floats] | None:
         """The mean (d,) and the covariance (d, d) of a Gaussian law; None for any other."""
         return None

@@ -11,7 +11,7 @@ from scipy import special
 
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
-from markovshift.laws.quadrature import log_integrals, log_rounding, log_sums, roughness
+from markovshift.laws.quadrature import log_integrals, log_rounding, roughness
 from markovshift.laws.tails import Tail
 from markovshift.laws.univariate import ScipyLaw
 from markovshift.neighbors.metrics import Metric, reach
@@ -25,6 +25,7 @@ class LatticeLaw(Law):
     """A discrete SciPy distribution with more atoms, or smaller ones, than a table can hold."""
 
     dim = 1
+    discrete = True
 
     def __init__(self, dist: object) -> None:
         self.adapter = ScipyLaw(dist)
@@ -78,7 +79,7 @@ class LatticeLaw(Law):
         edges = np.unique((self.mode + np.r_[-_BLOCKS, _BLOCKS]).clip(low, high + 1))
         held = np.flatnonzero(self.logpmf(edges[:-1]) + np.log(np.diff(edges)) > -700)
         edges = edges[max(held[0] - 1, 0) : held[-1] + 3]
-        return edges, np.exp(self._log_sums(edges[:-1], edges[1:], 1e-6))
+        return edges, np.exp(self._log_sums(edges[:-1], np.diff(edges), 1e-6))
 
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
         (edges, masses), tail = self._blocks, special.ndtr(-np.abs(scores))
@@ -124,35 +125,27 @@ class LatticeLaw(Law):
         nearest = self.mode + np.round(x - self.mode) + np.zeros(h.shape)
         first = np.maximum(np.ceil(x - nearest - radii), self.support[0] - nearest)
         after = np.minimum(np.floor(x - nearest + radii), self.support[1] - nearest) + 1
-        # A sum is cut at the mode, so that no peak lies between its nodes.
+        # A sum runs outwards from the atom nearest to the mode, so no peak lies between its nodes.
         cut = np.clip(self.mode - nearest, first, np.maximum(first, after))
-        halves = [
-            self._log_sums(low.ravel(), high.ravel(), 1e-11, nearest.ravel())
-            for low, high in ((first, cut), (cut, after))
-        ]
-        return Masses.exact(np.logaddexp(*halves).reshape(h.shape))
+        starts, counts = nearest + np.array([cut - 1, cut]), [first - cut, (after - cut).clip(0)]
+        runs, which = np.unique((starts + 1j * np.array(counts)).ravel(), return_inverse=True)
+        halves = self._log_sums(runs.real, runs.imag, 1e-11)[which].reshape(2, *h.shape)
+        return Masses.exact(np.logaddexp(*halves))
 
-    def _log_sums(
-        self, first: Floats, after: Floats, rtol: float, origin: Floats | float = 0.0
-    ) -> Floats:
-        """The log probability of the atoms from origin + first to before origin + after."""
-        origins, counts = origin + np.zeros(len(first)), (after - first).clip(0)
-        short = np.where(counts <= 20, counts, 0).round().astype(np.int64)
-        runs = np.repeat(np.arange(len(first)), short)
-        steps = np.arange(len(runs)) - (np.cumsum(short) - short)[runs]
-        logs = log_sums(self.logpmf(origins[runs] + (first[runs] + steps)), runs, len(first))
-        long = np.flatnonzero(counts > 20)
+    def _log_sums(self, starts: Floats, counts: Floats, rtol: float) -> Floats:
+        """The log probability of so many atoms from each start on; downwards if negative."""
+        steps, counts = np.sign(counts), np.abs(counts)
+        logs, held = np.full(len(starts), -np.inf), np.flatnonzero(counts)
 
         def terms(offset: Floats, run: Ints) -> tuple[Floats, Floats]:
-            values = self.logpmf(origins[long[run]] + offset)
+            atoms, which = np.unique(starts[held[run]] + steps[held[run]] * offset, False, True)
+            values = self.logpmf(atoms)[which]
             return values, log_rounding(values, self.noise)
 
-        if long.size:
-            logs[long], errors = log_integrals(terms, first[long], after[long], rtol, discrete=True)
-            with np.errstate(invalid="ignore"):
-                allowed = np.log(1e3 * (rtol + log_rounding(logs[long], self.noise)))
-                rough = errors - logs[long] > allowed
-            logs[long[rough]] = np.nan
+        found, errors = log_integrals(terms, np.zeros(len(held)), counts[held], rtol, discrete=True)
+        with np.errstate(invalid="ignore"):
+            rough = errors - found > np.log(1e3 * (rtol + log_rounding(found, self.noise)))
+        logs[held] = np.where(rough, np.nan, found)
         return logs
 
     def __repr__(self) -> str:

@@ -159,6 +159,15 @@ def ends(source: Law, target: Law, *, peaks: bool = False) -> Iterator[End]:
                 yield End(path, source.along(path), target.along(path), -1)
 
 
+def all_round(source: Law, target: Law) -> list[End]:
+    """The tails in every direction, if both densities are known to stay positive all round."""
+    if not (source.has_density and target.has_density):
+        return []
+    found = [end for end in ends(source, target) if end.spread > 0]
+    whole = len(found) == len(directions(target.dim))
+    return found if whole and all(p.shape < math.inf > q.shape for _, p, q, _ in found) else []
+
+
 def index_at(end: End, source: Law, target: Law) -> Estimate:
     """The index from the two tails, or where they do not give it, from the two densities."""
     found = index(end.source, end.target, end.spread)

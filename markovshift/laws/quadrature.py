@@ -67,6 +67,46 @@ def log_integrals(
     return values, errors
 
 
+def log_periodic_integrals(
+    log_f: LogIntegrand, low: Floats, high: Floats, jumps: Floats, rtol: float, groups: Ints | None
+) -> tuple[Floats, Floats]:
+    """`log_integrals` for a function that jumps at ``jumps`` (panels, k) plus any whole number.
+
+    Its integrals over successive unit cells change smoothly, so they are summed as a sequence.
+    """
+
+    def cells(starts: Floats, lengths: Floats, panel: Ints) -> tuple[Floats, Floats]:
+        inner = np.sort((jumps[panel] - starts[:, None]) % 1)
+        cuts = np.minimum(np.c_[0 * starts, inner, lengths], lengths[:, None])
+        cell, piece = np.nonzero(np.diff(cuts))
+        first, width = cuts[cell, piece], np.diff(cuts)[cell, piece]
+        # Far out, rounding would carry the end nodes across the jumps.
+        inset = np.minimum(32 * EPS * np.abs(starts[cell]), width / 4)
+
+        def inside(offset: Floats, i: Ints) -> tuple[Floats, Floats]:
+            x = starts[cell[i]] + (first[i] + offset.clip(inset[i], width[i] - inset[i]))
+            return log_f(x, panel[cell[i]])
+
+        value, error = log_integrals(inside, 0 * width, width, rtol, cell)
+        return log_sums(value, cell, len(starts)), log_sums(error, cell, len(starts))
+
+    def terms(offset: Floats, panel: Ints) -> tuple[Floats, Floats]:
+        value, error = cells(low[panel] + offset, np.ones(len(panel)), panel)
+        with np.errstate(invalid="ignore"):
+            return value, np.exp(error - value)
+
+    whole = np.floor(high - low)
+    long = np.flatnonzero(whole)
+    found = np.array(cells(low + whole, high - low - whole, np.arange(len(low))))
+    owners = None if groups is None else groups[long]
+    sums = log_integrals(
+        lambda offset, i: terms(offset, long[i]), 0.0 * long, whole[long], rtol, owners, discrete=True
+    )
+    with np.errstate(invalid="ignore"):
+        found[:, long] = np.logaddexp(found[:, long], sums)
+    return found[0], found[1]
+
+
 def _apply_rule(
     log_f: LogIntegrand, low: Floats, high: Floats, panels: Ints, discrete: bool
 ) -> tuple[Floats, Floats, Floats]:

@@ -19,6 +19,7 @@ from scipy import special
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law, Masses, Nodes, usable_nodes
 from markovshift.laws.quadrature import log_difference, log_integrals, log_of, log_rounding
+from markovshift.laws.tabulated import DensityTable
 from markovshift.laws.tails import Path, Tail, read_tail
 from markovshift.neighbors.metrics import Metric
 
@@ -29,6 +30,7 @@ _TO_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))
 _TO_LAST = np.linalg.inv(chebyshev.chebvander(_STENCIL, len(_STENCIL) - 1))[-2:]
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _QUARTILES = np.array([0.25, 0.5, 0.75])
+_BY_QUADRATURE = {"geninvgauss", "genhyperbolic"}  # SciPy's `cdf` calls `quad` for each point
 _NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
@@ -251,11 +253,30 @@ class ScipyLaw(UnivariateLaw):
     def logpdf(self, x: ArrayLike) -> Floats:
         return self.evaluate("logpdf", x)
 
+    def _lacks(self, method: str) -> bool:
+        """Whether the family leaves a method to SciPy, which then works point by point."""
+        from scipy.stats import rv_continuous
+
+        family = type(getattr(self.dist, "dist", None))
+        return getattr(family, f"_{method}", None) is getattr(rv_continuous, f"_{method}")
+
+    @cached_property
+    def _table(self) -> DensityTable | None:
+        """Tails and quantiles from the density, where SciPy's own are slow and lose digits."""
+        name = getattr(getattr(self.dist, "dist", None), "name", None)
+        if not (self._lacks("cdf") or name in _BY_QUADRATURE):
+            return None
+        return DensityTable(self._sound_logpdf, self.support, self.evaluate("ppf", _QUARTILES))
+
+    def _sound_logpdf(self, x: Floats) -> Floats:
+        logs = self.logpdf(x)
+        return np.where(logs < np.inf, logs, -np.inf)
+
     def cdf(self, x: ArrayLike) -> Floats:
-        return self.evaluate("cdf", x)
+        return np.exp(self.logcdf(x)) if self._table else self.evaluate("cdf", x)
 
     def sf(self, x: ArrayLike) -> Floats:
-        return self.evaluate("sf", x)
+        return np.exp(self.logsf(x)) if self._table else self.evaluate("sf", x)
 
     def logcdf(self, x: ArrayLike) -> Floats:
         return self._log_tail("cdf", x)
@@ -266,6 +287,8 @@ class ScipyLaw(UnivariateLaw):
     def _log_tail(self, method: str, x: ArrayLike) -> Floats:
         """SciPy's own logarithms are slow, so they serve only where the plain one loses digits."""
         x = np.asarray(x, dtype=np.float64)
+        if self._table:
+            return self._table.log_tail(x.ravel(), 1 if method == "sf" else -1).reshape(x.shape)
         tail = self.evaluate(method, x)
         logs = np.array(log_of(tail.clip(0, 1)))
         extreme = (
@@ -282,12 +305,10 @@ class ScipyLaw(UnivariateLaw):
 
     def _quantiles(self, method: str, p: Floats) -> Floats:
         """Where a family has no formula, SciPy would search for one quantile at a time."""
-        from scipy.stats import rv_continuous as generic
-
-        family: Any = type(getattr(self.dist, "dist", None))
-        searches = issubclass(family, generic) and family._ppf is generic._ppf
-        searches = searches and family._cdf is not generic._cdf  # or each value is a quadrature
-        if not searches or p.size <= len(_QUARTILES):
+        if self._table:
+            scores = special.ndtri(p.ravel()) * (1 if method == "ppf" else -1)
+            return self._table.quantiles(scores).reshape(p.shape)
+        if not self._lacks("ppf") or p.size <= len(_QUARTILES):
             return self.evaluate(method, p)
         self._check_on_line()
         first, middle, third = self.quartiles

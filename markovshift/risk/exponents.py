@@ -1,9 +1,9 @@
 """The exponent α with which ρ_h grows as h shrinks, and the bound from a kernel transfer exponent.
 
 α does not depend on the norm, so it adds up over independent coordinates and is unchanged by a
-linear map. That settles Gaussian laws and splits products. What is left is read from ρ itself,
-along a ladder of ever smaller radii. Where ρ wobbles about its power, as it does for a self-similar
-law, the slope is fitted over many periods.
+linear map. That settles Gaussian laws and splits products, and a law's tails settle it against
+itself. What is left is read from ρ, along a ladder of ever smaller radii. Where ρ wobbles about its
+power, as it does for a self-similar law, the slope is fitted over many periods.
 """
 
 import math
@@ -16,9 +16,9 @@ from markovshift._checks import Floats, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
-from markovshift.laws.pairs import paired_factors, whitened
+from markovshift.laws.pairs import all_round, paired_factors, same_law, whitened
 from markovshift.laws.sampled import SampleLaw
-from markovshift.laws.tails import RESOLVED, UNRESOLVED, limit_of
+from markovshift.laws.tails import RESOLVED, UNRESOLVED, Tail, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
@@ -123,7 +123,7 @@ def transfer_bound(
 
 
 def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
-    if source.atoms() is not None:
+    if all(law.discrete for law, _ in source.components()):
         return _exactly(0.0 if rho(source, target, 0.0, metric=metric) < math.inf else math.inf)
     if (
         source.copies
@@ -138,9 +138,31 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
         return _exactly(float(np.where(variances < 1, 1.0, same).sum()))
     if pairs := paired_factors(source, target):
         return _added([_from_laws(*pair, metric) for pair in pairs])
+    if same_law(source, target) and (found := _against_itself(target)):
+        return found
     # A product's mass in a cube is exact and quick.
     cubes = len(source.factors()) > 1 and metric in NORMS
     return _from_ladder(source, target, "chebyshev" if cubes else metric)
+
+
+def _against_itself(law: Law) -> Exponent | None:
+    """ρ counts the balls out to where the log density falls by 1 across one: t^(shape − 1) ≈ 1/h."""
+    if law.dim == 1 and law.has_density:
+        tails = [tail for side in (-1.0, 1.0) if not (tail := law.tail(np.array([side]))).bounded]
+    else:
+        tails = [end.target for end in all_round(law, law)]
+        if not tails or np.ptp([tail.shape for tail in tails]) > max(tail.error for tail in tails):
+            return None
+    if any(math.isnan(tail.slope) for tail in tails):
+        return None
+    shape, _, _, error = min(tails, default=Tail(math.inf))
+    if any(tail.slope < math.inf for tail in tails):
+        return _exactly(math.inf)
+    value, low, high = (
+        round(law.dim / (1 - 1 / (shape * (1 + side * error))), 6) for side in (0, 1, -1)
+    )
+    resolved = 0 <= high - value <= 2 * RESOLVED * value
+    return Exponent(value, low, high, _AT_ZERO, "laws") if resolved else None
 
 
 def _exactly(value: float) -> Exponent:

@@ -22,7 +22,7 @@ import numpy as np
 from markovshift._checks import EPS, Floats
 from markovshift.laws.base import Law
 from markovshift.laws.masses import ORDERS
-from markovshift.laws.pairs import climb, directions, ends, farthest, same_law
+from markovshift.laws.pairs import End, all_round, climb, directions, farthest, same_law
 from markovshift.laws.product import coordinates
 from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.tails import Tail, apparent_tail, below, index, limit_of
@@ -32,6 +32,7 @@ from markovshift.similarity.line_integral import LineIntegral
 
 _RUNGS = DEEPEST_SCORE * 2 ** (-np.arange(12)[::-1] / 3)  # the scores at which a ray is probed
 _LAST = 5  # rungs that show where a ray leads
+_LEVEL = 0.02  # a rate that grows as a smaller power of the score counts as bounded
 _MARGIN = 1e-6  # a radius this close to a critical one, found by search, decides nothing
 
 
@@ -130,17 +131,23 @@ class Finiteness:
         return any(p and q and _on_line(p, q, h) is False for p, q in pairs)
 
     @cached_property
-    def _tails(self) -> list[tuple[Tail, Tail, int]]:
-        """The two tails in each direction, if both densities are positive far out all round."""
-        if not (self.source.has_density and self.target.has_density):
-            return []
-        found = [end[1:] for end in ends(self.source, self.target)]
-        whole = len(found) == len(directions(self.target.dim))
-        return found if whole and all(p.shape < math.inf > q.shape for p, q, _ in found) else []
+    def _ends(self) -> list[End]:
+        return all_round(self.source, self.target)
 
     @cached_property
     def _by_tails(self) -> bool | None:
-        return _every([below(index(*tails), 1) for tails in self._tails] or [None])
+        verdicts = [below(index(end.source, end.target, end.spread), 1) for end in self._ends]
+        if None in verdicts and any(map(self._stays_level, self._ends)):
+            return False
+        return _every(verdicts or [None])
+
+    def _stays_level(self, end: End) -> bool:
+        """Whether two power tails are so matched that each octave adds as much as the last."""
+        if end.source.shape or end.target.shape or end.spread < self.target.dim:
+            return False
+        log_t, (p, q) = end.path.rungs(self.source.log_density, self.target.log_density)
+        slopes = np.diff(q - p) / np.diff(log_t) + end.spread
+        return bool(slopes.size and (slopes > -end.path.noise).all())
 
     @cached_property
     def _against_itself(self) -> bool | None:
@@ -154,8 +161,8 @@ class Finiteness:
             return None
         if self.target.bounded:
             return True
-        if self._tails:
-            slopes = [tail.slope for _, tail, _ in self._tails]
+        if self._ends:
+            slopes = [end.target.slope for end in self._ends]
             return _every([None if math.isnan(slope) else slope == math.inf for slope in slopes])
         fine = np.geomspace(_RUNGS[0], _RUNGS[-1], 64 * (len(_RUNGS) - 1) + 1)
         verdicts: list[bool | None] = []
@@ -184,7 +191,7 @@ class Finiteness:
             if held.any():
                 masses = self.source.masses(x[held], np.full((held.sum(), 1), h), self.metric, 0)
                 found[:, held] = -masses.log[:, 0], np.minimum(masses.relative_error[:, 0], 1e100)
-            return np.where(np.isfinite(found[0]), found, np.nan)
+            return np.where(np.isfinite(found[0]) & (found[1] < 1), found, np.nan)
 
         rays = directions(self.target.n_scores)
         found = falls(rays, _RUNGS)
@@ -277,24 +284,29 @@ def _steepens(lengths: Floats) -> bool | None:
     with np.errstate(divide="ignore", invalid="ignore"):
         log_rates = np.log(np.diff(_RUNGS**2)[last] / lengths[last])
     powers = np.diff(log_rates) / math.log(_RUNGS[1] / _RUNGS[0])
-    if len(powers) > 2 and (powers < 0).all():
+    if len(powers) > 2 and powers.max() < _LEVEL:
         return False
+    if len(powers) > 2 and np.ptp(powers) < powers.mean() / 10:
+        return True
     power, error = limit_of(powers, 1e-6)
-    return True if power > 2 * error else (False if power + error < 0.02 else None)
+    return True if power > 2 * error else (False if power + error < _LEVEL else None)
 
 
 def _outrun(falls: Floats, errors: Floats, *, ties: bool) -> bool | None:
     """Whether r²/2 outruns the fall of the log mass along a ray. A tie is settled only if ``ties``,
     since between two rays it may go the other way."""
     last = _last_rungs(falls)
-    r, falls, error = _RUNGS[last], falls[last], 1e-9 + errors[last].max(initial=0)
+    r, error = _RUNGS[last], 1e-9 + errors[last].max(initial=0)
     if len(r) < _LAST:
         return None
-    gains = np.diff(r**2) / 2
-    ratios = np.diff(falls) / gains
+    every = (np.diff(falls) / np.diff(_RUNGS**2 / 2))[: last.stop - 1]
+    gains, ratios = np.diff(r**2) / 2, every[1 - _LAST :]
     verdict = below(limit_of(ratios, error / gains[-1]), 1)
-    if verdict is None and ratios[-1] <= min(ratios[0] + error / gains[0], 0.5):
-        return True
+    if not verdict and ratios.max() < 0.5:
+        # Small ratios lead past 1 only if they rise all along; a ray may also pass by the bulk.
+        if ratios[-1] <= ratios[:-1].max() + error / gains[0]:
+            return True
+        return verdict if (np.diff(every, prepend=0)[-2 * _LAST + 2 :] > 0).all() else None
     if verdict is None:
         verdict = below(limit_of((ratios - 1) * gains / np.diff(r), error / np.diff(r)[-1]), 0)
         return verdict if ties or not verdict else None

@@ -26,6 +26,7 @@ from markovshift.laws.quadrature import (
     log_difference,
     log_integrals,
     log_of,
+    log_periodic_integrals,
     log_rounding,
     log_sums,
 )
@@ -104,7 +105,8 @@ class _Approach:
     def negligible_from(self) -> int | None:
         """The octave beyond which nothing is left, if the probes get that far."""
         logs = self.logs[: self.resolved]
-        if self.resolved == self.size and not np.isnan(self.beyond):
+        faded = logs.size and logs[-1] < logs.max() - _NEGLIGIBLE
+        if self.resolved == self.size and not (faded or np.isnan(self.beyond)):
             logs = np.r_[logs, self.beyond]
         if not logs.size:
             return 0 if (self.logs == -np.inf).all() else None
@@ -207,19 +209,24 @@ class LineIntegral:
         if isinstance(self.target, LatticeLaw):
             return self.target.mode, self.target.width
         low, centre, high = self.target.quartiles
-        return centre, max((high - low) / 2, EPS * abs(centre), 1e-100)
+        # A power of 2 makes the far octaves meet a lattice at one phase.
+        return centre, 2.0 ** np.round(np.log2(max((high - low) / 2, EPS * abs(centre), 1e-100)))
 
     @cached_property
     def _landmarks(self) -> Floats:
         parts = [part for law in self.integrand.laws for part, _ in law.components()]
-        # From one atom of a lattice to the next, the masses of another lattice change smoothly.
         marks = [
-            np.r_[part.support, part.mode]
-            if self._discrete and isinstance(part, LatticeLaw)
-            else part.landmarks()
+            np.r_[part.support, part.mode] if isinstance(part, LatticeLaw) else part.landmarks()
             for part in parts
         ]
         return np.unique(np.concatenate(marks))
+
+    @cached_property
+    def _phases(self) -> Floats:
+        """An atom of each lattice whose masses jump at every unit, under a target's density."""
+        parts = [part for law in self.integrand.laws for part, _ in law.components()]
+        modes = [part.mode % 1 for part in parts if isinstance(part, LatticeLaw)]
+        return np.unique([] if self._discrete else modes)
 
     @cached_property
     def _source(self) -> Floats:
@@ -300,14 +307,15 @@ class LineIntegral:
         direction = np.array([float(side)])
         ours, theirs = self.integrand.laws[0].tail(direction), self.target.tail(direction)
         known = below(index(ours, theirs, 1), 1) if self.integrand.reciprocal else None
+        if self._alike and theirs.slope == np.inf:
+            known = True  # a ball holds ever more than 2h times the density at its centre
         if known is False:
             for plan in plans:
                 plan.settle(False)
             return
         # Whole numbers end at 2⁵³.
-        distances = (
-            step * 2.0 ** _OCTAVES[: max(4, 50 - int(np.log2(step))) if self._discrete else None]
-        )
+        bits = 50 if self._discrete else 40 if self._phases.size else 0
+        distances = step * 2.0 ** _OCTAVES[: max(4, bits - int(np.log2(step))) if bits else None]
         approaches = self._probe(np.array([plan.h for plan in plans]), side, distances)
         for plan, approach in zip(plans, approaches, strict=True):
             cut, power = approach.negligible_from(), approach.power_law_from(_LIMIT, self._noise)
@@ -323,10 +331,18 @@ class LineIntegral:
             if power is not None and (cut is None or cut > _LIMIT):
                 cut = power - _BLOCK
                 plan.ends.append(centre + side * step * 2.0 ** np.arange(cut, power + 1))
-            if cut is None:
+            reach = np.nan if cut is None else step * 2.0**cut
+            if cut is None and known and 0 < approach.size < len(distances) and not self._discrete:
+                # The densities underflow first. The rest follows from equal steps up to there.
+                grid = np.linspace(0, distances[approach.size], 257)
+                rounding = self._log_f(centre + side * grid, np.full(len(grid), plan.h))[1]
+                sound = (rounding < 1e-10) & (self._log_density(centre + side * grid) > -np.inf)
+                reach = grid[np.flatnonzero(sound).max(initial=2) - 1] / 4
+                plan.ends.append(centre + side * reach * np.linspace(1, 4, _BLOCK + 1))
+            if np.isnan(reach):
                 plan.settle(None)
             else:
-                setattr(plan, "low" if side < 0 else "high", centre + side * step * 2.0**cut)
+                setattr(plan, "low" if side < 0 else "high", centre + side * reach)
 
     def _probe(self, radii: Floats, side: int, distances: Floats) -> list[_Approach]:
         """The tail's octaves, for each radius."""
@@ -415,14 +431,14 @@ class LineIntegral:
             panels: Floats, h: Floats, rtol: float, groups: Ints | None
         ) -> tuple[Floats, Floats]:
             low, high = panels.T
-            return log_integrals(
-                lambda x, panel: log_f(x, h[panel]),
-                low,
-                high,
-                rtol,
-                groups,
-                discrete=self._discrete,
-            )
+
+            def f(x: Floats, panel: Ints) -> tuple[Floats, Floats]:
+                return log_f(x, h[panel])
+
+            if self._phases.size:
+                jumps = np.hstack([self._phases + side * h[:, None] for side in (-1, 1)])
+                return log_periodic_integrals(f, low, high, jumps, rtol, groups)
+            return log_integrals(f, low, high, rtol, groups, discrete=self._discrete)
 
         radii = np.array([plan.h for plan in plans])
         bodies = [self._panels(plan) for plan in plans]
