@@ -307,7 +307,7 @@ class LineIntegral:
         direction = np.array([float(side)])
         ours, theirs = self.integrand.laws[0].tail(direction), self.target.tail(direction)
         known = below(index(ours, theirs, 1), 1) if self.integrand.reciprocal else None
-        if self._alike and theirs.slope == np.inf:
+        if theirs.slope == np.inf and any(same_law(law, self.target) for law in self._alike):
             known = True  # a ball holds ever more than 2h times the density at its centre
         if known is False:
             for plan in plans:
