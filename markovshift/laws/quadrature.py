@@ -100,7 +100,12 @@ def log_periodic_integrals(
     found = np.array(cells(low + whole, high - low - whole, np.arange(len(low))))
     owners = None if groups is None else groups[long]
     sums = log_integrals(
-        lambda offset, i: terms(offset, long[i]), 0.0 * long, whole[long], rtol, owners, discrete=True
+        lambda offset, i: terms(offset, long[i]),
+        0.0 * long,
+        whole[long],
+        rtol,
+        owners,
+        discrete=True,
     )
     with np.errstate(invalid="ignore"):
         found[:, long] = np.logaddexp(found[:, long], sums)

@@ -22,6 +22,7 @@ from markovshift.laws.tails import RESOLVED, UNRESOLVED, Tail, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
+from markovshift.similarity.cylinders import periods_of
 from markovshift.similarity.finiteness import Finiteness
 from markovshift.similarity.rho import rho
 
@@ -138,7 +139,9 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
         return _exactly(float(np.where(variances < 1, 1.0, same).sum()))
     if pairs := paired_factors(source, target):
         return _added([_from_laws(*pair, metric) for pair in pairs])
-    if same_law(source, target) and (found := _against_itself(target)):
+    if same_law(source, target) and (
+        found := _against_itself(target) or _along_curve(target, metric)
+    ):
         return found
     # A product's mass in a cube is exact and quick.
     cubes = len(source.factors()) > 1 and metric in NORMS
@@ -155,14 +158,27 @@ def _against_itself(law: Law) -> Exponent | None:
             return None
     if any(math.isnan(tail.slope) for tail in tails):
         return None
-    shape, _, _, error = min(tails, default=Tail(math.inf))
     if any(tail.slope < math.inf for tail in tails):
         return _exactly(math.inf)
-    value, low, high = (
-        round(law.dim / (1 - 1 / (shape * (1 + side * error))), 6) for side in (0, 1, -1)
-    )
-    resolved = 0 <= high - value <= 2 * RESOLVED * value
-    return Exponent(value, low, high, _AT_ZERO, "laws") if resolved else None
+    shape, _, _, error = min(tails, default=Tail(math.inf))
+    value = law.dim / (1 - 1 / shape)
+    return _within(value, value * error / (shape - 1), _AT_ZERO)
+
+
+def _along_curve(law: Law, metric: Metric) -> Exponent | None:
+    """The same for an unbounded curve, on which that fall grows as a power of the score."""
+    if law.n_scores > 1 or law.dim == 1 or law.bounded:
+        return None
+    power, error = min(along for along, _ in Finiteness(law, law, metric).steepening)
+    return _within(2 / power, 2 * error / power**2, _AT_ZERO) if 0 < power < 2 else None
+
+
+def _within(value: float, error: float, h_range: tuple[float, float]) -> Exponent | None:
+    """The exponent, if it is resolved."""
+    if not error <= 2 * RESOLVED * max(1.0, value):
+        return None
+    value, low, high = (max(0.0, round(float(value + side * error), 6)) for side in (0, -1, 1))
+    return Exponent(value, low, high, h_range, "laws")
 
 
 def _exactly(value: float) -> Exponent:
@@ -196,9 +212,7 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
                 break
         return radii[: len(found)], *np.reshape(found, (-1, 2)).T
 
-    periods = {
-        -math.log(part.copies.ratio) for law in laws for part, _ in law.components() if part.copies
-    }
+    periods = periods_of(*laws)
     found, wobbles = UNRESOLVED, bool(periods)
     if not periods:
         radii, logs, errors = descend(unit * (_LADDER_ON_LINE if on_line else _LADDER_IN_SPACE))
@@ -215,14 +229,12 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
         found = _mean_slope(radii, logs, errors)
     if (logs == math.inf).any():
         return Exponent(math.inf, math.inf, math.inf, (float(radii[-1]),) * 2, "laws")
-    value, error = found
-    if not error <= 2 * RESOLVED * max(1.0, value):
-        raise AccuracyError(
-            f"α cannot be read from ρ between {source!r} and {target!r}: {trouble}. "
-            "Two samples give the slope over the radii that they resolve"
-        )
-    value, low, high = (max(0.0, round(float(value + side * error), 6)) for side in (0, -1, 1))
-    return Exponent(value, low, high, (float(radii[-1]), float(radii[0])), "laws")
+    if radii.size and (resolved := _within(*found, (float(radii[-1]), float(radii[0])))):
+        return resolved
+    raise AccuracyError(
+        f"α cannot be read from ρ between {source!r} and {target!r}: {trouble}. "
+        "Two samples give the slope over the radii that they resolve"
+    )
 
 
 def _mean_slope(radii: Floats, logs: Floats, errors: Floats) -> Estimate:

@@ -20,6 +20,7 @@ from functools import cached_property
 import numpy as np
 
 from markovshift._checks import EPS, Floats
+from markovshift._estimate import Estimate
 from markovshift.laws.base import Law
 from markovshift.laws.masses import ORDERS
 from markovshift.laws.pairs import End, all_round, climb, directions, farthest, same_law
@@ -164,14 +165,23 @@ class Finiteness:
         if self._ends:
             slopes = [end.target.slope for end in self._ends]
             return _every([None if math.isnan(slope) else slope == math.inf for slope in slopes])
+        return _every(
+            [
+                False if below(across, _LEVEL) else (along.value > 2 * along.error or None)
+                for along, across in self.steepening
+            ]
+        )
+
+    @cached_property
+    def steepening(self) -> list[tuple[Estimate, Estimate]]:
+        """For each ray, the power of r by which r/speed grows: along it, and along the radius."""
         fine = np.geomspace(_RUNGS[0], _RUNGS[-1], 64 * (len(_RUNGS) - 1) + 1)
-        verdicts: list[bool | None] = []
+        found = []
         for x in self._trace(directions(self.target.n_scores), fine):
             arcs = np.linalg.norm(np.diff(x, axis=0), axis=1).reshape(-1, 64).sum(axis=1)
             shells = np.abs(np.diff(np.linalg.norm(x[::64], axis=1)))
-            along, across = map(_steepens, (arcs, shells))
-            verdicts.append(along or (False if across is False else None))
-        return _every(verdicts)
+            found.append((_steepening(arcs), _steepening(shells)))
+        return found
 
     def _trace(self, rays: Floats, scores: Floats) -> Floats:
         """The target's points along each ray, (rays, scores, dim); NaN where out of reach."""
@@ -270,43 +280,44 @@ def _every(verdicts: list[bool | None]) -> bool | None:
     return False if False in verdicts else (all(verdicts) or None)
 
 
-def _last_rungs(values: Floats) -> slice:
-    """The deepest rungs before the first whose value could not be computed."""
-    stop = int(np.argmax(np.r_[np.isnan(values), True]))
-    return slice(max(0, stop - _LAST), stop)
+def _computed(values: Floats) -> Floats:
+    """The rungs before the first whose value could not be computed."""
+    return values[: int(np.argmax(np.r_[np.isnan(values), True]))]
 
 
-def _steepens(lengths: Floats) -> bool | None:
-    """Whether r²/2 gains ever more per unit of length, given the lengths between the rungs."""
-    last = _last_rungs(lengths)
-    if not lengths[last][-1:].all():
-        return True
+def _steepening(lengths: Floats) -> Estimate:
+    """The power of r by which r²/2 gains more per unit of length, from the rungs' lengths."""
+    lengths = _computed(lengths)
+    if not lengths[-1:].all():
+        return Estimate(math.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
-        log_rates = np.log(np.diff(_RUNGS**2)[last] / lengths[last])
-    powers = np.diff(log_rates) / math.log(_RUNGS[1] / _RUNGS[0])
-    if len(powers) > 2 and powers.max() < _LEVEL:
-        return False
-    if len(powers) > 2 and np.ptp(powers) < powers.mean() / 10:
-        return True
-    power, error = limit_of(powers, 1e-6)
-    return True if power > 2 * error else (False if power + error < _LEVEL else None)
+        log_rates = np.log(np.diff(_RUNGS**2)[: len(lengths)] / lengths)
+        powers = np.diff(log_rates) / math.log(_RUNGS[1] / _RUNGS[0])
+    last, before = powers[1 - _LAST :], powers[2 - 2 * _LAST : 1 - _LAST]
+    if len(last) > 2 and last.max() < _LEVEL:
+        return Estimate(0.0)
+    if len(before) > 2 and np.ptp(np.sign(np.diff(np.r_[before, last]))) == 2:
+        # A curve that winds makes the powers swing about their limit.
+        return Estimate(float(last.mean()), abs(last.mean() - before.mean()) + np.ptp(last) / _LAST)
+    return limit_of(last, 1e-6)
 
 
 def _outrun(falls: Floats, errors: Floats, *, ties: bool) -> bool | None:
-    """Whether r²/2 outruns the fall of the log mass along a ray. A tie is settled only if ``ties``,
-    since between two rays it may go the other way."""
-    last = _last_rungs(falls)
-    r, error = _RUNGS[last], 1e-9 + errors[last].max(initial=0)
-    if len(r) < _LAST:
+    """Whether r²/2 outruns the fall of the log mass along a ray.
+
+    A tie is settled only if ``ties``, since between two rays it may go the other way.
+    """
+    if (size := len(falls := _computed(falls))) < _LAST:
         return None
-    every = (np.diff(falls) / np.diff(_RUNGS**2 / 2))[: last.stop - 1]
+    r, error = _RUNGS[size - _LAST : size], 1e-9 + errors[size - _LAST : size].max()
+    every = np.diff(falls) / np.diff(_RUNGS[:size] ** 2 / 2)
     gains, ratios = np.diff(r**2) / 2, every[1 - _LAST :]
     verdict = below(limit_of(ratios, error / gains[-1]), 1)
     if not verdict and ratios.max() < 0.5:
         # Small ratios lead past 1 only if they rise all along; a ray may also pass by the bulk.
-        if ratios[-1] <= ratios[:-1].max() + error / gains[0]:
-            return True
-        return verdict if (np.diff(every, prepend=0)[-2 * _LAST + 2 :] > 0).all() else None
+        if (np.diff(every[2 - 2 * _LAST :], prepend=0) > 0).all():
+            return verdict if ratios[-1] > 1.25 * ratios[0] else None
+        return bool(ratios[-1] <= 1.01 * ratios[:-1].max() + error / gains[0]) or None
     if verdict is None:
         verdict = below(limit_of((ratios - 1) * gains / np.diff(r), error / np.diff(r)[-1]), 0)
         return verdict if ties or not verdict else None

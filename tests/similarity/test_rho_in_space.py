@@ -170,7 +170,7 @@ def test_simulated_laws_match_the_laws_that_they_draw_from():
     ("source", "target"),
     [
         (norm(), simulated(norm(0, 1.02))),
-        (simulated(norm()), norm(0, 0.5)),
+        (simulated(norm()), norm(0, 0.9)),
         (SQUARE, ProductLaw(uniform(0, 1.3), uniform(0, 1.4))),  # a corner at exactly h
     ],
 )
@@ -209,9 +209,9 @@ def _wave(x):
 )
 def test_a_finite_rho_on_an_unbounded_surface_is_never_called_infinite(source, target):
     # The map stretches no distance by more than √2, so ρ is at most the bases' at h/√2.
-    assert rho(source, target, 0.01 / np.sqrt(2)) < np.inf
-    with pytest.raises(AccuracyError, match="may be infinite"):
-        rho(EmbeddedLaw(source, _wave), EmbeddedLaw(target, _wave), 0.01)
+    # It shrinks none, so ρ is at least theirs at h.
+    high, low = rho(source, target, [0.2 / np.sqrt(2), 0.2])
+    assert low < rho(EmbeddedLaw(source, _wave), EmbeddedLaw(target, _wave), 0.2) < high
 
 
 def test_a_target_that_leaves_a_surface_has_an_infinite_rho():
