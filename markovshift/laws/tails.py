@@ -150,13 +150,13 @@ def read_tail(log_density: Callable[[Floats], Any], path: Path) -> Tail:
         rate, error = limit_of(powers, path.noise * max(1.0, abs(powers[-1])))
         if not math.isfinite(rate) or (path.power > 0 and rate + error < 1):
             return Tail()
-        return Tail(0.0, _simplest(rate, error), error=error / max(1.0, abs(rate)))
+        return Tail(0.0, simplest(rate, error), error=error / max(1.0, abs(rate)))
     shape, error = limit_of(np.diff(np.log(growth)) / step, path.noise)
     if not math.isfinite(shape):
         return Tail(shape, shape)
     if shape <= error:
         return Tail(0.0, math.inf, error=error)
-    shape = _simplest(shape, error)
+    shape = simplest(shape, error)
     log_rates = np.log(growth * step) - shape * log_t[:-2] - 2 * np.log(np.expm1(shape * step))
     log_rate, slack = limit_of(log_rates, path.noise)
     if not slack < 1 or math.isinf(log_rate):
@@ -268,10 +268,12 @@ def _wavering(slopes: Floats, noise: float) -> Estimate:
     return Estimate(float(slopes.mean()), float(np.ptp(slopes)))
 
 
-def _simplest(value: float, error: float) -> float:
-    """The plain fraction that lies within the error, if one does, so that equal tails are equal."""
+def simplest(value: float, error: float) -> float:
+    """The plain fraction within the error, so that equal tails are equal; else the known digits."""
+    if not math.isfinite(value + error):
+        return value
     for denominator in 2, 12:
         near = float(Fraction(value).limit_denominator(denominator))
         if abs(near - value) <= error < 0.1 / denominator:
             return near
-    return round(value, 9)
+    return round(value, 2 - math.ceil(math.log10(max(error, _NOISE * abs(value)))))

@@ -26,7 +26,7 @@ from markovshift.laws.pairs import (
     whitened,
 )
 from markovshift.laws.scores import DEEPEST_SCORE, survey
-from markovshift.laws.tails import RESOLVED
+from markovshift.laws.tails import RESOLVED, simplest
 from markovshift.similarity.arguments import as_pair
 
 
@@ -69,12 +69,13 @@ def density_ratio_exponent(source: Any, target: Any) -> float:
         return 0.0
     places = list(ends(p, q))
     largest = _largest_index(places, p, q, 0.0)
-    if q.dim > 1 and 0 < largest < math.inf:
+    if q.dim > 1 and 0 < largest.value < math.inf:
         start = max(places, key=lambda end: index_at(end, p, q).value)
-        largest = max(largest, _between_directions(p, q, start) if start.target.shape else 0.0)
-    if largest < math.inf and (p.intervals() is None or q.intervals() is None):
+        if start.target.shape:
+            largest = max(largest, _between_directions(p, q, start))
+    if largest.value < math.inf and (p.intervals() is None or q.intervals() is None):
         _check_positive(p, q)
-    return float(f"{1 / largest:.7g}") if largest else math.inf
+    return _over(1, largest)
 
 
 def pseudo_moment_order(target: Any) -> float:
@@ -100,13 +101,13 @@ def pseudo_moment_order(target: Any) -> float:
     >>> ms.pseudo_moment_order(stats.t(3))
     3.0
     """
-    law, largest = as_law(target, "target"), 1.0
+    law, largest = as_law(target, "target"), Estimate(1.0)
     for q in law.factors():
         _check_densities(q)
         places = [end for end in ends(q, q) if end.spread > 0]
         heavy = [end for end in places if not (end.target.shape > 0 or end.target.rate == math.inf)]
         largest = max(largest, _largest_index(heavy, q, q, 1.0))
-    return float(f"{law.dim / (largest - 1):.7g}") if largest > 1 else math.inf
+    return _over(law.dim, Estimate(largest.value - 1, largest.error))
 
 
 def density_faults(law: Law) -> list[str]:
@@ -136,15 +137,23 @@ def _check_densities(*laws: Law) -> None:
             raise ValueError(f"this exponent needs densities, and {law!r} gives none{remedy}")
 
 
-def _largest_index(places: list[End], p: Law, q: Law, least: float) -> float:
+def _over(numerator: int, found: Estimate) -> float:
+    """A quotient, to the digits that the divisor's error leaves."""
+    if not found.value:
+        return math.inf
+    return simplest(value := numerator / found.value, value * (found.error / found.value + 1e-9))
+
+
+def _largest_index(places: list[End], p: Law, q: Law, least: float) -> Estimate:
     """The largest index, or ``least``. One that is in doubt is refused if it might be larger."""
     found = [index_at(end, p, q) for end in places]
-    largest = max([least, *(value for value, error in found if value > least + error)])
+    best = max([Estimate(least), *(each for each in found if each.value > least + each.error)])
+    largest = best.value
     ceiling = largest + RESOLVED * (largest - least or 0.2)
     for end, (value, error) in zip(places, found, strict=True):
         if largest < math.inf and not value + error <= ceiling:
             raise AccuracyError(_unresolved(p, q, end, Estimate(value, error)))
-    return largest
+    return best
 
 
 def _unresolved(p: Law, q: Law, end: End, found: Estimate) -> str:
@@ -158,16 +167,17 @@ def _unresolved(p: Law, q: Law, end: End, found: Estimate) -> str:
     )
 
 
-def _between_directions(p: Law, q: Law, start: End) -> float:
+def _between_directions(p: Law, q: Law, start: End) -> Estimate:
     """The largest index near the direction of an end: rates, unlike powers, vary with it."""
     from scipy.optimize import minimize
 
-    def loss(vector: Floats) -> float:
-        return -_largest_index([end_along(p, q, vector / np.linalg.norm(vector))], p, q, 0.0)
+    def along(vector: Floats) -> Estimate:
+        return _largest_index([end_along(p, q, vector / np.linalg.norm(vector))], p, q, 0.0)
 
     simplex = start.path.direction + 0.2 * np.eye(q.dim + 1, q.dim)
     options = {"initial_simplex": simplex, "xatol": 1e-3, "fatol": 1e-6}
-    return -float(minimize(loss, simplex[-1], method="Nelder-Mead", options=options).fun)
+    found = minimize(lambda v: -along(v).value, simplex[-1], method="Nelder-Mead", options=options)
+    return along(found.x)
 
 
 def _check_positive(p: Law, q: Law) -> None:

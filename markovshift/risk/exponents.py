@@ -1,9 +1,9 @@
 """The exponent α with which ρ_h grows as h shrinks, and the bound from a kernel transfer exponent.
 
 α does not depend on the norm, so it adds up over independent coordinates and is unchanged by a
-linear map. That settles Gaussian laws and splits products, and a law's tails settle it against
-itself. What is left is read from ρ, along a ladder of ever smaller radii. Where ρ wobbles about its
-power, as it does for a self-similar law, the slope is fitted over many periods.
+linear map. That settles Gaussian laws and splits products, and the tails settle it for a law
+against itself or a narrower one. What is left is read from ρ, along a ladder of ever smaller radii.
+Where ρ wobbles about its power, as for a self-similar law, the slope is fitted over many periods.
 """
 
 import math
@@ -20,6 +20,7 @@ from markovshift.laws.pairs import all_round, paired_factors, same_law, whitened
 from markovshift.laws.sampled import SampleLaw
 from markovshift.laws.tails import RESOLVED, UNRESOLVED, Tail, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
+from markovshift.risk.density_exponents import density_ratio_exponent
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
 from markovshift.similarity.cylinders import periods_of
@@ -143,13 +144,15 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
         found := _against_itself(target) or _along_curve(target, metric)
     ):
         return found
+    if _integrable_ratio(source, target, metric):
+        return _exactly(float(target.dim))
     # A product's mass in a cube is exact and quick.
     cubes = len(source.factors()) > 1 and metric in NORMS
     return _from_ladder(source, target, "chebyshev" if cubes else metric)
 
 
 def _against_itself(law: Law) -> Exponent | None:
-    """ρ counts the balls out to where the log density falls by 1 across one: t^(shape − 1) ≈ 1/h."""
+    """ρ counts the balls out to where log p falls by 1 across one: t^(shape − 1) ≈ 1/h."""
     if law.dim == 1 and law.has_density:
         tails = [tail for side in (-1.0, 1.0) if not (tail := law.tail(np.array([side]))).bounded]
     else:
@@ -163,6 +166,20 @@ def _against_itself(law: Law) -> Exponent | None:
     shape, _, _, error = min(tails, default=Tail(math.inf))
     value = law.dim / (1 - 1 / shape)
     return _within(value, value * error / (shape - 1), _AT_ZERO)
+
+
+def _integrable_ratio(source: Law, target: Law, metric: Metric) -> bool:
+    """Whether ∫ q/p converges with room to spare. ρ is then that integral over a ball's volume."""
+    try:
+        if not (source.has_density and target.has_density):
+            return False
+        if density_ratio_exponent(source, target) <= 1 + RESOLVED:
+            return False
+    except AccuracyError:
+        return False
+    h = _length(source, target) * _LADDER_IN_SPACE[-1]
+    parts = target.components() if target.dim > 1 else []
+    return all(Finiteness(source, law, metric)(h) for law, _ in parts)
 
 
 def _along_curve(law: Law, metric: Metric) -> Exponent | None:

@@ -32,7 +32,7 @@ def warmth(name: str, chain: Chain, start: Any) -> Warmth:
     if (finite := chain.finite) is not None:
         logs = _finite(finite.start_probabilities(start), finite.log_stationary)
     elif is_law(start):
-        logs = _log_norms(as_law(start, name), chain.stationary)
+        logs = _log_norms(start := as_law(start, name), chain.stationary)
     if logs is None:
         raise ValueError(
             f"the density of {name} under {chain.stationary!r} cannot be computed; "

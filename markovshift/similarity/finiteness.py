@@ -26,7 +26,7 @@ from markovshift.laws.masses import ORDERS
 from markovshift.laws.pairs import End, all_round, climb, directions, farthest, same_law
 from markovshift.laws.product import coordinates
 from markovshift.laws.scores import DEEPEST_SCORE
-from markovshift.laws.tails import Tail, apparent_tail, below, index, limit_of
+from markovshift.laws.tails import Tail, apparent_tail, below, heaviest, index, limit_of
 from markovshift.neighbors.metrics import Metric, reach
 from markovshift.similarity.integrand import Integrand
 from markovshift.similarity.line_integral import LineIntegral
@@ -34,6 +34,7 @@ from markovshift.similarity.line_integral import LineIntegral
 _RUNGS = DEEPEST_SCORE * 2 ** (-np.arange(12)[::-1] / 3)  # the scores at which a ray is probed
 _LAST = 5  # rungs that show where a ray leads
 _LEVEL = 0.02  # a rate that grows as a smaller power of the score counts as bounded
+_CHORDS = 2e-3  # the relative error of a curve's length, measured along its chords
 _MARGIN = 1e-6  # a radius this close to a critical one, found by search, decides nothing
 
 
@@ -72,6 +73,8 @@ class Finiteness:
         if stated is False:
             return False
         # The directions that were asked for may have missed a ridge, which the scores follow.
+        if covered and any(part._with_room for part in tailed):
+            return True
         probed = self._by_rays(h)
         if probed is False:
             return None if stated else False
@@ -141,6 +144,16 @@ class Finiteness:
         if None in verdicts and any(map(self._stays_level, self._ends)):
             return False
         return _every(verdicts or [None])
+
+    @cached_property
+    def _with_room(self) -> bool:
+        """Whether the target would do with half its rate, and no ray goes further than that."""
+        if not _every([below(index(*end[1:]), 0.5) for end in self._ends] or [None]):
+            return False
+        shape, rate, _, _ = heaviest([end.target for end in self._ends])
+        x = self._trace(directions(self.target.n_scores), _RUNGS[[0, -1]])
+        bulk, far = np.linalg.norm(x - x[:, 0].mean(axis=0), axis=2).max(axis=0)
+        return bool(shape > 0 and rate * max(far - bulk, 0) ** shape < _RUNGS[-1] ** 2)
 
     def _stays_level(self, end: End) -> bool:
         """Whether two power tails are so matched that each octave adds as much as the last."""
@@ -290,16 +303,20 @@ def _steepening(lengths: Floats) -> Estimate:
     lengths = _computed(lengths)
     if not lengths[-1:].all():
         return Estimate(math.inf)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        log_rates = np.log(np.diff(_RUNGS**2)[: len(lengths)] / lengths)
-        powers = np.diff(log_rates) / math.log(_RUNGS[1] / _RUNGS[0])
-    last, before = powers[1 - _LAST :], powers[2 - 2 * _LAST : 1 - _LAST]
+
+    def powers(rungs: int) -> Floats:
+        edges = np.arange(len(lengths), -1, -rungs)[::-1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rates = np.diff(_RUNGS[edges] ** 2) / np.diff(np.r_[0, np.cumsum(lengths)][edges])
+            return np.diff(np.log(rates)) / (rungs * math.log(_RUNGS[1] / _RUNGS[0]))
+
+    last, octaves = powers(1)[1 - _LAST :], powers(3)
     if len(last) > 2 and last.max() < _LEVEL:
         return Estimate(0.0)
-    if len(before) > 2 and np.ptp(np.sign(np.diff(np.r_[before, last]))) == 2:
-        # A curve that winds makes the powers swing about their limit.
-        return Estimate(float(last.mean()), abs(last.mean() - before.mean()) + np.ptp(last) / _LAST)
-    return limit_of(last, 1e-6)
+    if len(octaves) > 1 and np.ptp(np.sign(np.diff(powers(1)[-2 * _LAST + 2 :]))) == 2:
+        # A curve that winds makes the powers swing, and whole octaves even that out.
+        return Estimate(float(octaves[-1]), 2 * abs(float(octaves[-1] - octaves[-2])))
+    return limit_of(last, _CHORDS * float(np.abs(last).min(initial=1.0)))
 
 
 def _outrun(falls: Floats, errors: Floats, *, ties: bool) -> bool | None:
@@ -315,7 +332,7 @@ def _outrun(falls: Floats, errors: Floats, *, ties: bool) -> bool | None:
     verdict = below(limit_of(ratios, error / gains[-1]), 1)
     if not verdict and ratios.max() < 0.5:
         # Small ratios lead past 1 only if they rise all along; a ray may also pass by the bulk.
-        if (np.diff(every[2 - 2 * _LAST :], prepend=0) > 0).all():
+        if (np.diff(every[2 - 2 * _LAST :], prepend=0) > _CHORDS * ratios[0]).all():
             return verdict if ratios[-1] > 1.25 * ratios[0] else None
         return bool(ratios[-1] <= 1.01 * ratios[:-1].max() + error / gains[0]) or None
     if verdict is None:

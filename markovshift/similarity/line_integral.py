@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from markovshift._checks import EPS, Floats, Ints
 from markovshift._estimate import Estimate
@@ -159,7 +160,7 @@ class LineIntegral:
             values = (
                 self._integrate(open_plans, min(rtol, 1e-8) / 30, self._log_f) if open_plans else []
             )
-            if values and any(law.accuracy for law in (self.target, *self.integrand.laws)):
+            if values and self._computed:
                 doubts = self._integrate(open_plans, 0.1, self._log_doubt)
                 with np.errstate(invalid="ignore"):
                     values = [
@@ -194,6 +195,10 @@ class LineIntegral:
         return not self.target.has_density
 
     @cached_property
+    def _computed(self) -> bool:
+        return any(law.accuracy for law in (self.target, *self.integrand.laws))
+
+    @cached_property
     def _noise(self) -> float:
         return max(law.noise for law in (self.target, *self.integrand.laws))
 
@@ -213,19 +218,21 @@ class LineIntegral:
         return centre, 2.0 ** np.round(np.log2(max((high - low) / 2, EPS * abs(centre), 1e-100)))
 
     @cached_property
+    def _parts(self) -> list[tuple[Law, float]]:
+        return [part for law in self.integrand.laws for part in law.components()]
+
+    @cached_property
     def _landmarks(self) -> Floats:
-        parts = [part for law in self.integrand.laws for part, _ in law.components()]
         marks = [
             np.r_[part.support, part.mode] if isinstance(part, LatticeLaw) else part.landmarks()
-            for part in parts
+            for part, _ in self._parts
         ]
         return np.unique(np.concatenate(marks))
 
     @cached_property
     def _phases(self) -> Floats:
         """An atom of each lattice whose masses jump at every unit, under a target's density."""
-        parts = [part for law in self.integrand.laws for part, _ in law.components()]
-        modes = [part.mode % 1 for part in parts if isinstance(part, LatticeLaw)]
+        modes = [part.mode % 1 for part, _ in self._parts if isinstance(part, LatticeLaw)]
         return np.unique([] if self._discrete else modes)
 
     @cached_property
@@ -278,14 +285,26 @@ class LineIntegral:
             if (type(law) is type(self.target) and law.gaussian()) or same_law(law, self.target)
         ]
 
+    def _doubt(self, x: Floats, h: Floats) -> Floats:
+        """The error that laws which are computed leave in `_log_f`."""
+        own = self.target.log_error(x[:, None])
+        with np.errstate(all="ignore"):
+            # Against the target itself only the error's change across a ball counts.
+            heights = self._log_density(np.array([x - h, x, x + h, 0 * x + self._ladder[0]]))
+            change = np.abs(heights[2] - heights[0]) / np.abs(heights[3] - heights[1]).clip(1)
+            parts, doubts = [], []
+            for law, weight in self._parts:
+                masses = law.masses(x[:, None], h[:, None], self.integrand.metric, 0)
+                apart = own + np.maximum(masses.relative_error[:, 0], law.accuracy)
+                alike = law is self.target and self.integrand.reciprocal
+                doubts.append(law.accuracy + own * np.fmin(change, 2) if alike else apart)
+                parts.append(masses.log[:, 0] + np.log(weight))
+            shares = np.nan_to_num(special.softmax(parts, axis=0), nan=1.0)
+            return np.nan_to_num(shares * doubts).sum(axis=0).clip(max=1e100)
+
     def _log_doubt(self, x: Floats, h: Floats) -> tuple[Floats, Floats]:
-        """`_log_f` times the relative error that laws which are computed leave in it."""
-        errors = self.target.log_error(x[:, None])
-        for law in self.integrand.laws:
-            masses = law.masses(x[:, None], h[:, None], self.integrand.metric, 0)
-            errors = errors + np.maximum(masses.relative_error[:, 0], law.accuracy)
         logs, rounding = self._log_f(x, h)
-        return logs + log_of(np.minimum(errors, 1e100)), rounding
+        return logs + log_of(self._doubt(x, h)), rounding
 
     def _covered(self, h: float) -> bool:
         """Whether the target's support lies within h of the source's."""
@@ -326,6 +345,11 @@ class LineIntegral:
                 # In a tail that steepens for ever, a ball comes to hold far more than 2h times
                 # the density, which may yet end a slow rise beyond the last probe.
                 converges = None if approach.slope < 100 and hazard[0] * plan.h < 10 else False
+            if converges is False and self._computed and self.integrand.reciprocal:
+                # Two tails that tie within their errors may part only by those errors.
+                last = approach.resolved - 1
+                doubt = self._doubt(centre + side * distances[[last]], np.array([plan.h]))[0]
+                converges = False if doubt < max(1, approach.logs[last]) else None
             if self.integrand.reciprocal or cut is None or converges is False:
                 plan.settle(converges)
             if power is not None and (cut is None or cut > _LIMIT):

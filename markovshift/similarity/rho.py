@@ -37,7 +37,6 @@ from markovshift.similarity.line_integral import LineIntegral
 from markovshift.similarity.space_integral import SpaceIntegral, sum_over_atoms
 
 _RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
-_ROOM = 30  # times a computed law's own error: the default tolerance for it
 _REMEDY = "a chain's log_transition_density, or a law's log_density and from_scores,"
 _FEW = 8  # more normal components than this are quicker to integrate as one smooth density
 _RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
@@ -64,7 +63,7 @@ def rho(
         By default the laws' own, else Euclidean.
     rtol : float, optional
         The relative error allowed: by default 1e-8 on the line, and 0.01 in more dimensions or
-        for a simulated law. A law that is itself computed may widen the first.
+        for a law that is simulated or computed from a chain's transition density.
     log : bool
         Return log ρ, which cannot overflow.
     return_error : bool
@@ -211,10 +210,9 @@ def _report(
 
 
 def _default_rtol(integrand: Integrand, laws: list[Law]) -> float:
-    if any(law.intervals() is None for law in laws):
+    if any(law.intervals() is None or law.accuracy for law in laws):
         return _RTOL_SPACE
-    own = min(_ROOM * max(law.accuracy for law in laws), _RTOL_SPACE)
-    return max(_RTOL_ROUGH if integrand.reads_x else _RTOL_LINE, own)
+    return _RTOL_ROUGH if integrand.reads_x else _RTOL_LINE
 
 
 def _why_unsettled(integrand: Integrand, target: Law) -> str:
@@ -237,13 +235,16 @@ def _check_accuracy(subject: str, result: Estimate, rtol: float, log: bool) -> N
         return
     overflows = result.value > math.log(np.finfo(np.float64).max)
     size = f"exp({result.value:.6g})" if overflows else f"{math.exp(result.value):.6g}"
-    if overflows and not log:
-        raise AccuracyError(f"{subject} is finite but overflows: it is {size}; pass log=True")
     if not result.error <= rtol:
         raise AccuracyError(
             f"{subject} is about {size}, but its relative error of {result.error:.2g} is above "
             f"rtol={rtol:g}; pass a larger rtol to accept it"
+            if result.error < 1 or not subject.startswith("rho")
+            else f"{subject} may be infinite: it lies too far in the tails, where the error "
+            f"exceeds its estimate of {size}; effective_rho is always finite"
         )
+    if overflows and not log:
+        raise AccuracyError(f"{subject} is finite but overflows: it is {size}; pass log=True")
 
 
 def _integrate(integrand: Integrand, target: Law, radii: Floats, rtol: float) -> list[Estimate]:
