@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy.sparse import csr_array
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import kernel
+from markovshift.matrices.structure import Matrix, as_sparse
 
 _LANES = 12  # about as many cache misses as a core can have in flight
 
@@ -34,8 +34,8 @@ class AliasTable(NamedTuple):
     bits: np.uint64
 
 
-def alias_table(P: Floats | csr_array) -> AliasTable:
-    moves = csr_array(P)
+def alias_table(P: Matrix) -> AliasTable:
+    moves = as_sparse(P)
     bits = 64 - int(np.diff(moves.indptr).max()).bit_length()
     shares, aliases = moves.data.copy(), moves.indices.astype(np.int64)
     _share_out(moves.indptr.astype(np.int64), shares, aliases)

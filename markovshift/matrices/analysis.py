@@ -32,7 +32,7 @@ from markovshift.matrices.structure import (
 
 T = TypeVar("T")
 
-_SHORT_LAGS = (1, 2, 4, 8, 16, 32)
+_SHORT_LAGS = 32
 _WIDEST_INTERVAL = 1e-2  # relative; a Gap shows its error
 _WIDEST_FLOAT = 1e-4  # relative; a bare number cannot
 _MOST_WORK = 2e10
@@ -226,13 +226,35 @@ def _peak(chain: Irreducible) -> tuple[Peak, float]:
 
     if chain.is_normal:
         return Peak(decay(1), 1, decay(1)), chain.correlation(1).error
+    if peak := _short_peak(chain):
+        return peak, chain.correlation(peak.lag).error / peak.lag
     ceiling = 1.0
-    if not chain.is_large and all(decay(lag) < 0.5 for lag in _SHORT_LAGS):
+    if not chain.is_large and decay(_SHORT_LAGS) < 0.5:
         gap, error = closed_gap(chain)
         ceiling = gap + error if error <= _WIDEST_FLOAT * gap else 1.0
     budget = 400 if chain.size <= 200 else 80 if chain.size <= 1000 else 48
     peak = search_lags(decay, absolute_gap=ceiling, rtol=RTOL, budget=budget)
     return peak, chain.correlation(peak.lag).error / peak.lag
+
+
+def _short_peak(chain: Irreducible) -> Peak | None:
+    """The peak, if no long lag can win. A lag that a rough bound rules out is not computed."""
+    bounds: dict[int, float] = {}
+    exact: dict[int, float] = {}
+
+    def decay(lag: int) -> float:
+        if lag not in bounds:
+            best = max((value / k for k, value in (bounds | exact).items()), default=0)
+            bounds[lag] = chain.decay_bound(lag, lag * best * 0.9)
+        return exact.get(lag, bounds[lag])
+
+    while True:
+        peak = search_lags(decay, max_lag=_SHORT_LAGS, rtol=RTOL, budget=_SHORT_LAGS // 2)
+        if peak.value < 1 / _SHORT_LAGS or peak.high > peak.value:
+            return None
+        if peak.lag in exact:
+            return peak
+        exact[peak.lag] = chain.correlation(peak.lag).decay
 
 
 def _projected_peak(chain: Irreducible) -> tuple[Peak, float]:

@@ -6,7 +6,8 @@ Every entry of the factors then has a small relative error, however nearly the c
 P's diagonal is never read.
 
 The factors give the invariant law, which is kept as log π, since a steep chain's masses pass the
-range of floats. A chain whose factors would not fit in memory, a random graph for one, is iterated.
+range of floats. A chain that mixes at once is iterated instead, and so is one whose factors would
+not fit in memory, such as a random graph.
 """
 
 import math
@@ -139,6 +140,8 @@ def eliminate(
 
 def log_invariant(P: Matrix) -> Floats:
     """Unnormalised log π."""
+    if P.shape[0] > _BLOCK and (masses := _by_steps(P)) is not None:
+        return np.log(masses)
     order = elimination_order(P)
     if order is None:
         return _by_iteration(P) if P.shape[0] > MAX_DENSE_STATES else log_invariant(as_dense(P))
@@ -160,6 +163,20 @@ def _order_for_logs(P: Matrix) -> Ints:
             f"magnitude, which is out of reach with {P.shape[0]:,} densely linked states"
         )
     return order
+
+
+def _by_steps(P: Matrix) -> Floats | None:
+    """π of a chain that mixes so fast that two random laws soon agree at every state."""
+    laws, back = np.random.default_rng(0).exponential(size=(2, P.shape[0])), P.T
+    previous, mismatch = np.inf, 1e300
+    while 0 < mismatch < previous / 2:
+        for law in laws:
+            law[:] = back @ (back @ (back @ (back @ law)))
+            law /= law.sum()
+        if not np.log(laws.min() + 1e-300) > _LOG_LEAST_FLOW:
+            return None
+        previous, mismatch = mismatch, np.abs(laws[0] / laws[1] - 1).max()
+    return laws.mean(axis=0) if mismatch <= _SETTLED else None
 
 
 def _by_iteration(P: csr_array) -> Floats:

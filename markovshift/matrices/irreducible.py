@@ -17,12 +17,13 @@ from scipy.sparse.csgraph import connected_components
 from markovshift._checks import EPS, Floats
 from markovshift._estimate import Estimate
 from markovshift.matrices.elimination import elimination_order, log_invariant
-from markovshift.matrices.lanczos import deflate, largest_eigenvalue, random_direction
+from markovshift.matrices.lanczos import Operator, deflate, largest_eigenvalue, random_direction
 from markovshift.matrices.laplacian import laplacian_gap
 from markovshift.matrices.powers import Powers
 from markovshift.matrices.structure import (
     Matrix,
     as_dense,
+    as_sparse,
     detailed_balance,
     period,
     rescale,
@@ -38,6 +39,7 @@ _SPARSE_STATES = 250  # up to here sparse matrices cost more than they save
 _LARGE_STATES = 2_000  # above this a sparse chain is made dense only as a last resort
 _SMALL_DECAY = 1e-4
 _LANCZOS_WORK = 8e9
+_FEW_STEPS = 12
 
 
 class Correlation(NamedTuple):
@@ -63,7 +65,7 @@ class Irreducible:
         if densely or self.size <= _SPARSE_STATES:
             P = as_dense(P)
         elif isinstance(P, np.ndarray) and not P[0].all() and (P != 0).mean() < 0.02:
-            P = csr_array(P)
+            P = as_sparse(P)
         self.P = P
         self.is_large = not isinstance(P, np.ndarray) and self.size > _LARGE_STATES
         self._correlations: dict[int, Correlation] = {}
@@ -144,6 +146,19 @@ class Irreducible:
             self._correlations[lag] = (self._sparse if sparse else self._dense)(lag)
         return self._correlations[lag]
 
+    def decay_bound(self, lag: int, enough: float) -> float:
+        """At least 1 − s_k², as any Ritz value gives: from a few steps, or fewer if ``enough``."""
+        if lag in self._correlations or self.size <= _SMALL_STATES:
+            return self.correlation(lag).decay
+
+        def settled(ritz: Estimate) -> bool:
+            wins = lag == 1 and ritz.value + ritz.error < 0.5  # no longer lag gives more than 1/2
+            return wins or 1 - ritz.value < enough
+
+        apply = self._there_and_back([self.balanced] * lag)
+        ritz = largest_eigenvalue(apply, self.size, _FEW_STEPS, settled)
+        return min(1 - ritz.value + 8 * lag * EPS, 1.0)
+
     def _dense(self, lag: int) -> Correlation:
         if self.size > _SMALL_STATES and (found := self._dense_by_lanczos(lag)):
             return found
@@ -206,23 +221,26 @@ class Irreducible:
         self, factors: list[Matrix], steps: int, scale: Floats | None = None, patient: bool = False
     ) -> Estimate:
         """The squared norm of a product of matrices, which ``scale`` balances if they are not."""
+
+        def settled(ritz: Estimate) -> bool:
+            too_small = not patient and 1 - ritz.value < _SMALL_DECAY
+            return too_small or ritz.error <= max(_tolerance(ritz), 4 * EPS * ritz.value, 1e-30)
+
+        return largest_eigenvalue(self._there_and_back(factors, scale), self.size, steps, settled)
+
+    def _there_and_back(self, factors: list[Matrix], scale: Floats | None = None) -> Operator:
         transposes = [factor.T for factor in factors]
 
         def apply(x: Floats) -> Floats:
-            x = deflate(x, self.root)
             x = x if scale is None else x / scale
             for factor in factors:
                 x = factor @ x
             x = deflate(x, self.root) if scale is None else deflate(x * scale, self.root) * scale
             for factor in transposes:
                 x = factor @ x
-            return deflate(x if scale is None else x / scale, self.root)
+            return x if scale is None else x / scale
 
-        def settled(ritz: Estimate) -> bool:
-            too_small = not patient and 1 - ritz.value < _SMALL_DECAY
-            return too_small or ritz.error <= max(_tolerance(ritz), 4 * EPS * ritz.value, 1e-30)
-
-        return largest_eigenvalue(apply, self.size, steps, settled)
+        return apply
 
 
 def _tolerance(ritz: Estimate) -> float:

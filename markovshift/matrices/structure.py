@@ -34,6 +34,15 @@ def as_dense(P: Matrix) -> Floats:
     return P if isinstance(P, np.ndarray) else P.toarray()
 
 
+def as_sparse(P: Matrix) -> csr_array:
+    """Several times faster than SciPy's own conversion of a dense matrix."""
+    if not isinstance(P, np.ndarray):
+        return csr_array(P)
+    cells, (height, width) = np.flatnonzero(P != 0), P.shape
+    starts = np.searchsorted(cells, width * np.arange(height + 1)).astype(np.int32)
+    return csr_array((P.take(cells), (cells % width).astype(np.int32), starts), shape=P.shape)
+
+
 def rows_of(P: csr_array) -> Ints:
     """The row of each stored entry."""
     return np.repeat(np.arange(P.shape[0]), np.diff(P.indptr))
@@ -81,7 +90,7 @@ def rescale(M: Matrix, log_scale: Floats) -> Matrix:
 def communicating_classes(P: Matrix) -> Classes:
     if isinstance(P, np.ndarray) and P[0].all() and P[:, 0].all():
         return Classes(np.zeros(len(P), np.int64), np.ones(1, bool))
-    moves = csr_array(P)  # given a dense array, SciPy would take a rate of 1e-9 for no edge
+    moves = as_sparse(P)  # given a dense array, SciPy would take a rate of 1e-9 for no edge
     count, labels = connected_components(moves, connection="strong")
     firsts = np.unique(labels, return_index=True)[1]
     labels = np.argsort(np.argsort(firsts))[labels]
@@ -93,7 +102,7 @@ def leading_to(P: Matrix, targets: Mask, avoided: Mask) -> Mask:
     """The states with a path to ``targets`` that meets none of ``avoided``; the targets too."""
     if isinstance(P, np.ndarray) and (direct := P @ targets > 0)[~avoided & ~targets].all():
         return targets | direct & ~avoided
-    back = csr_array((diags_array(1.0 * ~avoided) @ csr_array(P)).T)
+    back = csr_array((diags_array(1.0 * ~avoided) @ as_sparse(P)).T)
     steps = dijkstra(back, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
     return np.isfinite(steps)
 
@@ -102,7 +111,7 @@ def period(P: Matrix) -> int:
     """The period of an irreducible chain: the gcd of what each move saves on a shortest path."""
     if P.diagonal().any():
         return 1
-    moves = csr_array(P)
+    moves = as_sparse(P)
     depth = dijkstra(moves, indices=0, unweighted=True).astype(np.int64)
     return int(np.gcd.reduce(depth[rows_of(moves)] + 1 - depth[moves.indices]))
 
@@ -113,9 +122,11 @@ def detailed_balance(P: Matrix) -> Floats | None:
     A spanning tree fixes π, and every other edge must then balance *relative to its own flow*,
     so a one-way current of 1e-300 counts as much as one of 1.
     """
-    if not issparse(P) and _has_unbalanced_triangle(P[:8, :8]):
+    if not issparse(P) and (
+        ((P[0] > 0) != (P[:, 0] > 0)).any() or _has_unbalanced_triangle(P[:8, :8])
+    ):
         return None
-    forth = csr_array(P)
+    forth = as_sparse(P)
     back = csr_array(forth.T)
     if not (np.array_equal(forth.indptr, back.indptr) and (forth.indices == back.indices).all()):
         return None
