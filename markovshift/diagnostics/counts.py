@@ -1,57 +1,70 @@
 """The gap of the matrix that a table of transition counts gives, and its interval.
 
-The invariant law is the matrix's own, so the runs may start anywhere. With no rows to leave out,
-the counts C are redrawn as C + E, where E has their sampling variance. A pair of functions fitted
-to C + E is scored on C − E, which is uncorrelated with it, and that is the held-out correlation.
+The invariant law is the matrix's own, so the runs may start anywhere. The standard error is that of
+the delta method, each row being multinomial. With no rows to leave out, the counts C are redrawn as
+C + E, where E has their sampling variance. A pair of functions fitted to C + E is scored on C − E,
+which is uncorrelated with it, and that is the held-out correlation.
 """
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, eye_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from markovshift._checks import Floats, check_number
-from markovshift.diagnostics.canonical import BLOCKS, DENSE, top_of_operator, top_singular
+from markovshift.diagnostics.canonical import DENSE, top_of_operator, top_singular
 from markovshift.diagnostics.correlation import Correlation, GapFit, quantile
 from markovshift.diagnostics.flags import count_advice, flagged
 from markovshift.gap import Gap, Peak, search_lags
+from markovshift.matrices.structure import rescale, row_shares, rows_of
 
 _LONGEST_SPARSE_LAG = 64  # a sparse power costs a product for each step
+_DRAWS = 4  # they measure only the optimism, which hardly varies where it is large
 
 
-def count_gap(counts: Any, *, level: float = 0.95, states: Sequence[Any] | None = None) -> Gap:
+def count_gap(
+    counts: Any, *, level: float = 0.95, states: Sequence[Any] | None = None, lag: int | None = None
+) -> Gap:
     """The gap per step of the counts, whose ``states`` are named in any advice."""
     table = csr_array(counts, dtype=np.float64, copy=True)
     table.eliminate_zeros()
-    found = fit_counts(table, check_number("level", level, 0, 1))
+    found = fit_counts(table, check_number("level", level, 0, 1), lag)
     names = range(table.shape[0]) if states is None else states
     return flagged(found, count_advice(table, found, names), table.sum(), level)
 
 
-def fit_counts(counts: csr_array, level: float) -> GapFit:
-    """The gap and its interval, within the communicating class that has the most moves."""
+def fit_counts(counts: csr_array, level: float, lag: int | None = None) -> GapFit:
+    """The gap and its interval, within the communicating class that has the most moves.
+
+    The best ``lag`` is searched for, unless it is known.
+    """
     matrix, errors = CountMatrix(counts), quantile(level)
-    value, lag, _ = matrix.peak()
+    lag = lag or matrix.peak().lag
     rng, table = np.random.default_rng(0), matrix.counts
-    noisy = (rng.gamma(table.data) + table.data / 1000 for _ in range(BLOCKS))  # never 0
+    noisy = (rng.gamma(table.data) + table.data / 1000 for _ in range(_DRAWS))  # never 0
     draws = [CountMatrix(csr_array((d, table.indices, table.indptr), table.shape)) for d in noisy]
     # Noise slows the matrix at short lags most, so an earlier lag may be the best one after all.
     found = {k: _correlation(matrix, draws, k) for k in {1, lag // 2 or 1, lag - 1 or 1, lag}}
     high = max(one.gap(k, one.band(errors)[0]) for k, one in found.items())
     own = found[lag]
+    value = round(1 - own.fitted**2, 14) / lag
     return GapFit(value, own.gap(lag, own.band(errors)[1]), max(high, value), lag, own, own, 1)
 
 
 def _correlation(matrix: "CountMatrix", draws: list["CountMatrix"], lag: int) -> Correlation:
-    fitted, pairs = matrix.top(lag)[0], max(1, round(matrix.counts.sum()))
-    values, f, g = map(np.array, zip(*(draw.top(lag) for draw in draws), strict=True))
-    held_out = min(fitted, float(np.mean(2 * matrix.score(f, g, lag) - values)))
-    error = max(float(values.std(ddof=1)), (1 - fitted**2) / math.sqrt(pairs))
-    return Correlation(lag, held_out, fitted, fitted, error, pairs)
+    (fitted, now, later), pairs = matrix.top(lag), max(1, round(matrix.counts.sum()))
+    scores = []
+    for draw in draws:
+        value, f, g = draw.top(lag)
+        luck = draw.score(now, later, lag) - fitted  # what E adds to any pair's score: 0 on average
+        scores.append(2 * matrix.score(f, g, lag) - value + luck)
+    error = max(matrix.error(fitted, now, later, lag), (1 - fitted**2) / math.sqrt(pairs))
+    return Correlation(lag, min(fitted, float(np.mean(scores))), fitted, fitted, error, pairs)
 
 
 class CountMatrix:
@@ -61,39 +74,35 @@ class CountMatrix:
         classes, moves = connected_components(counts, connection="strong")[1], counts.tocoo()
         inner = moves.data * (classes[moves.row] == classes[moves.col])
         main = classes == np.bincount(classes[moves.row], inner, minlength=1).argmax()
-        self.counts = counts if main.all() else counts[main][:, main]
+        self.counts = counts if main.all() else counts[main][:, main].sorted_indices()
         self.size = self.counts.shape[0]
         self.dense = self.size <= DENSE
 
     @cached_property
     def _steps(self) -> Any:
-        totals = np.maximum(self.counts.sum(axis=1), 1e-300)
-        return (
-            self.counts.toarray() / totals[:, None]
-            if self.dense
-            else diags_array(1 / totals) @ self.counts
-        )
+        return row_shares(self.counts).toarray() if self.dense else row_shares(self.counts)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """Of I − P, made regular. It has no negative entry, and its rows are nearly ∝ π."""
+        return np.linalg.inv((1 + 1e-13) * np.eye(self.size) - self._steps)
 
     @cached_property
     def _root(self) -> Floats:
-        """√π, from the visits by inverse iteration, whose matrix keeps every mass positive."""
-        law = self.counts.sum(axis=1) + 1e-300
+        """√π. A small matrix does without compiled code."""
         if self.dense:
-            inverse = np.linalg.inv((1 + 1e-13) * np.eye(self.size) - self._steps.T)
-            law = inverse @ (inverse @ law)
+            law = (self.counts.sum(axis=1) + 1e-300) @ self._inverse @ self._inverse
         else:
-            from scipy.sparse.linalg import splu  # only large inputs need it
+            from markovshift.matrices.elimination import log_invariant
 
-            solve = splu(((1 + 1e-13) * eye_array(self.size) - self._steps.T).tocsc()).solve
-            law = solve(solve(law))
+            logs = log_invariant(self._steps)
+            law = np.exp(logs - logs.max())
         return np.sqrt(np.maximum(law / law.sum(), 1e-300))
 
     @cached_property
     def _operator(self) -> Any:
-        root = self._root
-        if self.dense:
-            return root[:, None] * self._steps / root - np.outer(root, root)
-        return diags_array(root) @ self._steps @ diags_array(1 / root)
+        scaled = rescale(self._steps, np.log(self._root))
+        return scaled - np.outer(self._root, self._root) if self.dense else scaled
 
     def top(self, lag: int) -> tuple[float, Floats, Floats]:
         """s at this lag, and the two functions that attain it."""
@@ -106,16 +115,45 @@ class CountMatrix:
             value, u, v = top_of_operator(self._operator, (self._root, self._root), lag)
         return min(float(value), 1.0), u / self._root, v / self._root
 
-    def score(self, f: Floats, g: Floats, lag: int) -> Floats:
-        """The correlation of each row of ``f`` now with that of ``g`` later."""
-        u, v = ((rows - rows @ self._root[:, None] ** 2) * self._root for rows in (f, g))
-        norms = np.maximum(np.linalg.norm(u, axis=1) * np.linalg.norm(v, axis=1), 1e-300)
+    def score(self, f: Floats, g: Floats, lag: int) -> float:
+        """The correlation of ``f`` now with ``g`` later."""
+        u, v = ((values - values @ self._root**2) * self._root for values in (f, g))
+        norms = max(math.sqrt((u @ u) * (v @ v)), 1e-300)
         steps = (
             [np.linalg.matrix_power(self._operator, lag)] if self.dense else [self._operator] * lag
         )
         for step in steps:
-            u = u @ step
-        return np.vecdot(u, v) / norms
+            v = step @ v
+        return float(u @ v / norms)
+
+    def error(self, value: float, f: Floats, g: Floats, lag: int) -> float:
+        """The standard error of what ``top`` gave, from its slope in each entry of P.
+
+        An entry acts at each of the steps between f and g, and through π on their variances.
+        """
+        if self.size < 2:
+            return 0.0
+        A, root, n = self._operator, self._root, self.size
+        i, j = rows_of(self.counts), self.counts.indices
+        u, v, imbalance = f * root, g * root, value * (f**2 - g**2) / 2
+        if self.dense:
+            block = np.block([[A.T, np.outer(u, v)], [0 * A, A.T]])
+            direct = np.linalg.matrix_power(block, lag)[i, n + j]
+            totals = self._inverse @ (imbalance - imbalance @ root**2)
+        else:
+            from markovshift.matrices.passage import sums_until
+
+            before, after = (
+                accumulate([M] * (lag - 1), _step, initial=x) for M, x in [(A.T, u), (A, v)]
+            )
+            direct = sum(x[i] * y[j] for x, y in zip(before, reversed(list(after)), strict=True))
+            totals = sums_until(self._steps, np.arange(n) == root.argmax(), imbalance)
+        slopes, shares = (
+            root[i] / root[j] * direct + root[i] ** 2 * totals[j],
+            row_shares(self.counts).data,
+        )
+        slopes -= np.bincount(i, shares * slopes)[i]
+        return math.sqrt(np.sum((shares * slopes) ** 2 / self.counts.data))
 
     def peak(self) -> Peak:
         radius = np.abs(np.linalg.eigvals(self._operator)).max() if self.dense else 0.0
@@ -128,3 +166,7 @@ class CountMatrix:
             rtol=1e-6,
             budget=24,
         )
+
+
+def _step(x: Floats, M: csr_array) -> Floats:
+    return M @ x

@@ -52,6 +52,14 @@ def exit_probabilities(P: Matrix, stops: Mask, goals: Floats) -> Floats:
     return probabilities
 
 
+def sums_until(P: Matrix, stops: Mask, values: Floats) -> Floats:
+    """The mean sum of the values on the way to ``stops``, which the chain is sure to reach."""
+    sums, parts = np.zeros(len(stops)), np.column_stack([values, -values]).clip(0)
+    _, gains, losses = _solve(P, ~stops, parts)
+    sums[~stops] = gains - losses
+    return sums
+
+
 @numpy_threads_only()
 def _solve(P: Matrix, inside: Mask, sources: Floats) -> Floats:
     """The mean times inside, then (I − Q)⁻¹ times each column of ``sources``, as rows.
