@@ -9,12 +9,34 @@ from scipy.sparse import csr_array
 
 from markovshift._checks import Ints, check_count, check_number
 from markovshift.chains.finite import FiniteChain
+from markovshift.chains.finite_input import dense_if_small
 
 
 def birth_death(n_states: int = 20, up: float = 0.3, down: float = 0.5) -> FiniteChain:
     """Steps up or down on 0, …, n_states − 1, and otherwise stays, as it does at a blocked end.
 
     It is reversible, with π_i ∝ (up/down)^i.
+
+    Parameters
+    ----------
+    n_states
+        At least 2.
+    up, down
+        The probabilities of the two moves.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Levin and Peres (2017), *Markov Chains and Mixing Times*, second edition.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import birth_death
+    >>> birth_death(3, up=0.2, down=0.4).stationary.probabilities * 7
+    array([4., 2., 1.])
     """
     here = np.arange(_size("n_states", n_states, 2))
     up = check_number("up", up, 0, 1, "[]")
@@ -31,6 +53,27 @@ def ehrenfest(balls: int = 20, lazy: float = 0.5) -> FiniteChain:
     """The number of balls in one of two urns, when a random ball changes urn at each step.
 
     π is binomial, and for ``lazy`` ≥ 1/2 the absolute gap is 2(1 − lazy)/balls.
+
+    Parameters
+    ----------
+    balls
+        The number in both urns together.
+    lazy
+        The probability of staying put.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Kac (1947), Random walk and the theory of Brownian motion, *American Mathematical Monthly* 54.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import ehrenfest
+    >>> round(ehrenfest(10).absolute_spectral_gap(), 6)
+    0.1
     """
     here = np.arange(_size("balls", balls, 1) + 1)
     lazy = check_number("lazy", lazy, 0, 1, "[)")
@@ -41,9 +84,32 @@ def ehrenfest(balls: int = 20, lazy: float = 0.5) -> FiniteChain:
 
 
 def cycle(n_states: int = 20, forward: float = 0.5, lazy: float = 0.5) -> FiniteChain:
-    """A walk round a ring. It stays with probability ``lazy``; ``forward`` of its moves go forward.
+    """A walk round a ring.
 
     It is reversible for ``forward`` = 1/2, and takes about n_states² steps to mix in any case.
+
+    Parameters
+    ----------
+    n_states
+        At least 2.
+    forward
+        The share of the moves that go forward.
+    lazy
+        The probability of staying put.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Levin and Peres (2017), *Markov Chains and Mixing Times*, second edition.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import cycle
+    >>> cycle(20, forward=1).mixing_time()
+    76
     """
     here = np.arange(_size("n_states", n_states, 2))
     forward = check_number("forward", forward, 0, 1, "[]")
@@ -55,10 +121,33 @@ def cycle(n_states: int = 20, forward: float = 0.5, lazy: float = 0.5) -> Finite
 
 
 def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5) -> FiniteChain:
-    """A walk round a ring that keeps its direction, after Diaconis, Holmes and Neal (2000).
+    """A walk round a ring that keeps its direction.
 
-    Its points are (site, ±1). Unless it stays, with probability ``lazy``, it turns round with
-    probability ``turn``, 1/n_sites by default, and else moves on. It mixes in about n_sites steps.
+    Its points are (site, ±1). It mixes in about n_sites steps.
+
+    Parameters
+    ----------
+    n_sites
+        The length of the ring.
+    turn
+        The share of the moves that turn round, by default 1/n_sites. The others go on.
+    lazy
+        The probability of staying put.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Diaconis, Holmes and Neal (2000), Analysis of a nonreversible Markov chain sampler, *Annals of
+    Applied Probability* 10.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import lifted_cycle
+    >>> lifted_cycle(2).states
+    ((0, 1), (1, 1), (0, -1), (1, -1))
     """
     sites = np.arange(_size("n_sites", n_sites, 2))
     turn = 1 / len(sites) if turn is None else check_number("turn", turn, 0, 1)
@@ -76,14 +165,59 @@ def lifted_cycle(n_sites: int = 20, turn: float | None = None, lazy: float = 0.5
 
 
 def shift_register(bits: int = 5) -> FiniteChain:
-    """The last ``bits`` tosses of a coin, as a number. Its gap is 1/bits, at lag ``bits``."""
+    """The last ``bits`` tosses of a coin, as a number. Its gap is 1/bits, at lag ``bits``.
+
+    Parameters
+    ----------
+    bits
+        From 1 to 24.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Paulin (2015), Concentration inequalities for Markov chains by Marton couplings and spectral
+    methods, *Electronic Journal of Probability* 20, defines the pseudo spectral gap.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import shift_register
+    >>> shift_register(4).pseudo_spectral_gap().lag
+    4
+    """
     bits = _size("bits", bits, 1, 24)
     shifted = 2 * np.arange(2**bits) % 2**bits
     return _moving((shifted, 0.5), (shifted + 1, 0.5))
 
 
 def barbell(clique: int = 10, path: int = 0, lazy: float = 0.0) -> FiniteChain:
-    """A walk on two complete graphs of ``clique`` nodes that are joined through ``path`` more."""
+    """A walk on two complete graphs that are joined by a path.
+
+    Parameters
+    ----------
+    clique
+        The number of nodes in each complete graph.
+    path
+        The number of nodes between them.
+    lazy
+        The probability of staying put.
+
+    Returns
+    -------
+    FiniteChain
+
+    References
+    ----------
+    Levin and Peres (2017), *Markov Chains and Mixing Times*, second edition.
+
+    Examples
+    --------
+    >>> from markovshift.chains.families import barbell
+    >>> barbell(4, path=1).n_states
+    9
+    """
     import networkx as nx
 
     G = nx.barbell_graph(_size("clique", clique, 2, 1000), _size("path", path, 0, 10**6))
@@ -105,7 +239,8 @@ def _moving(*moves: tuple[Ints, ArrayLike], **placement: Any) -> FiniteChain:
     columns = np.concatenate([targets for targets, _ in moves])
     probabilities = np.concatenate([np.broadcast_to(p, size) for _, p in moves])
     rows = np.tile(np.arange(size), len(moves))
-    return FiniteChain.built(csr_array((probabilities, (rows, columns)), (size, size)), **placement)
+    P = csr_array((probabilities, (rows, columns)), (size, size))
+    return FiniteChain(dense_if_small(P), **placement)
 
 
 FAMILIES: dict[str, Callable[..., FiniteChain]] = {

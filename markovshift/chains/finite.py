@@ -1,10 +1,10 @@
-"""Chains on finitely many states. The algebra is in ``matrices``, the statistics in ``fitting``.
+"""Chains on finitely many states.
 
+This class is a front. Its algebra is in ``matrices``, and its statistics are in ``fitting``.
 Fitting and graphs need pandas and networkx, which are slow to load, so they are imported on use.
 """
 
 import dataclasses
-import warnings
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,28 +14,27 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, eye_array
 
-from markovshift._checks import Floats, Seed, check_choice, check_count, check_memory, check_number
-from markovshift._display import html_table
+from markovshift._checks import Floats, Seed, check_choice, check_count, check_number
+from markovshift.chains import finite_questions
 from markovshift.chains.base import Chain
+from markovshift.chains.finite_display import as_html, as_text
 from markovshift.chains.finite_input import (
     Places,
     chosen,
+    dense_if_small,
     listed,
     read_counts,
     read_matrix,
     read_points,
     read_rates,
-    state_mask,
 )
+from markovshift.chains.finite_questions import Bottleneck
 from markovshift.chains.walks import AliasTable, advance_walks, alias_table, walk
-from markovshift.errors import AccuracyError, Notice
 from markovshift.gap import Gap
 from markovshift.laws.finite import FiniteLaw
-from markovshift.matrices import passage
 from markovshift.matrices.analysis import Analysis
-from markovshift.matrices.cuts import sweep_cut
 from markovshift.matrices.powers import exponential
-from markovshift.matrices.structure import Mask, Matrix, as_dense
+from markovshift.matrices.structure import Matrix, as_dense
 from markovshift.neighbors.metrics import FiniteMetric, as_metric
 
 if TYPE_CHECKING:
@@ -44,52 +43,12 @@ if TYPE_CHECKING:
 
     from markovshift.chains.fitting import Fit
 
-_BUILT_DENSE = 2_000  # a matrix that the package builds is dense up to this many states
-_DISPLAYED = 12
-
 
 class CommunicatingClass(NamedTuple):
     """States that all lead to each other. The chain never leaves a closed class."""
 
     states: tuple[Hashable, ...]
     closed: bool
-
-
-class Bottleneck(NamedTuple):
-    """Two sets of states between which the chain seldom passes.
-
-    Attributes
-    ----------
-    inside, outside
-        The labels of the lighter set, and of the other. Transient states are in neither.
-    mass
-        The invariant mass of ``inside``, at most 1/2.
-    conductance
-        Φ, the probability that a stationary chain which is inside leaves in one step.
-    gap
-        1 − λ₂ of (P + P*)/2, which is P itself if that is reversible.
-    low, high
-        Cheeger's bounds on that gap, Φ²/2 and 2Φ.
-    """
-
-    inside: tuple[Hashable, ...]
-    outside: tuple[Hashable, ...]
-    mass: float
-    conductance: float
-    gap: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return (
-            f"bottleneck between {{{listed(self.inside)}}} and {{{listed(self.outside)}}}: "
-            f"conductance {self.conductance:.4g}; "
-            f"Cheeger's bounds {self.low:.4g} ≤ 1 − λ₂ = {self.gap:.4g} ≤ {self.high:.4g}"
-        )
-
-    def _repr_html_(self) -> str:
-        values = listed(self.inside), listed(self.outside), *self[2:]
-        return html_table("Bottleneck", zip(self._fields, values, strict=True))
 
 
 class FiniteChain(Chain):
@@ -149,11 +108,6 @@ class FiniteChain(Chain):
         if isinstance(self.metric, FiniteMetric):
             self.metric.state_numbers("points", self.points)
         self._freeze()
-
-    @classmethod
-    def built(cls, P: Matrix, **placement: Any) -> "FiniteChain":
-        """A chain from a matrix that was computed: dense if it is small, else left as it is."""
-        return cls(as_dense(P) if P.shape[0] <= _BUILT_DENSE else P, **placement)
 
     @classmethod
     def fit(
@@ -252,7 +206,7 @@ class FiniteChain(Chain):
 
     @classmethod
     def _fitted(cls, fit: "Fit", states: tuple[Hashable, ...]) -> "FiniteChain":
-        chain = cls.built(fit.matrix(), states=states, lag=fit.lag)
+        chain = cls(dense_if_small(fit.matrix()), states=states, lag=fit.lag)
         chain._fit = fit
         return chain
 
@@ -313,12 +267,16 @@ class FiniteChain(Chain):
         from markovshift.chains.graphs import read_graph
 
         P, nodes, metric = read_graph(G, weight, length)
-        return cls.built(
-            _held(P, check_number("lazy", lazy, 0, 1, "[)")), states=nodes, metric=metric
-        )
+        P = _held(P, check_number("lazy", lazy, 0, 1, "[)"))
+        return cls(dense_if_small(P), states=nodes, metric=metric)
 
     def to_graph(self) -> "nx.DiGraph":
-        """A directed graph on the states, whose edges' ``weight`` is the probability."""
+        """A directed graph on the states, whose edges' ``weight`` is the probability.
+
+        Returns
+        -------
+        networkx.DiGraph
+        """
         from markovshift.chains.graphs import write_graph
 
         return write_graph(self.transition_matrix, self.states)
@@ -331,7 +289,7 @@ class FiniteChain(Chain):
     @property
     def standard_errors(self) -> Matrix:
         """Of a fitted chain's entries, laid out as its matrix. A move never seen has 0."""
-        return self._laid_out(self._fit_for("standard errors").standard_errors())
+        return self._laid_out(self._fit_for("standard errors").standard_errors.copy())
 
     def posterior(self, n: int, rng: Seed = None) -> list["FiniteChain"]:
         """Draw chains that a fitted chain's counts allow, to give anything its uncertainty.
@@ -421,29 +379,70 @@ class FiniteChain(Chain):
     def pseudo_spectral_gap(self, level: float = 0.95) -> Gap:
         """The gap of the closed class: 0 if it is periodic, or if there are several.
 
-        It is exact, unless the chain was fitted: then its interval has the confidence ``level``.
+        Parameters
+        ----------
+        level
+            The confidence of a fitted chain's interval.
+
+        Returns
+        -------
+        Gap
+            Exact, unless the chain was fitted.
         """
         level = check_number("level", level, 0, 1)
-        gap = dataclasses.replace(self._analysis.gap, advice=self._advice())
+        advice = finite_questions.gap_advice(self._analysis, self.states)
+        gap = dataclasses.replace(self._analysis.gap, advice=advice)
         return gap if self._fit is None else self._fit.gap(gap, self.states, level)
 
     def absolute_spectral_gap(self) -> float:
-        """One minus the spectral radius of P − Π, transient states included."""
+        """One minus the spectral radius of P − Π, transient states included.
+
+        Returns
+        -------
+        float
+        """
         return self._analysis.absolute_gap
 
     def mixing_time(self) -> float:
-        """The least t with d(t) ≤ 1/4, from any start; for up to 5,000 states."""
+        """The least t with d(t) ≤ 1/4, from any start; for up to 5,000 states.
+
+        Returns
+        -------
+        int or float
+            ``inf`` for a chain that does not mix.
+        """
         return self._analysis.mixing_time
 
     def distance_to_stationarity(self, t: int) -> float:
-        """d(t), from the worst start. Above 5,000 states, an upper bound from the gap."""
+        """d(t), from the worst start. Above 5,000 states, an upper bound from the gap.
+
+        Parameters
+        ----------
+        t
+            The number of steps.
+
+        Returns
+        -------
+        float
+        """
         return self._analysis.distance_to_stationarity(check_count("t", t))
 
     def doeblin_constant(self, m: int = 1) -> float:
+        """The largest ε for which every row of P^m is at least ε times one law.
+
+        Parameters
+        ----------
+        m
+            The number of steps.
+
+        Returns
+        -------
+        float
+        """
         return self._analysis.doeblin_constant(check_count("m", m, 1))
 
     def hitting_times(self, targets: Any) -> Floats:
-        """The mean number of the chain's steps to reach a set of states.
+        """The mean number of the chain's own steps, each of ``lag``, to reach a set of states.
 
         Parameters
         ----------
@@ -460,11 +459,7 @@ class FiniteChain(Chain):
         >>> ms.FiniteChain([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.75, 0, 0.25]]).hitting_times([2])
         array([4., 2., 0.])
         """
-        times, lost = passage.hitting_times(self.transition_matrix, self._set("targets", targets))
-        if np.isinf(times[~lost]).any():
-            message = "some hitting times are finite but beyond 1e308 steps, and are given as inf"
-            warnings.warn(message, Notice, stacklevel=2)
-        return times
+        return finite_questions.hitting_times(self.transition_matrix, self.states, targets)
 
     def committor(self, start: Any, end: Any) -> Floats:
         """The probability of reaching the set ``end`` before the set ``start``.
@@ -490,11 +485,7 @@ class FiniteChain(Chain):
         >>> ms.FiniteChain([[0, 1, 0], [0.6, 0.2, 0.2], [0, 1, 0]]).committor(0, 2)
         array([0.  , 0.25, 1.  ])
         """
-        first, second = self._set("start", start), self._set("end", end)
-        if shared := chosen(self.states, first & second):
-            raise ValueError(f"start and end must share no state, but both hold {listed(shared)}")
-        goal = second[:, None].astype(np.float64)
-        return passage.exit_probabilities(self.transition_matrix, first | second, goal)[:, 0]
+        return finite_questions.committor(self.transition_matrix, self.states, start, end)
 
     def absorption_probabilities(self) -> "pd.DataFrame":
         """The probability of ending in each closed class.
@@ -511,16 +502,7 @@ class FiniteChain(Chain):
         >>> ruin.absorption_probabilities().loc["on"].to_dict()
         {'out': 0.6, 'won': 0.4}
         """
-        import pandas as pd
-
-        labels, closed = self._analysis.classes
-        check_memory(
-            "the table of absorption probabilities", 32 * self.n_states * int(closed.sum())
-        )
-        goals = 1.0 * (labels[:, None] == np.flatnonzero(closed))
-        table = passage.exit_probabilities(self.transition_matrix, closed[labels], goals)
-        states = pd.Index(self.states, tupleize_cols=False)
-        return pd.DataFrame(table, states, states[goals.argmax(axis=0)])
+        return finite_questions.absorption(self._analysis, self.states)
 
     def timescales(self, k: int | None = None) -> Floats:
         """The longest relaxation times, −lag/log|λ|, in steps of the data.
@@ -564,43 +546,83 @@ class FiniteChain(Chain):
         >>> sorted([cut.inside, cut.outside]), round(1 / cut.conductance)
         ([(0, 1, 2, 3), (4, 5, 6, 7)], 13)
         """
-        masses, recurrent = self.stationary.probabilities, ~self._analysis.transient
-        states = chosen(self.states, recurrent)
-        if len(states) == 1:
-            raise ValueError(
-                f"the chain ends in the one state {states[0]!r}, which has no bottleneck"
-            )
-        inside, conductance, gap = sweep_cut(self._analysis.closed_classes[0])
-        sides = chosen(states, inside), chosen(states, ~inside)
-        mass = float(masses[recurrent][inside].sum())
-        return Bottleneck(*sides, mass, conductance, gap, conductance**2 / 2, 2 * conductance)
+        return finite_questions.bottleneck(self._analysis, self.states, self.log_stationary)
 
     def replace(self, **changes: Any) -> Self:
-        """A new chain with some arguments changed. A fit stays one unless ``P`` or ``lag`` is."""
+        """A new chain with some arguments changed. A fit stays one unless ``P`` or ``lag`` is.
+
+        Parameters
+        ----------
+        **changes
+            Arguments of ``FiniteChain``.
+
+        Returns
+        -------
+        FiniteChain
+        """
         chain = super().replace(**changes)
         if self._fit is not None and not {"P", "lag"} & set(changes):
             chain._fit = self._fit
         return chain
 
     def reversed(self) -> "FiniteChain":
-        """The chain run backward in time, P*_ij = π_j P_ji / π_i."""
+        """The chain run backward in time, P*_ij = π_j P_ji / π_i.
+
+        Returns
+        -------
+        FiniteChain
+        """
         return self.replace(P=self._reversal())
 
     def lazy(self, holding: float = 0.5) -> "FiniteChain":
-        """The chain that stays put with probability ``holding`` and otherwise moves as this one."""
+        """The chain that sometimes stays put, and otherwise moves as this one.
+
+        Parameters
+        ----------
+        holding
+            The probability of staying put.
+
+        Returns
+        -------
+        FiniteChain
+        """
         return self.replace(
             P=_held(self.transition_matrix, check_number("holding", holding, 0, 1, "[)"))
         )
 
     def reversibilized(self, kind: str = "additive") -> "FiniteChain":
-        """A reversible chain with the same invariant law: (P + P*)/2, or PP* if multiplicative."""
+        """A reversible chain with the same invariant law.
+
+        Parameters
+        ----------
+        kind
+            ``"additive"`` for (P + P*)/2, or ``"multiplicative"`` for PP*.
+
+        Returns
+        -------
+        FiniteChain
+        """
         additive = check_choice("kind", kind, ("additive", "multiplicative")) == "additive"
         P, reversal = self.transition_matrix, self._reversal()
         return self.replace(P=(P + reversal) / 2 if additive else P @ reversal)
 
     def sample_states(self, n: int, *, start: Any = None, rng: Seed = None) -> NDArray[Any]:
-        """The labels of the path that ``sample`` gives with the same arguments, shape (n,)."""
-        n, rng = check_count("n", n), np.random.default_rng(rng)
+        """The labels of the path that ``sample`` gives with the same arguments.
+
+        Parameters
+        ----------
+        n
+            The number of states.
+        start
+            As for ``start_probabilities``.
+        rng
+            Anything that ``numpy.random.default_rng`` takes.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        n, rng = self._check_length(n), np.random.default_rng(rng)
         labels = self._places.labels
         if n == 0:
             return labels[:0].copy()
@@ -615,6 +637,10 @@ class FiniteChain(Chain):
         start
             ``None`` for the invariant law; a state's label; its point, as a float or an array; a
             vector of probabilities; a mapping from labels to probabilities; or a law on the points.
+
+        Returns
+        -------
+        ndarray of shape (n_states,)
         """
         if start is not None:
             return self._places.probabilities(start)
@@ -652,24 +678,6 @@ class FiniteChain(Chain):
     def _log_correlation(self, lag: int) -> float:
         return self._analysis.log_correlation(lag)
 
-    def _advice(self) -> dict[str, str]:
-        advice, transient = {}, self.transient_states
-        if not self._analysis.has_one_closed_class:
-            count = self._analysis.classes.closed.sum()
-            advice["stuck"] = f"The chain never leaves any of its {count:,} closed classes."
-        if self.period > 1:
-            advice["periodic"] = f"The chain has period {self.period}; its lazy version mixes."
-        if transient:
-            try:
-                whole = f"whose absolute gap is {self.absolute_spectral_gap():.4g}"
-            except AccuracyError:
-                whole = "which may be slower"
-            advice["transient-states"] = (
-                f"The states {listed(transient)} are transient. The value describes only what "
-                f"follows them, not the whole matrix, {whole}."
-            )
-        return advice
-
     def _reversal(self) -> Matrix:
         if len(self._analysis.classes.closed) > 1:
             raise ValueError(
@@ -680,12 +688,6 @@ class FiniteChain(Chain):
 
     def _laid_out(self, M: Matrix) -> Matrix:
         return as_dense(M) if isinstance(self.transition_matrix, np.ndarray) else csr_array(M)
-
-    def _set(self, name: str, labels: Any) -> Mask:
-        mask = state_mask(name, labels, self.states)
-        if not mask.any():
-            raise ValueError(f"{name} must hold at least one state")
-        return mask
 
     def _fit_for(self, purpose: str) -> "Fit":
         if self._fit is None:
@@ -731,43 +733,10 @@ class FiniteChain(Chain):
         self._freeze()
 
     def __repr__(self) -> str:
-        if self.n_states <= 4:
-            content = repr(
-                [[float(f"{p:.4g}") for p in row] for row in as_dense(self.transition_matrix)]
-            )
-        else:
-            content = f"<{self.n_states:,} states>"
-        named = self.states != tuple(range(self.n_states))
-        content += f", states=[{listed(self.states)}]" * named + f", lag={self.lag}" * (
-            self.lag > 1
-        )
-        return f"FiniteChain({content}){self._origin()}"
-
-    def _origin(self) -> str:
-        return "" if self._fit is None else f" fitted to {self._fit.counts.sum():,.0f} transitions"
+        return as_text(self.transition_matrix, self.states, self.lag, self._fit)
 
     def _repr_html_(self) -> str:
-        shown = self.states[:_DISPLAYED]
-        corner = np.s_[: len(shown), : len(shown)]
-        notes, errors = ["A row is the state left, and a column the state entered."], None
-        if self._fit is not None and self.n_states <= _BUILT_DENSE:
-            notes.append("± is one standard error.")
-            errors = self.standard_errors[corner]
-        cells = matrix_cells(as_dense(self.transition_matrix[corner]), errors)
-        if len(shown) < self.n_states:
-            notes.append(f"The first {len(shown)} states are shown.")
-        caption = f"Chain of {self.n_states:,} states{self._origin()}"
-        caption += f" at lag {self.lag:,}" * (self.lag > 1)
-        rows = [(state, *row) for state, row in zip(shown, cells, strict=True)]
-        return html_table(caption, rows, ("", *shown), [" ".join(notes)])
-
-
-def matrix_cells(P: Floats, errors: Floats | None) -> list[list[str]]:
-    """The entries as text, each with its error if it has one."""
-    return [
-        [f"{p:.4g}" + (f" ± {error:.2g}" if error else "") for p, error in zip(*rows, strict=True)]
-        for rows in zip(P, 0 * P if errors is None else errors, strict=True)
-    ]
+        return as_html(self.transition_matrix, self.states, self.lag, self._fit)
 
 
 def _held(P: Matrix, holding: float) -> Matrix:

@@ -16,12 +16,13 @@ from markovshift.errors import Notice
 from markovshift.laws.base import as_probabilities
 from markovshift.laws.convert import as_law
 from markovshift.matrices.powers import MAX_DENSE_STATES
-from markovshift.matrices.structure import Mask, Matrix, rows_of, without_diagonal
+from markovshift.matrices.structure import Mask, Matrix, as_dense, rows_of, without_diagonal
 
 _NOTICED, _REFUSED = 1e-3, 0.02  # how far a row's sum may be from 1
 _ROUNDING = 1e-12
 _SINGLE_ROUNDING = 1e-6  # what a few operations in single precision leave
 _SHOWN = 6
+_BUILT_DENSE = 2_000
 
 
 def read_matrix(P: Any, states: Iterable[Hashable] | None) -> tuple[Matrix, tuple[Hashable, ...]]:
@@ -35,6 +36,11 @@ def read_matrix(P: Any, states: Iterable[Hashable] | None) -> tuple[Matrix, tupl
     else:
         matrix.data /= sums[rows_of(matrix)]
     return matrix, labels
+
+
+def dense_if_small(P: Matrix) -> Matrix:
+    """The layout of a matrix that the package builds."""
+    return as_dense(P) if P.shape[0] <= _BUILT_DENSE else P
 
 
 def read_counts(

@@ -188,6 +188,8 @@ def fit_counts(
             f"the trajectories are too short: the state {listed(chosen(states, unknown))} is never "
             "left, or seen only at the end of a run, so its row is unknown. Record more steps, "
             "drop it with `trim`, or give it as `absorbing` if it ends a history"
+            + ". Each row of several columns was taken as one state"
+            * isinstance(states[0], tuple)
         )
     if reversible and len(communicating_classes(counts).closed) > 1:
         raise ValueError(
@@ -220,6 +222,7 @@ class Fit:
         counts = self._complete
         return ReversibleLikelihood(counts).matrix() if self.reversible else row_shares(counts)
 
+    @cached_property
     def standard_errors(self) -> csr_array:
         if self.reversible:
             return ReversibleLikelihood(self._effective).standard_errors()
@@ -235,12 +238,11 @@ class Fit:
 
     def gap(self, exact: Gap, states: Sequence[Hashable], level: float) -> Gap:
         """The gap of the fitted matrix, with the interval that the counts allow."""
-        found = count_gap(self._effective, level=level, states=states)
+        found = count_gap(self._effective, level=level, states=states, lag=exact.lag)
         return dataclasses.replace(
             found,
             value=exact.value,
             low=min(found.low, exact.low),
             high=max(found.high, exact.value),
-            lag=exact.lag,
             advice={**found.advice, **exact.advice},
         )

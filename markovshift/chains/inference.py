@@ -120,8 +120,10 @@ def markov_order_test(
     Examples
     --------
     >>> x = ms.FiniteChain([[0.9, 0.1], [0.3, 0.7]]).sample_states(2000, rng=0)
-    >>> ms.markov_order_test(x, order=0).pvalue < 1e-9, ms.markov_order_test(x).pvalue > 0.05
-    (True, True)
+    >>> ms.markov_order_test(x, order=0).pvalue < 1e-9
+    True
+    >>> print(ms.markov_order_test("aabb" * 20))
+    order 1 against 2: p = 3.39e-24 (G = 108.08, df = 2, chi-square)
     """
     order = check_count("order", order)
     codes, last = _stretches(read_paths(x, unassigned, **layout), lag, order + 2)

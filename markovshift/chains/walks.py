@@ -117,11 +117,11 @@ def _walk(starts: Any, keep: Any, targets: Any, bits: Any, key: Any, path: Any) 
             path[t + one] = _move(starts, keep, targets, bits, key, t, path[t])
     for lane in range(1, _LANES + 1):  # the last holds what is left over, and has no guess
         state = path[lane * length]
-        for t in range(lane * length, (lane + 1) * length if lane < _LANES else len(path) - 1):
-            state = _move(starts, keep, targets, bits, key, t, state)
-            if lane < _LANES and path[np.uint64(t + 1)] == state:
+        for row in range(lane * length, (lane + 1) * length if lane < _LANES else len(path) - 1):
+            state = _move(starts, keep, targets, bits, key, row, state)
+            if lane < _LANES and path[np.uint64(row) + one] == state:
                 break
-            path[np.uint64(t + 1)] = state
+            path[np.uint64(row) + one] = state
 
 
 @kernel

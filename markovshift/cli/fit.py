@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from markovshift.chains.inference import ChainTest
     from markovshift.tables.options import ReadOptions
 
-_MOST_PRINTED = 12
 _TIMESCALES = 3
 
 
@@ -146,14 +145,15 @@ def _answers(chain: "FiniteChain") -> dict[str, Any]:
     if len(closed) == 1:
         found["stationary"] = chain.stationary.probabilities
     if chain.transient_states and all(len(states) == 1 for states in closed):
-        found["steps_to_absorption"] = chain.hitting_times([states[0] for states in closed])
+        ends = [states[0] for states in closed]
+        found["steps_to_absorption"] = chain.lag * chain.hitting_times(ends)
     with suppress(AccuracyError):
         found["timescales"] = chain.timescales(_TIMESCALES)
     return found
 
 
 def _print(chain: "FiniteChain", tests: dict[str, "ChainTest"]) -> None:
-    from markovshift.chains.finite import matrix_cells
+    from markovshift.chains.finite_display import MOST_SHOWN, matrix_cells
 
     answers, names = _answers(chain), [_name(state) for state in chain.states]
     counts: Any = chain.counts
@@ -161,7 +161,7 @@ def _print(chain: "FiniteChain", tests: dict[str, "ChainTest"]) -> None:
     say(f"{len(names):,} states, {totals.sum():,.0f} transitions at lag {chain.lag:,}")
     columns = {"transitions": totals, "invariant law": answers["stationary"]}
     columns["steps to absorption"] = answers["steps_to_absorption"]
-    shown = sorted((-totals).argsort(kind="stable")[:_MOST_PRINTED])
+    shown = sorted((-totals).argsort(kind="stable")[:MOST_SHOWN])
     if len(shown) == len(names):
         say("\ntransition matrix ± standard errors")
         cells = matrix_cells(chain.transition_matrix, chain.standard_errors)
@@ -171,7 +171,8 @@ def _print(chain: "FiniteChain", tests: dict[str, "ChainTest"]) -> None:
     say()
     columns = {title: values.tolist() for title, values in columns.items() if values is not None}
     print_table(["state", *columns], [[names[i], *(c[i] for c in columns.values())] for i in shown])
-    say(f"\n{chain.pseudo_spectral_gap()}")
+    unit = f"taking {chain.lag:,} steps as one: " * (chain.lag > 1)
+    say(f"\n{unit}{chain.pseudo_spectral_gap()}")
     if answers["timescales"] is not None and len(answers["timescales"]):
         say(f"longest time scales: {', '.join(f'{t:.4g}' for t in answers['timescales'])} steps")
     for test in tests.values():

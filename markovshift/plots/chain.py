@@ -41,6 +41,11 @@ def plot_chain(chain: FiniteChain, ax: Axes | None = None, *, bottleneck: bool =
     -------
     Figure
 
+    References
+    ----------
+    Kamada and Kawai (1989), An algorithm for drawing general undirected graphs, *Information
+    Processing Letters* 31.
+
     Examples
     --------
     >>> figure = ms.plots.plot_chain(ms.load_chain("barbell", clique=4))
