@@ -30,3 +30,11 @@ def test_labels_stay_text_and_a_near_certain_move_does_not_read_as_one(tmp_path)
 def test_a_large_chain_is_refused():
     with pytest.raises(ValueError, match="at most 60"):
         plot_chain(cycle(61))
+
+
+def test_the_sides_of_the_bottleneck_have_two_colours():
+    (ax,) = plot_chain(barbell(4)).axes
+    colours = [patch.get_edgecolor() for patch in ax.patches[-15::2]]
+    assert colours == [colours[0]] * 4 + [colours[-1]] * 4
+    assert colours[0] != colours[-1]
+    assert "conductance 0.0769" in ax.get_title()
