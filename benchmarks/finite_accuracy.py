@@ -1,0 +1,153 @@
+"""Fitted finite chains: the levels of the two tests, and the coverage of errors and intervals.
+
+Every replicate draws a new reversible chain from its family, so both null hypotheses hold. The
+intervals are also tried on the same chain with a current added.
+"""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+import markovshift as ms
+from benchmarks.harness import publish, table
+
+TESTS, FITS = 400, 100
+
+
+def walk(weights):
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def full(n, rng, shape=1.0):
+    weights = rng.gamma(shape, size=(n, n)) + 1e-3
+    return weights + weights.T
+
+
+def ring_with_chords(n, rng):
+    links = np.roll(np.eye(n), 1, axis=1) + np.eye(n) + (rng.random((n, n)) < 1 / n)
+    return (links + links.T) * full(n, rng, 3)
+
+
+def wells(n, rng):
+    group = np.arange(n) % 3
+    return full(n, rng, 3) * np.where(group[:, None] == group, 1, 10 ** rng.uniform(-2.5, -1.5))
+
+
+def sticky(n, rng):
+    weights = full(n, rng)
+    return weights + np.diag(weights.sum(axis=1) * rng.uniform(3, 20, n))
+
+
+def uneven(n, rng):
+    sizes = 1 / np.arange(1, n + 1) ** 1.5
+    return full(n, rng) * np.outer(sizes, sizes) + np.diag(sizes)
+
+
+# The weights, and the numbers of states, of runs and of steps in each, and the lag.
+DESIGNS = {
+    "3 states, 30 steps": (full, 3, 1, 30, 1),
+    "4 states, 3,000 steps": (full, 4, 1, 3000, 1),
+    "12 states, 300 steps": (full, 12, 1, 300, 1),
+    "sparse ring of 30, 1,500 steps": (ring_with_chords, 30, 1, 1500, 1),
+    "three wells, 2,000 steps": (wells, 6, 1, 2000, 1),
+    "uneven masses, 5 runs of 400": (uneven, 8, 5, 400, 1),
+    "100 runs of 4 from one state": (full, 5, 100, 4, 1),
+    "sticky, 3 runs of 1,000, lag 5": (sticky, 5, 3, 1000, 5),
+}
+
+
+def simulate(design, rng, current=False):
+    weights, n, runs, steps, lag = design
+    weights = weights(n, rng)
+    chain = ms.FiniteChain(walk(weights * rng.uniform(0.2, 1.8, (n, n)) if current else weights))
+    start = None if runs == 1 else 0
+    x = [chain.sample_states(steps, start=start, rng=rng) for _ in range(runs)]
+    return x, ms.FiniteChain(np.linalg.matrix_power(chain.transition_matrix, lag), lag=lag)
+
+
+def levels(design, rng):
+    pvalues = []
+    for _ in range(TESTS):
+        x, truth = simulate(design, rng)
+        options = {"lag": truth.lag, "n_resamples": 99, "rng": rng}
+        pvalues.append(
+            [test(x, **options).pvalue for test in (ms.markov_order_test, ms.reversibility_test)]
+        )
+    order, reversibility = np.mean(np.array(pvalues) <= 0.05, axis=0)
+    return {"order": order, "reversibility": reversibility}
+
+
+def hitting(chain, ends):
+    return chain.hitting_times(ends[1])[chain.states.index(ends[0])]
+
+
+def slowest(chain):
+    return chain.timescales(1).sum()
+
+
+def coverage(design, reversible, rng):
+    hits = {"entries ± 1.96 errors": [], "posterior, hitting": [], "posterior, t₁": [], "gap": []}
+    widths = []
+    for _ in range(FITS):
+        x, truth = simulate(design, rng, current=not reversible)
+        fit = ms.FiniteChain.fit(x, lag=truth.lag, reversible=reversible, trim=True, absorbing=())
+        P = truth.transition_matrix[np.ix_(fit.states, fit.states)]
+        seen = fit.counts > 0
+        misses = np.abs(fit.transition_matrix - P)[seen]
+        draws, ends = fit.posterior(39, rng), (fit.states[0], fit.states[-1])
+        for name, measure in ("hitting", partial(hitting, ends=ends)), ("t₁", slowest):
+            values = list(map(measure, draws))
+            hits[f"posterior, {name}"].append(min(values) <= measure(truth) <= max(values))
+        gap = fit.pseudo_spectral_gap()
+        hits["entries ± 1.96 errors"].append(np.mean(misses <= 1.96 * fit.standard_errors[seen]))
+        hits["gap"].append(gap.low <= (true := truth.pseudo_spectral_gap().value) <= gap.high)
+        widths.append((gap.high - gap.low) / true)
+    return {name: np.mean(hit) for name, hit in hits.items()} | {"width / gap": np.median(widths)}
+
+
+def summary(rows, worst):
+    columns = {
+        name: [row[name] for row in rows] for name in rows[0] if name not in ("design", "fit")
+    }
+    measures = {"mean": np.mean, "median": np.median, "worst": worst}
+    return table(
+        [
+            {"": title} | {name: measure(values) for name, values in columns.items()}
+            for title, measure in measures.items()
+        ]
+    )
+
+
+def main():
+    warnings.simplefilter("ignore", ms.Notice)
+    rng = np.random.default_rng(18)
+    tests = [{"design": name} | levels(design, rng) for name, design in DESIGNS.items()]
+    fits = [
+        {"design": name, "fit": "reversible" if reversible else "free"}
+        | coverage(design, reversible, rng)
+        for name, design in DESIGNS.items()
+        for reversible in (False, True)
+    ]
+    publish(
+        "finite_accuracy",
+        "Fitted finite chains",
+        "Every replicate draws a new chain from its design. Nothing was tuned to these designs.",
+        "## Levels of the tests",
+        f"The share of {TESTS} reversible Markov chains that each test rejects at 5%, with up to "
+        f"99 rearrangements. Its standard error is {(0.05 * 0.95 / TESTS) ** 0.5:.3f}.",
+        table(tests),
+        summary(tests, max),
+        "## Coverage",
+        f"The share of {FITS} fits whose 95% interval holds the truth. Its standard error is "
+        f"{(0.05 * 0.95 / FITS) ** 0.5:.3f}. The entries are the moves that were seen. The "
+        "posterior is tried on the hitting time from the first state to the last, and on the "
+        "longest time scale, t₁. The width is the median for the gap's interval. A free fit is "
+        "tried on chains that are not reversible.",
+        table(fits),
+        summary([{name: row[name] for name in list(row)[:-1]} for row in fits], min),
+    )
+
+
+if __name__ == "__main__":
+    main()
