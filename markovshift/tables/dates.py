@@ -39,9 +39,8 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
         yield _seconds(column), False
         return
     codes, distinct = pd.factorize(column)
-    texts = pd.Series([*(str(cell).strip() for cell in distinct), ""])
-    dated = texts[texts.str.contains(r"\d")]
-    example = dated.iloc[len(dated) // 2]
+    texts = pd.Series(distinct.astype(str).str.strip().append(pd.Index([""])))
+    example = next(filter(re.compile(r"\d").search, np.roll(texts.to_numpy(), len(texts) // 2)))
     if re.match(_TIME_OF_DAY, example):
         parts = texts.str.replace(",", ".").str.extract(_TIME_OF_DAY)
         hours, minutes, seconds = (parts[i].astype(float) for i in range(3))

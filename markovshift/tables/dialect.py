@@ -14,7 +14,7 @@ from statistics import median, mode
 from typing import NamedTuple
 
 from markovshift.tables.cells import decimal_votes, is_missing, is_number, is_time, is_word
-from markovshift.tables.options import MAX_COLUMNS, ReadOptions, check_shape
+from markovshift.tables.options import MAX_COLUMNS, MAX_PREAMBLE, ReadOptions, check_shape
 
 NO_SEPARATOR = "\x1f"  # for a table of one column
 _SAMPLE_COLUMNS = 500
@@ -363,6 +363,11 @@ def _first_lines(text: str, skipped: int) -> list[str]:
             count, size = count + 1, size + len(found[0])
         if count >= _SAMPLE_LINES or (count >= 10 and size > _SAMPLE_CHARACTERS):
             break
+        if len(lines) - skipped - count > MAX_PREAMBLE:
+            raise ValueError(
+                f"it starts with more than {MAX_PREAMBLE:,} blank lines and comments, the limit; "
+                "remove them"
+            )
     if len(lines) < skipped:
         raise ValueError(f"--header or --skip is {skipped}, but the last line is {len(lines)}")
     return lines

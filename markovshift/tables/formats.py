@@ -48,6 +48,7 @@ def _read_parquet(name: str, data: bytes, options: ReadOptions) -> Table:
 
 def _read_netcdf(name: str, data: bytes, options: ReadOptions) -> Table:
     """ArviZ's posterior, or else the top level. Times stay numbers, whatever their calendar."""
+    import h5py
     import xarray as xr
 
     def read(dataset: xr.Dataset) -> Table:
@@ -59,6 +60,8 @@ def _read_netcdf(name: str, data: bytes, options: ReadOptions) -> Table:
     raw: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
     if data.startswith(b"CDF"):
         return read(xr.load_dataset(io.BytesIO(data), engine="scipy", **raw))
+    with h5py.File(io.BytesIO(data)) as file:  # xarray loads every coordinate as it opens a file
+        file.visititems(lambda _, item: check_shape(max(getattr(item, "shape", ()) or [0]), 1))
     with xr.open_datatree(io.BytesIO(data), engine="h5netcdf", phony_dims="access", **raw) as tree:
         return read(tree.children.get("posterior", tree).to_dataset())
 

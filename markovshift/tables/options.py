@@ -7,6 +7,7 @@ from markovshift._checks import check_choice, check_count
 
 MAX_BYTES = 2**31  # once unpacked
 MAX_LINE = 2**24  # bytes
+MAX_PREAMBLE = 100_000  # blank lines and comments around the first rows
 MAX_COLUMNS = 20_000
 MAX_CELLS = 200_000_000
 

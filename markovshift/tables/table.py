@@ -131,6 +131,7 @@ class Table:
     no_chain: str | None = None
     matrix: Any = None
     _parsed: dict[str, tuple[Floats, NDArray[np.bool_]]] = field(default_factory=dict, init=False)
+    _kinds: dict[str, Kind] = field(default_factory=dict, init=False)
     _timed: dict[str, list[tuple[Floats, bool]]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -196,11 +197,16 @@ class Table:
 
     def kind(self, name: str) -> Kind:
         """What a column holds. Numbers with a stray word are numbers, and fail when read."""
+        if name not in self._kinds:
+            self._kinds[name] = self._kind(name)
+        return self._kinds[name]
+
+    def _kind(self, name: str) -> Kind:
         column = self.cells[name]
+        if is_numeric_dtype(column):
+            return "empty" if column.array.isna().all() else "number"
         if self.in_memory and column.isna().all():
             return "empty"
-        if is_numeric_dtype(column):
-            return "number" if column.notna().any() else "empty"
         if column.dtype.kind in "mM":
             return "time"
         codes, texts = self._distinct(name, step=1 + len(self) // _SAMPLE_ROWS)

@@ -65,3 +65,8 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     listener.join(10)
     assert heard == ["a\n1\n"]
     assert pipe.is_fifo()
+
+
+def test_a_packed_file_records_its_own_name(tmp_path):
+    write_table(pd.DataFrame({"a": [1]}), tmp_path / "out.csv.gz")
+    assert (tmp_path / "out.csv.gz").read_bytes()[10:18] == b"out.csv\0"
