@@ -44,6 +44,10 @@ _LONG_COUNT = 200  # no age, dose or year counts on for this long
 _DISORDERED = 0.25  # the share of steps that go back
 
 
+class OrderError(ValueError):
+    """A clock shows that the rows are not the steps of their runs."""
+
+
 class Order(NamedTuple):
     """What the clocks say of a table's rows."""
 
@@ -197,7 +201,7 @@ def row_order(
         return Order(breaks, False)
     main = next((clock for clock in clocks if not clock.numbering), clocks[0])
     if (main.steps < 0).sum() > _DISORDERED * len(rows):
-        raise ValueError(_disorder(table, main, rows, several=bool(runs.any())))
+        raise OrderError(_disorder(table, main, rows, several=bool(runs.any())))
     if np.isnan(main.steps).mean() > 0.5:
         table.notice(f"{_called(table, main)} cannot be read as times, so the order is not checked")
     elif all(np.mean(clock.steps == 0) >= 0.5 for clock in (main, clocks[0])):
@@ -230,7 +234,7 @@ def _check_shared_times(table: Table, clock: _Clock, runs: Ints) -> None:
             remedy = f"pass --runs {shlex.quote(name)}; if they are steps, pass --clock none"
             if table.in_memory:
                 remedy = f"rename it to 'run'; if they are steps, drop {clock.name!r}"
-            raise ValueError(
+            raise OrderError(
                 f"{table.name}: rows share a value of {clock.name!r}, and {name!r} tells them "
                 f"apart; if it names their runs, {remedy}"
             )
@@ -266,6 +270,8 @@ def _readings(
     names = [name for name in table.columns if name not in variables]
     if table.options.clock:
         names = [table.column(table.options.clock)]
+        if table.kind(names[0]) not in ("number", "time"):
+            raise ValueError(f"{table.name}: --clock {names[0]} holds neither numbers nor times")
     elif (date := calendar(table))[1] is not None and set(date[0]) <= set(names):
         yield date[0][0], date[1], False
         names = [name for name in names if name not in date[0] or is_clock_name(name)]
@@ -275,7 +281,7 @@ def _readings(
             continue
         if (kind := table.kind(name)) == "time":
             for times, of_day in table.times(name):
-                if not of_day or _one_way(np.diff(times[order])[same_run]):
+                if role == "clock" or not of_day or _one_way(np.diff(times[order])[same_run]):
                     yield name, times, False
         elif kind == "number":
             values = table.numbers_so_far(name)[0]

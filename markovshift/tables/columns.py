@@ -49,7 +49,8 @@ def choose_columns(
         chosen = [name for name in usable if name not in table.roles][: None if states else 1]
     by_reason: dict[str | None, list[str]] = {}
     for name in candidates:
-        expected = table.in_memory and table.roles.get(name) in ("clock", "weight")
+        role = table.roles.get(name)
+        expected = role == "weight" or (table.in_memory and role == "clock")
         if reasons[name] and name not in chosen and not expected:
             by_reason.setdefault(reasons[name], []).append(name)
     left_out = [f"{listing(names, 8)} ({why})" for why, names in by_reason.items()]

@@ -20,6 +20,9 @@ def read_matrix(table: Table) -> Any:
         return table.matrix
     table, top = _split_top(table)
     size = len(table)
+    if top and len(table.columns) == size + 2 and _ends_in_margin(table):
+        table.notice(f"column {table.columns[-1]!r} is no state, and is left out")
+        table, top = replace(table, cells=table.cells.iloc[:, :-1], header=top[:-1]), top[:-1]
     if not size or len(table.columns) not in (size, size + 1):
         raise ValueError(
             f"{table.name}: a transition matrix is square, but this has {size:,} rows and "
@@ -33,6 +36,12 @@ def read_matrix(table: Table) -> Any:
         top = top and (top[:-1] if at_right else top[1:])
     values = np.column_stack([_probabilities(table, name) for name in names])
     return pd.DataFrame(values, index=_side_names(side, top), columns=top or side)
+
+
+def _ends_in_margin(table: Table) -> bool:
+    """Whether the last column holds the rows' totals, or remarks."""
+    *entries, last = (table.numbers_so_far(name)[0] for name in table.columns[1:])
+    return bool(np.isnan(last).all() or np.allclose(last, np.sum(entries, axis=0), rtol=0.01))
 
 
 def _side_names(side: list[str] | None, top: list[str] | None) -> list[str] | None:

@@ -1,7 +1,10 @@
 """From tables to what the estimators take: the runs of a chain, or points with their runs."""
 
 import shlex
+import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
+from markovshift.errors import Notice
 from markovshift.tables.arrays import fits_floats
-from markovshift.tables.clock import row_order
+from markovshift.tables.clock import OrderError, row_order
 from markovshift.tables.codes import FEW_LEVELS
 from markovshift.tables.columns import (
     choose_columns,
@@ -25,13 +29,36 @@ from markovshift.tables.table import Table, listing, name_key
 _LARGEST = 1e150
 
 
-class CompleteRows(NamedTuple):
-    """A table's complete rows, run after run."""
+@dataclass(frozen=True, eq=False)
+class CompleteRows:
+    """The rows of a table that are complete in the columns ``names``, run after run."""
 
+    table: Table
+    names: Sequence[str]
     values: Floats
     rows: Ints  # their positions in the table
-    runs: Ints
-    pieces: Ints  # a missing value, too, starts a new piece
+    row_runs: Ints  # the run of every row of the table
+
+    @property
+    def runs(self) -> Ints:
+        return self.row_runs[self.rows]
+
+    @cached_property
+    def pieces(self) -> Ints:
+        """Like ``runs``, but a missing value or a jump of the clock starts a new piece too."""
+        weights = self.table.with_role("weight")
+        counts = self.table.numbers_so_far(weights)[0] if weights else None
+        try:
+            jumps = row_order(self.table, self.row_runs, self.names, counts).breaks
+        except OrderError as error:  # the points themselves are still a sample
+            warnings.warn(f"{error}. Until then, its gap means nothing", Notice, stacklevel=2)
+            jumps = np.zeros(len(self.table), bool)
+        lost = np.ones(len(self.table), bool) if counts is None else counts > 0
+        lost[self.rows] = False
+        order = np.argsort(self.row_runs, kind="stable")
+        pieces = np.empty_like(order)
+        pieces[order] = np.cumsum((lost | jumps)[order]) + self.row_runs[order]
+        return pd.factorize(pieces[self.rows])[0]
 
 
 class Steps(NamedTuple):
@@ -153,7 +180,5 @@ def complete_sample(
     order = np.argsort(codes, kind="stable")
     if (weights := row_weights(table, names)) is not None:
         order = np.repeat(order, weights[order].astype(np.int64))
-    steps = np.flatnonzero(table.complete_rows(frame, fate)[order])
-    rows = order[steps]
-    breaks = (np.diff(steps, prepend=steps[0]) > 1) | (np.diff(codes[rows], prepend=0) > 0)
-    return CompleteRows(frame.to_numpy()[rows], rows, codes[rows], np.cumsum(breaks))
+    rows = order[table.complete_rows(frame, fate)[order]]
+    return CompleteRows(table, names, frame.to_numpy()[rows], rows, codes)

@@ -135,3 +135,14 @@ def test_a_missing_value_starts_a_new_piece(read):
         sample = complete_sample(table, ["x"], "run", "they are not used")
     assert sample.values.ravel().tolist() == [0.5, 1.5, 5.5, 6.5]
     assert (sample.rows.tolist(), sample.pieces.tolist()) == ([0, 4, 1, 3], [0, 1, 2, 2])
+
+
+def test_a_samples_pieces_follow_its_clock(read, rng):
+    def pieces(steps):
+        table = read("step,x\n" + "".join(f"{step},{rng.normal()}\n" for step in steps))
+        return complete_sample(table, ["x"], None, "they are not used").pieces.tolist()
+
+    with pytest.warns(Notice, match="jumps"):
+        assert pieces([*range(20), *range(30, 40)]) == [0] * 20 + [1] * 10
+    with pytest.warns(Notice, match="not in time order"):
+        assert pieces(rng.permutation(30)) == [0] * 30

@@ -63,3 +63,15 @@ def test_a_faulty_matrix_is_refused_with_the_place(read, text, message):
 def test_trajectories_do_not_look_like_matrices(read):
     assert not looks_like_matrix(read("a,b\n" + "0.25,0.75\n" * 50))
     assert not looks_like_matrix(read("a,b\n-1.5,2.5\n0.3,0.7\n"))
+
+
+@pytest.mark.parametrize("margin", [("1", "1.0"), ("rare", "")])
+def test_a_last_column_of_totals_or_remarks_is_no_state(read, margin):
+    text = ",a,b,more\na,0.9,0.1,{}\nb,0.2,0.8,{}\n"
+    with pytest.warns(UserWarning, match="'more' is no state"):
+        assert read_matrix(read(text.format(*margin))).to_numpy().tolist() == [
+            [0.9, 0.1],
+            [0.2, 0.8],
+        ]
+    with pytest.raises(ValueError, match="is square"):
+        read_matrix(read(text.format(0.001, 0.002)))

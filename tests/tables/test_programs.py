@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
+from scipy.signal import lfilter
 
 from markovshift.cli.inputs import read_tables, trajectories
 from markovshift.errors import Notice
@@ -287,6 +288,15 @@ def test_uneven_times_are_checked_for_order_but_a_variable_named_time_is_not(run
     assert runs(frame.assign(time=rng.lognormal(size=N))).names == ("time", "a", "b")
 
 
+@pytest.mark.parametrize("clock", [HOURS[:24].strftime("%H:%M"), np.arange(24) ** 3])
+def test_any_column_can_be_named_as_the_clock(runs, clock):
+    frame = pd.DataFrame({"c": clock, "a": AB[:24, 0], "s": ["up", "down"] * 12})
+    with pytest.raises(ValueError, match="not in time order"):
+        runs(frame.iloc[SHUFFLE[SHUFFLE < 24]], clock="c")
+    with pytest.raises(ValueError, match="neither numbers nor times"):
+        runs(frame, clock="s")
+
+
 def test_hashes_stay_apart(runs):
     assert len(runs(pd.DataFrame({"state": 2**60 + COUNTS % 3})).states()) == 3
 
@@ -412,3 +422,20 @@ def test_rain_levels_limits_and_heavy_tails_are_data(read, rng):
         }
         table = read(pd.DataFrame(columns).to_csv(index=False))
         assert_array_equal(table.frame(table.columns), pd.DataFrame(columns))
+
+
+def test_ordinary_states_are_never_taken_for_clocks_or_codes(runs, rng):
+    for trial in range(30):
+        phi, levels = rng.choice([0, 0.9, 0.999]), rng.choice([4, 7, 12, 24, 30, 60])
+        z = lfilter([np.sqrt(1 - phi**2)], [1, -phi], rng.normal(size=N))
+        renewed = np.maximum.accumulate(np.arange(N) * (rng.random(N) < 0.2))
+        states = {
+            "levels": np.digitize(z, np.linspace(-2, 2, levels - 1)) + 1,
+            "ring": np.cumsum(rng.choice([-1, 0, 1], N, p=rng.dirichlet([1, 3, 3]))) % levels,
+            "large": (z * 10 ** rng.integers(1, 5) + 10 ** rng.integers(3, 9)).round(),
+            "near 2000": (2000 + 20 * z).round(),
+            "age": np.arange(N) - renewed,
+            "rain": z.clip(0).round(1),
+        }
+        frame = pd.DataFrame(states)
+        assert_whole(runs(frame.assign(date=DAYS) if trial % 2 else frame), tuple(states), frame)
