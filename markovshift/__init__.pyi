@@ -41,11 +41,11 @@ from .laws.self_similar import SelfSimilarLaw as SelfSimilarLaw
 from .laws.sphere import SphereLaw as SphereLaw
 from .laws.tails import Tail as Tail
 from .laws.univariate import UnivariateLaw as UnivariateLaw
-from .regression.density import knn_density as knn_density
+from .regression.folds import BlockedKFold as BlockedKFold
 from .regression.local_knn import LocalKNeighborsRegressor as LocalKNeighborsRegressor
 from .regression.local_polynomial import LocalPolynomialRegressor as LocalPolynomialRegressor
 from .regression.nadaraya_watson import NadarayaWatsonRegressor as NadarayaWatsonRegressor
-from .regression.splitter import BlockedKFold as BlockedKFold
+from .regression.rules import knn_density as knn_density
 from .risk.density_exponents import density_ratio_exponent as density_ratio_exponent
 from .risk.density_exponents import pseudo_moment_order as pseudo_moment_order
 from .risk.exponents import alpha as alpha

@@ -9,8 +9,8 @@ import pandas as pd
 
 from markovshift._checks import Floats
 from markovshift.cli.terminal import note, progress_bar, say
+from markovshift.regression.base import Prediction
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
-from markovshift.regression.local_mean import Prediction
 from markovshift.samples.scaling import source_spread
 from markovshift.tables.columns import choose_columns, run_column, same_columns
 from markovshift.tables.read import without_summary

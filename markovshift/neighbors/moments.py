@@ -34,7 +34,8 @@ from markovshift.neighbors.tree import (
     nearest_keys,
 )
 
-KERNELS = ("uniform", "epanechnikov", "tricube")
+SHAPES = ("uniform", "epanechnikov", "tricube")
+KERNELS = (*SHAPES, *(f"{shape}²" for shape in SHAPES))  # a variance needs the square
 _UNIFORM, _TRICUBE = 0, 2
 
 Terms: TypeAlias = tuple[tuple[int, ...], ...]
@@ -149,18 +150,19 @@ def _read_leaf(
     dim, leaf = request.centres.shape[1], block - len(tree.boxes)
     n_values = work.block.shape[1] - dim
     weight = splat(1.0)
-    if request.kernel != _UNIFORM:
+    squared, shape = divmod(request.kernel, len(SHAPES))
+    if shape != _UNIFORM:
         radius = request.radii[i, -1]
         share = keys / key_of(radius, tree.norm)
         square = share if tree.norm == EUCLIDEAN else share * share
-        if request.kernel == _TRICUBE:
+        if shape == _TRICUBE:
             weight = 1.0 - square * square_root(square)
             weight = weight * weight * weight
         else:
             weight = 1.0 - square
         # A row on the sphere has no weight, whichever way its distance was rounded.
         rim = key_of(2 * radius - forgiving(radius, magnitude), tree.norm)
-        weight = where(keys > rim, 0.0, weight)
+        weight = where(keys > rim, 0.0, weight * weight if squared else weight)
     for j in range(n_values):
         values = load(tree.sums, (block, tree.sums.shape[1] - n_values + j, 0))
         store(work.block, (0, j, 0), weight * values)

@@ -1,1 +1,1 @@
-"""The two scikit-learn estimators and their tuning."""
+"""The three scikit-learn estimators, their tuning and their error bars."""

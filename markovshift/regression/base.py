@@ -1,25 +1,57 @@
-"""What the two estimators share: all but the choice of the radius."""
+"""What the three estimators share: reading the rows, error bars and scikit-learn's protocol."""
 
 from abc import ABCMeta, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints, check_number
 from markovshift._compiled import thread_count
-from markovshift.neighbors.metrics import as_metric
-from markovshift.regression.folds import check_length
-from markovshift.regression.inputs import read_column, read_queries, read_rows
-from markovshift.regression.local_mean import LocalMean, Neighborhoods, Prediction
-from markovshift.regression.sample import Rows
+from markovshift.neighbors.index import Balls
+from markovshift.neighbors.metrics import Metric, as_metric
+from markovshift.regression.error_bars import ErrorBars
+from markovshift.regression.inputs import (
+    Categories,
+    Rows,
+    check_length,
+    read_column,
+    read_queries,
+    read_rows,
+)
+from markovshift.tables.arrays import as_numbers
+
+
+class Neighborhoods(NamedTuple):
+    """For each point, the number of rows used and the radius of their closed ball."""
+
+    count: Ints  # type: ignore[assignment]
+    radius: Floats
+
+
+class Prediction(NamedTuple):
+    """Predictions with their neighbourhoods."""
+
+    prediction: Floats
+    count: Ints  # type: ignore[assignment]
+    radius: Floats
+
+
+class Fitted(Protocol):
+    """A fitted estimator without scikit-learn's dress."""
+
+    def balls(self, Q: Floats, n_jobs: int | None) -> Balls:
+        """The count and the radius at each point."""
+
+    def estimate(self, Q: Floats, n_jobs: int | None) -> Balls:
+        """The same, with the prediction in the place of the mean."""
 
 
 class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
-    """A scikit-learn regressor that predicts the mean of y over a closed ball."""
+    """A scikit-learn regressor that fits y over a closed ball about each point."""
 
     __metadata_request__fit: ClassVar = {"sample_domain": True, "groups": True}
 
@@ -32,11 +64,18 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
 
     def check_parameters(self) -> None:
         """Raise what ``fit`` would for a bad parameter, without any data."""
-        as_metric(self.metric, precomputed=True)
+        self._space()
         thread_count(self.n_jobs)
 
+    def _space(self) -> Metric:
+        return as_metric(self.metric, precomputed=True)
+
+    def _categories_of(self, X: Any) -> Categories | None:
+        """A given metric says nothing of how far apart two categories are."""
+        return None
+
     @abstractmethod
-    def _fit(self, rows: Rows) -> LocalMean:
+    def _fit(self, rows: Rows) -> Fitted:
         """Choose the rules, and set the attributes that describe them."""
 
     def fit(
@@ -44,10 +83,11 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         X: ArrayLike,
         y: ArrayLike,
         *,
+        sample_weight: ArrayLike | None = None,
         sample_domain: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Index the rows, and choose by validation every parameter that is ``"auto"``.
+        """Index the rows, and choose by validation every parameter that is left open.
 
         Parameters
         ----------
@@ -55,42 +95,120 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
             The states, in time order. For a finite metric, (n, 1) state numbers; for
             ``"precomputed"``, the (n, n) distances between all rows, unlabelled ones included.
         y : array of shape (n,) or (n, p)
-            The responses. NaN on a target row makes it unlabelled: it only guides the tuning.
+            The responses. NaN on a target row makes it unlabelled.
+        sample_weight : array of shape (n,), optional
+            Each row's weight in a fit and in the validation. A row of weight 0 is left out. k
+            counts rows, but tallies (whole numbers from 1 up, 10 or less on average) are copies.
         sample_domain : array of shape (n,), optional
             At least 0 for a source row, negative for a target row.
         groups : array of shape (n,), optional
             The trajectory that each row belongs to.
+
+        Returns
+        -------
+        self
         """
-        self.__dict__.pop("_local_mean", None)
-        rows, self._flat = read_rows(self, X, y, sample_domain, groups)
-        self._local_mean = self._fit(rows)
+        self.__dict__.pop("_fitted", None)
+        self.check_parameters()
+        self._categories = self._categories_of(X)
+        rows, self._flat = read_rows(
+            self, self._space(), self._categories, X, y, sample_weight, sample_domain, groups
+        )
+        self._fitted = self._fit(rows)
+        self._error_bars = ErrorBars(rows, self._fitted)
         return self
 
-    def predict(self, X: ArrayLike) -> Floats:
-        """The estimate of f at each row of ``X``: of shape (m,), or (m, p) as y was."""
-        return self.estimate(X).prediction
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Estimate f.
+
+        Parameters
+        ----------
+        X : array of shape (m, d)
+            The points.
+        return_std : bool
+            Also return the root mean square error of each estimate, its bias included.
+
+        Returns
+        -------
+        prediction : array of shape (m,), or (m, p) as y was
+        std : array of the same shape
+            Only with ``return_std``.
+        """
+        Q = self._queries(X)
+        found = self._fitted.estimate(Q, self.n_jobs).mean
+        if not return_std:
+            return self._like_y(found)
+        return self._like_y(found), self._like_y(self._error_bars.std(Q, found, self.n_jobs))
+
+    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Bound a new response at each point.
+
+        Parameters
+        ----------
+        X : array of shape (m, d)
+            The points.
+        level : float
+            The chance that the response lies between the bounds.
+
+        Returns
+        -------
+        low, high : arrays of shape (m,), or (m, p) as y was
+        """
+        Q, level = self._queries(X), check_number("level", level, 0, 1)
+        found = self._fitted.estimate(Q, self.n_jobs).mean
+        low, high = self._error_bars.interval(Q, found, level, self.n_jobs)
+        return self._like_y(low), self._like_y(high)
 
     def neighborhoods(self, X: ArrayLike) -> Neighborhoods:
-        """The count and the radius of the ball that is averaged at each row of ``X``.
+        """The ball that is used at each point.
 
-        For two samples they are the total count and the larger radius; for an average of
-        rules, the central rule's.
+        Parameters
+        ----------
+        X : array of shape (m, d)
+            The points.
+
+        Returns
+        -------
+        count, radius : arrays of shape (m,)
+            For two samples, the total count and the larger radius. For an average of k-NN rules,
+            the central rule's. For a self-tuned polynomial, the rows counted by their weights, and
+            their root mean square distance in the learnt metric.
         """
         queries = self._queries(X)
-        balls = self._local_mean.balls(queries)
-        return Neighborhoods(balls.count, balls.radius)
+        count, _, radius = self._fitted.balls(queries, self.n_jobs)
+        return Neighborhoods(count, radius)
 
     def estimate(self, X: ArrayLike) -> Prediction:
-        """``predict`` and ``neighborhoods`` in one pass: ``prediction``, ``count``, ``radius``."""
+        """``predict`` and ``neighborhoods`` in one pass.
+
+        Parameters
+        ----------
+        X : array of shape (m, d)
+            The points.
+
+        Returns
+        -------
+        prediction, count, radius : arrays
+        """
         queries = self._queries(X)
-        found = self._local_mean.estimate(queries)
-        return found._replace(prediction=found.prediction[:, 0]) if self._flat else found
+        count, found, radius = self._fitted.estimate(queries, self.n_jobs)
+        return Prediction(self._like_y(found), count, radius)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R² over the labelled rows, so that a search can pass unlabelled ones through."""
+        """R² over the labelled rows, so that a search can pass unlabelled ones through.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for ``fit``.
+
+        Returns
+        -------
+        float
+        """
         from sklearn.metrics import r2_score
 
-        prediction, observed = self.predict(X), np.asarray(y, dtype=np.float64)
+        prediction, observed = self.predict(X), as_numbers("y", y).values
         check_length("y", observed, len(prediction))
         labelled = ~np.isnan(observed.reshape(len(observed), -1)).all(axis=1)
         weight = None if sample_weight is None else np.asarray(sample_weight)[labelled]
@@ -106,7 +224,9 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         *,
         sample_domain: ArrayLike | None = None,
     ) -> Floats:
-        """The squared error with independent noise averaged out: bias² + (Σ σ²)/N².
+        """The squared error with independent noise averaged out: bias² + Σ a²σ².
+
+        Here a is each row's share in the estimate: 1/N in a mean of N rows.
 
         This needs no fit, and every parameter fixed, as a tuned one depends on the noise.
 
@@ -128,23 +248,30 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         if self.needs_tuning():
             raise ValueError(f"expected_error needs every parameter fixed, but {self!r} tunes one")
         model, f = clone(self), np.asarray(truth, dtype=np.float64)
-        rows, _ = read_rows(model, X, read_column("truth", f, f.size), sample_domain, None)
+        values = read_column("truth", f, f.size)
+        rows, _ = read_rows(model, self._space(), None, X, values, None, sample_domain)
         spread = np.full(len(f), variance) if np.ndim(variance) == 0 else variance
-        moments = np.column_stack([f, read_column("variance", spread, len(f))])
-        if moments[:, 1].min() < 0:
-            raise ValueError(f"variance must be at least 0, got {moments[:, 1].min()}")
-        count, mean, _ = model._fit(replace(rows, y=moments)).balls(read_queries(model, X_new))
-        bias = mean[:, 0] - read_column("truth_new", truth_new, len(count))
-        return bias**2 + mean[:, 1] / np.maximum(count, 1)
+        noise = read_column("variance", spread, len(f))
+        if noise.min() < 0:
+            raise ValueError(f"variance must be at least 0, got {noise.min()}")
+        Q = read_queries(model, X_new, None)
+        mean, scatter = model._mean_and_variance(rows, noise, Q)
+        return (mean - read_column("truth_new", truth_new, len(Q))) ** 2 + scatter
+
+    def _mean_and_variance(self, rows: Rows, noise: Floats, Q: Floats) -> tuple[Floats, Floats]:
+        both = replace(rows, y=np.column_stack([rows.y, noise]))
+        count, mean, _ = self._fit(both).balls(Q, self.n_jobs)
+        return mean[:, 0], mean[:, 1] / np.maximum(count, 1)
 
     def _queries(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        for sample in self._local_mean.samples:
-            sample.index.n_jobs = self.n_jobs
-        return read_queries(self, X)
+        return read_queries(self, X, self._categories)
+
+    def _like_y(self, values: Floats) -> Floats:
+        return values[:, 0] if self._flat else values
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_local_mean")
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -152,7 +279,3 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         precomputed = isinstance(self.metric, str) and self.metric == "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         return tags
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

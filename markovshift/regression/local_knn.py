@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from markovshift._checks import check_choice, check_count, check_number
-from markovshift.regression.base import BallRegressor, is_auto
-from markovshift.regression.density import log_size
-from markovshift.regression.families import BALANCE_PRIOR, BalanceFamily, DensityFamily, Family
-from markovshift.regression.local_mean import LocalMean
-from markovshift.regression.rules import Balance, Constant, Density, Rule
-from markovshift.regression.sample import IndexedRows, Rows
+from markovshift.regression.base import BallRegressor
+from markovshift.regression.belief import Validation
+from markovshift.regression.inputs import Rows, is_auto
+from markovshift.regression.ladder import BalanceFamily, DensityFamily, Family
+from markovshift.regression.rules import Balance, Constant, Density, LocalMean, Rule, log_size
 from markovshift.regression.tuning import tune
-from markovshift.regression.validation import Validation
 
 # In this order, the first rule that takes all the given parameters is the one meant.
 _TAKES = {
@@ -22,7 +20,7 @@ _TAKES = {
     "balance": {"kappa", "beta"},
     "density": {"kappa", "beta", "density_k"},
 }
-_BETAS = tuple(beta for beta in BALANCE_PRIOR if beta)
+_BETAS = (0.5, 1.0, 2.0, 4.0)
 
 
 class _Settings(NamedTuple):
@@ -74,6 +72,11 @@ class LocalKNeighborsRegressor(BallRegressor):
     validation_ : Validation or None
         The validation curves, where anything was tuned.
 
+    References
+    ----------
+    *Transfer Learning under Covariate Shift: Local k-Nearest Neighbours Regression with
+    Heavy-Tailed Design*, for the constant and density rules.
+
     Examples
     --------
     >>> fit = LocalKNeighborsRegressor(k=2).fit([[0], [1], [2], [3]], [0, 1, 4, 9])
@@ -108,8 +111,8 @@ class LocalKNeighborsRegressor(BallRegressor):
         self._settings()
 
     def _fit(self, rows: Rows) -> LocalMean:
-        settings = self._settings()
-        n = int(rows.labelled.sum())
+        settings, rows = self._settings(), rows.repeated()
+        n = len(rows)
         self.validation_: Validation | None = None
         self.min_k_ = 1
         if not self.needs_tuning():
@@ -121,7 +124,7 @@ class LocalKNeighborsRegressor(BallRegressor):
         self.rule_ = type(rule).__name__.lower()
         self.k_, self.kappa_, self.beta_ = (getattr(rule, a, None) for a in ("k", "kappa", "beta"))
         self.min_k_ = getattr(rule, "min_k", 1)
-        return LocalMean([IndexedRows(rows, rows.labelled)], [rule], companions)
+        return LocalMean([rows.index()], [rule], companions)
 
     def _settings(self) -> _Settings:
         rule = check_choice("rule", self.rule, ("auto", *_TAKES))
@@ -178,14 +181,14 @@ def _rule(settings: _Settings, n: int) -> Rule:
 def _fixed(rows: Rows, settings: _Settings, n: int) -> LocalMean:
     pair = settings.k or settings.kappa
     if not isinstance(pair, tuple):
-        return LocalMean([IndexedRows(rows, rows.labelled)], [_rule(settings, n)])
+        return LocalMean([rows.index()], [_rule(settings, n)])
     if rows.in_target is None:
         raise ValueError(f"the (source, target) pair {pair} needs sample_domain in fit")
     samples, rules = [], []
-    for side, chosen in enumerate((~rows.in_target, rows.in_target & rows.labelled)):
+    for side, chosen in enumerate((~rows.in_target, rows.in_target)):
         if pair[side] and chosen.any():
             own = _Settings(*(v[side] if isinstance(v, tuple) else v for v in settings))
-            samples.append(IndexedRows(rows, chosen))
+            samples.append(rows.index(chosen))
             rules.append(_rule(own, n))
     if not samples:
         raise ValueError(f"k={pair} takes no neighbour from a sample that has labelled rows")

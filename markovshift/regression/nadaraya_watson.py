@@ -4,13 +4,12 @@ import math
 from typing import Any
 
 from markovshift._checks import check_choice, check_number
-from markovshift.regression.base import BallRegressor, is_auto
-from markovshift.regression.families import BandwidthFamily
-from markovshift.regression.local_mean import LocalMean
-from markovshift.regression.rules import Bandwidth
-from markovshift.regression.sample import IndexedRows, Rows
+from markovshift.regression.base import BallRegressor
+from markovshift.regression.belief import Validation
+from markovshift.regression.inputs import Rows, is_auto
+from markovshift.regression.ladder import BandwidthFamily
+from markovshift.regression.rules import Bandwidth, LocalMean
 from markovshift.regression.tuning import tune
-from markovshift.regression.validation import Validation
 
 
 class NadarayaWatsonRegressor(BallRegressor):
@@ -36,6 +35,10 @@ class NadarayaWatsonRegressor(BallRegressor):
         The radius in use.
     validation_ : Validation or None
         The validation curve, where the bandwidth was tuned.
+
+    References
+    ----------
+    Trottner, arXiv:2307.08517, for its risk under covariate shift with Markovian design.
 
     Examples
     --------
@@ -67,7 +70,7 @@ class NadarayaWatsonRegressor(BallRegressor):
             check_number("bandwidth", self.bandwidth, 0, math.inf, "[]")
 
     def _fit(self, rows: Rows) -> LocalMean:
-        empty = self.empty
+        empty, rows = self.empty, rows.repeated()
         self.validation_: Validation | None = None
         h: Any = self.bandwidth
         if self.needs_tuning():
@@ -75,7 +78,7 @@ class NadarayaWatsonRegressor(BallRegressor):
             h = rule.h  # type: ignore[union-attr]
         self.bandwidth_ = float(h)
         return LocalMean(
-            [IndexedRows(rows, rows.labelled)],
+            [rows.index()],
             [Bandwidth(self.bandwidth_, min_k=int(empty == "nearest"))],
             empty_value=0.0 if empty == "zero" else math.nan,
         )

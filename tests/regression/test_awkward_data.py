@@ -101,7 +101,7 @@ def test_many_identical_rows_become_one_location(dim, rng):
     fit = LocalKNeighborsRegressor(k=5).fit(X, y)
     prediction, count, _ = fit.estimate(X[:50_000])
     assert (set(prediction), set(count)) == ({0.5}, {300_000})
-    assert fit._local_mean.samples[0].index.n_locations == 101
+    assert fit._fitted.indexes[0].n_locations == 101
 
 
 @dimensions

@@ -11,9 +11,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from markovshift import BlockedKFold, LocalKNeighborsRegressor, NadarayaWatsonRegressor
+from markovshift import (
+    BlockedKFold,
+    LocalKNeighborsRegressor,
+    LocalPolynomialRegressor,
+    NadarayaWatsonRegressor,
+)
 
-both = pytest.mark.parametrize("kind", [NadarayaWatsonRegressor, LocalKNeighborsRegressor])
+each = pytest.mark.parametrize(
+    "kind", [NadarayaWatsonRegressor, LocalKNeighborsRegressor, LocalPolynomialRegressor]
+)
 
 
 @pytest.fixture
@@ -32,6 +39,8 @@ def shifted(rng):
         LocalKNeighborsRegressor(),
         LocalKNeighborsRegressor("density"),
         LocalKNeighborsRegressor(k=3),
+        LocalPolynomialRegressor(),
+        LocalPolynomialRegressor(1, k=8),
         LocalKNeighborsRegressor(metric="precomputed"),
     ],
 )
@@ -40,14 +49,14 @@ def test_check_estimator(estimator):
     assert statuses.count("passed") > 40
 
 
-@both
+@each
 def test_a_pipeline_scales_the_unlabelled_rows_too(kind, shifted):
     X, y, metadata = shifted
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(StandardScaler(), kind()).fit(X, y, **metadata)
     Z = StandardScaler().fit_transform(X)
     np.testing.assert_array_equal(pipeline.predict(X), kind().fit(Z, y, **metadata).predict(Z))
-    assert pipeline[-1].validation_.aimed
+    assert pipeline[-1].validation_.aimed == (kind is not LocalPolynomialRegressor)
 
 
 @pytest.mark.parametrize("routing", [True, False])
@@ -62,7 +71,7 @@ def test_a_grid_search_passes_unlabelled_rows_through(routing, shifted):
     assert search.best_score_ > 0.7
 
 
-@both
+@each
 def test_columns_are_matched_by_name(kind, rng):
     frame = pd.DataFrame(rng.normal(size=(80, 2)), columns=["a", "b"])
     fit = kind().fit(frame, frame.a)
@@ -71,7 +80,7 @@ def test_columns_are_matched_by_name(kind, rng):
         fit.predict(frame.rename(columns={"b": "c"}))
 
 
-@both
+@each
 def test_clone_and_pickle(kind, shifted):
     X, y, metadata = shifted
     fit = kind().fit(X, y, **metadata)
@@ -79,7 +88,7 @@ def test_clone_and_pickle(kind, shifted):
         np.testing.assert_array_equal(copy.estimate(X), fit.estimate(X))
 
 
-@both
+@each
 def test_predictions_are_shaped_like_y(kind, rng):
     X = rng.normal(size=(30, 2))
     for y in (X[:, 0], X[:, :1], X):
@@ -87,7 +96,7 @@ def test_predictions_are_shaped_like_y(kind, rng):
         assert kind().fit(X, y).predict(X[:0]).shape == y[:0].shape
 
 
-@both
+@each
 def test_a_failed_fit_leaves_no_stale_model(kind):
     fit = kind().fit([[0], [1]], [0, 1])
     with pytest.raises(ValueError, match="row 1"):

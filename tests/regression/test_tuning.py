@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from benchmarks.regression_designs import DESIGNS
 from markovshift import AR1, BlockedKFold, FiniteChain, NadarayaWatsonRegressor
 from markovshift import LocalKNeighborsRegressor as LocalKNN
-from markovshift.regression import held_out
+from markovshift.regression import tuning
 
 TUNED = [
     LocalKNN(),
@@ -271,12 +271,12 @@ def test_a_rise_in_a_thin_tail_is_not_taken_for_flatness(rng):
 
 
 def test_scoring_a_share_of_the_rows_loses_little(rng, monkeypatch):
-    X, y = noisy(rng, 60_000)
-    whole = with_unlabelled(LocalKNN(), X, y, GRID)
-    monkeypatch.setattr(held_out, "_MOST_HELD", 15_000)
-    part = with_unlabelled(LocalKNN(), X, y, GRID)
-    assert part.validation_.n_held_out == pytest.approx(15_000, rel=0.05)
-    assert risk(part) < 1.5 * risk(whole) < 1e-3
+    samples = [noisy(rng, 60_000) for _ in range(4)]
+    whole = [risk(with_unlabelled(LocalKNN(), *sample, GRID)) for sample in samples]
+    monkeypatch.setattr(tuning, "_MOST_HELD", 15_000)
+    parts = [with_unlabelled(LocalKNN(), *sample, GRID) for sample in samples]
+    assert parts[0].validation_.n_held_out == pytest.approx(15_000, rel=0.05)
+    assert np.mean([risk(part) for part in parts]) < 1.5 * np.mean(whole) < 1e-3
 
 
 def grid_searched(X, y, largest):

@@ -1,0 +1,252 @@
+"""The directions in which f varies, and how fast: maps A that make |A(x − x′)| the distance.
+
+The local fits take f to vary by s over a length of 1. A Matérn 5/2 process says the same, and has
+a likelihood, which finds A from far fewer rows than a held-out loss does. The process is cut down
+to a fixed number of centres, so that a step costs one pass over the rows. It predicts nothing:
+each map that it proposes is then judged on the folds.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+from markovshift._checks import Floats, Ints
+from markovshift.neighbors.metrics import NORMS
+from markovshift.regression.inputs import Rows
+from markovshift.regression.screening import Units, spread_out
+
+# These bound the work.
+_CENTRES = 96
+_MOST_ROWS = 4096
+_MOST_STEPS = 40
+_MOST_DIRECTIONS = 4
+
+_JITTER = 1e-8  # keeps the centres' covariance positive definite
+_LOG_BOUND = 14.0  # on the logarithm of a scale or of s²/σ²
+_SETTLED = 0.05  # a gain in log likelihood that no test could tell from none
+_PRICE = 2.0  # in log likelihood, of a parameter: the test at 5% that it is 0
+
+
+class Map(NamedTuple):
+    """A proposed metric."""
+
+    name: str
+    matrix: Floats  # (d, directions)
+    signal: float  # s²/σ²
+    cost: float  # minus the log likelihood
+    n_parameters: int
+
+    @property
+    def price(self) -> float:
+        return self.cost + _PRICE * self.n_parameters
+
+
+class Frame(NamedTuple):
+    """Coordinates in which f varies by s over a length of 1, or the user's own space."""
+
+    name: str
+    signal: float  # s²/σ²
+    n_parameters: int = 0
+    units: Units | None = None
+    matrix: Floats | None = None
+
+    def place(self, X: Floats) -> Floats:
+        """These points in the new coordinates."""
+        if self.units is None:
+            return X
+        # Unlike a BLAS product, this rounds equal rows alike wherever they stand.
+        return np.einsum("ia,ab->ib", (X - self.units.centre) / self.units.scale, self.matrix)
+
+
+def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
+    """The rows' own metric in a new unit, or with ``learn`` the metrics that are worth a trial."""
+    if rows.metric not in NORMS:
+        return [Frame("given", 1.0)]
+    centre, scale = Units.of(rows.X)
+    learn &= rows.metric == "euclidean"
+    units = Units(centre, scale if learn else np.full(rows.dim, scale.max()))
+    some = rows.take(spread_out(len(rows), _MOST_ROWS))
+    X = (some.X - units.centre) / units.scale
+    frames = []
+    for found in _maps(_Process(X, some.y, some.mass, np.eye(rows.dim)), rows.sources, learn):
+        matrix = found.matrix[:, found.matrix.any(axis=0)]
+        if found.name == "oblique":
+            matrix = matrix @ np.linalg.svd(X @ matrix, full_matrices=False)[2].T
+        frames.append(Frame(found.name, found.signal, found.n_parameters, units, matrix))
+    return frames
+
+
+def _maps(process: "_Process", origins: Ints, learn: bool) -> Iterator[Map]:
+    """One scale for all columns; then one for each; then oblique directions."""
+    start = Map("", np.eye(len(origins)) / math.sqrt(len(origins)), 1.0, np.inf, 0)
+    yield (even := process.scaled("even", start, 0 * origins))
+    if learn and len(origins) > 1:
+        scaled = process.scaled("scaled", even, origins)
+        scaled = process.under(scaled).scaled("scaled", scaled, origins)
+        yield process.under(scaled).without_idle(scaled, origins)
+        for found in list(process.oblique(scaled, origins))[-1:]:
+            if found.matrix.any(axis=1).sum() > 1:
+                yield found
+
+
+@dataclass(frozen=True, eq=False)
+class _Process:
+    X: Floats
+    y: Floats
+    weights: Floats
+    layout: Floats
+    """The map under which the centres are spread."""
+
+    def under(self, found: Map) -> "_Process":
+        return replace(self, layout=found.matrix)
+
+    @cached_property
+    def points(self) -> Floats:
+        """The rows, then the centres, each drawn in proportion to its distance² from the others."""
+        Z, rng = self.X @ self.layout, np.random.default_rng(0)
+        chosen, squares = [0], np.full(len(Z), np.inf)
+        for share in rng.random(_CENTRES - 1):
+            squares = np.minimum(squares, cdist(Z[chosen[-1:]], Z, "sqeuclidean")[0])
+            if (total := np.cumsum(squares))[-1] > 0:
+                chosen.append(int(np.searchsorted(total, share * total[-1])))
+        return np.vstack([self.X, self.X[chosen]])
+
+    def scaled(self, name: str, start: Map, groups: Ints) -> Map:
+        """The best diagonal map, with one scale for each group of columns."""
+
+        def back(gradient: Floats, matrix: Floats) -> Floats:
+            return np.bincount(groups, (gradient * matrix).diagonal())
+
+        logs = np.log(start.matrix.diagonal()[np.unique(groups, return_index=True)[1]])
+        return self._climb(name, logs, start.signal, lambda v: np.diag(np.exp(v[groups])), back)
+
+    def oblique(self, start: Map, origins: Ints) -> Iterator[Map]:
+        """Maps onto 1, 2, … directions, from the leading ones of the gradients, while they gain."""
+        slopes = self.under(start).gradients(start)
+        directions = np.linalg.svd(slopes, full_matrices=False)[2].T
+        last, size = np.inf, np.linalg.norm(start.matrix, 2)
+        for rank in range(1, min(_MOST_DIRECTIONS, directions.shape[1]) + 1):
+            first = directions[:, :rank] * np.linalg.norm(
+                start.matrix @ directions[:, :rank], axis=0
+            )
+            process = replace(self, layout=first)
+            found = process._climb(
+                "oblique",
+                first.ravel() / size,
+                start.signal,
+                lambda v: size * v.reshape(len(origins), -1),
+                lambda gradient, _: size * gradient.ravel(),
+            )
+            found = process.without_idle(found, origins)
+            if found.price >= last:
+                return
+            yield found
+            last = found.price
+
+    def without_idle(self, found: Map, origins: Ints) -> Map:
+        """Drop the columns that do not pay for their parameters, least first."""
+        diagonal = found.name == "scaled"
+        found = found._replace(cost=self.solve(found.matrix, found.signal).cost)
+        sizes = np.bincount(origins, np.sum(found.matrix**2, axis=1))
+        for column in np.argsort(sizes, kind="stable")[:-1]:
+            matrix = found.matrix * (origins != column)[:, None]
+            freed = 1 if diagonal else matrix[origins == column].size
+            cost = self.solve(matrix, found.signal).cost
+            if cost - found.cost < _PRICE + (freed - 1):
+                found = Map(found.name, matrix, found.signal, cost, found.n_parameters - freed)
+        return found
+
+    def _climb(
+        self,
+        name: str,
+        start: Floats,
+        signal: float,
+        matrix_of: Callable[[Floats], Floats],
+        back: Callable[[Floats, Floats], Floats],
+    ) -> Map:
+        def cost(values: Floats) -> tuple[float, Floats]:
+            values = values.clip(-_LOG_BOUND, _LOG_BOUND)
+            matrix = matrix_of(values[1:])
+            found = self.solve(matrix, math.exp(values[0]))
+            by_signal, by_matrix = self._derivatives(found, matrix)
+            return found.cost, np.r_[by_signal, back(by_matrix, matrix)]
+
+        costs: list[float] = []
+
+        def stop_when_settled(intermediate_result) -> None:  # type: ignore[no-untyped-def]
+            costs.append(intermediate_result.fun)
+            if len(costs) > 2 and costs[-3] - costs[-1] < 2 * _SETTLED:
+                raise StopIteration
+
+        best = minimize(
+            cost,
+            np.r_[math.log(signal), start],
+            jac=True,
+            method="L-BFGS-B",  # with bounds, its first step would leap to them
+            callback=stop_when_settled,
+            options={"maxfun": _MOST_STEPS},
+        )
+        values = best.x.clip(-_LOG_BOUND, _LOG_BOUND)
+        return Map(name, matrix_of(values[1:]), math.exp(values[0]), best.fun, len(start))
+
+    def solve(self, matrix: Floats, signal: float) -> "_Posterior":
+        """The posterior of the centres' coefficients, with σ² at its most likely value."""
+        n, Z = len(self.X), self.points @ (math.sqrt(3) * matrix)
+        r = cdist(Z, Z[n:])
+        decay = np.exp(-r)
+        slope = (1 + r) * decay
+        K = slope + r * r * decay / 3
+        root = np.sqrt(self.weights)[:, None]
+        basis, y = K[:n] * root, self.y * root
+        prior = (K[n:] + _JITTER * np.eye(len(Z) - n)) / signal
+        gram = basis.T @ basis
+        rounding = np.finfo(np.float64).eps * np.trace(gram) * np.eye(len(gram))
+        factors = cholesky(prior + rounding), cholesky(prior + rounding + gram)
+        coefficients = cho_solve((factors[1], False), basis.T @ y)
+        residuals = y - basis @ coefficients
+        squares = np.sum(residuals**2, axis=0) + np.sum((factors[0] @ coefficients) ** 2, axis=0)
+        noise = squares / n + _JITTER
+        volume = np.log(factors[1].diagonal() / factors[0].diagonal()).sum()
+        cost = float(n / 2 * np.log(noise).sum() + len(noise) * volume)
+        return _Posterior(
+            cost, signal, slope, basis, prior, factors, coefficients, residuals, noise
+        )
+
+    def _derivatives(self, found: "_Posterior", matrix: Floats) -> tuple[float, Floats]:
+        """Of the cost, by log(s²/σ²) and by the map."""
+        n, p = self.y.shape
+        before, after = (cho_solve((f, False), p * np.eye(len(f))) for f in found.factors)
+        pull = (found.coefficients / found.noise).T
+        by_prior = (after - before + found.coefficients @ pull) / 2
+        by_basis = (found.basis @ after - found.residuals @ pull) * np.sqrt(self.weights)[:, None]
+        G = np.vstack([by_basis, by_prior / found.signal]) * found.slope
+        X, Z = self.points, self.points @ matrix
+        pushes = G.sum(axis=1)[:, None] * Z - G @ Z[n:]
+        pushes[n:] += G.sum(axis=0)[:, None] * Z[n:] - G.T @ Z
+        return -float(np.vdot(by_prior, found.prior)), -X.T @ pushes
+
+    def gradients(self, found: Map) -> Floats:
+        """Of the posterior mean of each response at each row, stacked."""
+        n, posterior = len(self.X), self.solve(found.matrix, found.signal)
+        pulls = (posterior.slope[:n] * column for column in posterior.coefficients.T)
+        steps = [G @ self.points[n:] - G.sum(axis=1)[:, None] * self.X for G in pulls]
+        return np.vstack(steps) @ found.matrix @ found.matrix.T
+
+
+class _Posterior(NamedTuple):
+    cost: float
+    signal: float
+    slope: Floats  # −6 times the kernel's derivative by r²
+    basis: Floats
+    prior: Floats
+    factors: tuple[Floats, Floats]  # Cholesky's, of the precision before and after the rows
+    coefficients: Floats
+    residuals: Floats
+    noise: Floats

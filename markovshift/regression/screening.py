@@ -1,0 +1,106 @@
+"""What is done to the rows before any tuning: common units, no wild responses, no copies."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from markovshift._checks import Floats, Ints
+from markovshift.neighbors.metrics import NORMS
+from markovshift.regression.inputs import Rows
+
+_REMOTE = 3  # ranges of all the other values, between them and a remote one
+_RARE = 0.02  # more remote values than this share are a part of the response's law
+_SURE_COPIES = 60  # if so many repeats of x all repeat y, under 5% of them draw new noise (at 95%)
+
+
+class Units(NamedTuple):
+    """Each column's mean and standard deviation, so that no column's unit matters."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, y: Floats) -> "Units":
+        # Dividing by the range first keeps the squares from overflowing or vanishing.
+        width = np.ptp(y, axis=0)
+        shrunk = (y - y[0]) / np.where(width > 0, width, 1)
+        centre = y[0] + width * shrunk.mean(axis=0)
+        return cls(centre, np.where(width > 0, width * shrunk.std(axis=0), 1))
+
+    def square(self, differences: Floats) -> Floats:
+        """The mean square over the last axis, each response in its own standard deviations."""
+        squares = ((differences[..., j] / scale) ** 2 for j, scale in enumerate(self.scale))
+        return sum(squares, np.zeros(differences.shape[:-1])) / len(self.scale)
+
+
+def changes(values: Floats) -> np.ndarray:
+    """Whether each row differs from the one before it. The first does."""
+    columns = values.reshape(len(values), -1).T
+    return np.r_[True, np.logical_or.reduce([column[1:] != column[:-1] for column in columns])]
+
+
+def label_rows(values: Floats) -> Ints:
+    """A number for each distinct row, in order of appearance."""
+    keys = pd.util.hash_pandas_object(pd.DataFrame(values + 0.0), index=False)  # −0 is 0
+    return pd.factorize(keys.to_numpy())[0].astype(np.int64, copy=False)
+
+
+def spread_out(n: int, size: int) -> Ints:
+    """One row from each of ``size`` stretches: a fixed stride could lock onto a daily cycle."""
+    cuts = np.arange(min(n, size) + 1) * n // min(n, size)
+    return np.random.default_rng(0).integers(cuts[:-1], cuts[1:])
+
+
+def remote_responses(y: Floats) -> np.ndarray:
+    """The rows whose y lies far beyond all but a few others, so that its square drowns theirs."""
+    remote = np.zeros(len(y), dtype=bool)
+    few = min(max(3, int(_RARE * len(y))), (len(y) - 2) // 4)
+    for column in y.T if few > 0 else ():
+        ordered = np.sort(column)
+        bottom, top = ordered[few], ordered[-1 - few]
+        for sign, tail, end in ((1, ordered[-1 - few :], bottom), (-1, -ordered[few::-1], -top)):
+            beyond = tail[1:][(np.diff(tail) / _REMOTE > tail[:-1] - end) & (tail[:-1] > end)]
+            remote |= sign * column >= beyond.min(initial=np.inf)
+    return remote
+
+
+def wild_rows(rows: Rows) -> np.ndarray:
+    """The remote responses that x does not explain.
+
+    A peak of f is told by a remote neighbour, and a steep tail by an x beyond the others.
+    """
+    wild = remote_responses(rows.y)
+    if not wild.any():
+        return wild
+    Q = rows.X[wild]
+    alone = np.ones(len(Q), dtype=bool)
+    if rows.metric in NORMS:
+        others = rows.X[~wild]
+        alone = ((others.min(axis=0) <= Q) & (others.max(axis=0) >= Q)).all(axis=1)
+        units = Units.of(rows.X)
+        rows = replace(rows, X=(rows.X - units.centre) / units.scale)
+    flags = replace(rows, y=wild[:, None].astype(np.float64), weights=None)
+    near = flags.index().nearest(rows.X[wild], 3, distinct=True)
+    wild[wild] = alone & (near.mean[:, 0] <= 0.5) | (near.radius == np.inf)
+    return wild
+
+
+def without_copies(rows: Rows) -> Rows:
+    """Merge each row that repeats the one before it, response and all, into a weight.
+
+    A sampler that stays put repeats its y, and the copy holds no new information. So where every
+    repeat of x is such a copy, the merged row counts once.
+    """
+    if rows.groups is not None:
+        rows = rows.take(np.argsort(rows.groups, kind="stable"))
+    moved = changes(rows.X)
+    fresh = moved | changes(rows.y)
+    if fresh.all():
+        return rows
+    stay, merged = np.cumsum(fresh) - 1, rows.take(fresh)
+    weights = np.bincount(stay, rows.weights).astype(np.float64)
+    if (fresh == moved).all() and np.sum(~fresh) >= _SURE_COPIES:
+        weights /= np.bincount(stay)
+    return replace(merged, weights=weights)
