@@ -6,16 +6,12 @@ result.
 
 import math
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import in_blocks, kernel, spliced, thread_count, thread_map
 from markovshift.neighbors.lanes import fetch_ahead
-
-Piece: TypeAlias = tuple[Floats, Ints]
-"""One thread's ascending keys, and their rows. Equal keys are in the same piece."""
 
 _ROWS_PER_THREAD = 20_000
 _LIMB = 2.0**31
@@ -26,63 +22,60 @@ def merge_rows(X: Floats, y: Floats, centre: Floats, n_jobs: int | None) -> Floa
 
     They come in ascending order where d = 1, and otherwise in that of a hash.
     """
-    pieces = _sorted_by_value(X[:, 0], n_jobs) if X.shape[1] == 1 else _sorted_by_hash(X, n_jobs)
+    keys, rows = _sorted_keys(X, n_jobs)
+    threads = max(1, min(thread_count(n_jobs), len(X) // _ROWS_PER_THREAD))
+    edges = [*np.searchsorted(keys, keys[len(X) * np.arange(threads) // threads]), len(X)]
+    pieces = [slice(*ends) for ends in pairwise(edges)]
     merged = np.empty((len(X), X.shape[1] + 1 + y.shape[1]))
-    starts = np.cumsum([0, *(len(rows) for _, rows in pieces)])
-
-    def merge(i: int) -> int:
-        return _merge(X, y, centre, *pieces[i], merged[starts[i] :])
-
+    counts = thread_map(lambda p: _merge(X, y, centre, keys[p], rows[p], merged[p]), pieces, n_jobs)
     size = 0
-    for start, count in zip(starts, thread_map(merge, range(len(pieces)), n_jobs), strict=False):
+    for piece, count in zip(pieces, counts, strict=True):
         # Flat slices move within their array without a copy.
-        merged[size : size + count].ravel()[:] = merged[start : start + count].ravel()
+        merged[size : size + count].ravel()[:] = merged[piece][:count].ravel()
         size += count
     return merged[:size]
 
 
-def _sorted_by_value(keys: Floats, n_jobs: int | None) -> list[Piece]:
-    def sort(rows: Ints | None) -> Piece:
-        rows = np.argsort(keys) if rows is None else rows[np.argsort(keys[rows])]
-        return keys[rows], rows
+def _sorted_keys(X: Floats, n_jobs: int | None) -> tuple[Floats, Ints]:
+    """Each row's value, or its hash where d > 1, ascending; and the rows in that order.
 
-    count = _piece_count(len(keys), n_jobs)
-    if count == 1:
-        return [sort(None)]
-    sample = np.sort(keys[:: len(keys) // (256 * count)])
-    cuts = pairwise([-np.inf, *sample[len(sample) * np.arange(1, count) // count], np.inf])
-    return thread_map(lambda c: sort(np.flatnonzero((keys >= c[0]) & (keys < c[1]))), cuts, n_jobs)
-
-
-def _sorted_by_hash(X: Floats, n_jobs: int | None) -> list[Piece]:
-    """A row's number rides in the low bits of its hash: a sort is far quicker than an argsort."""
-    bits = max(len(X).bit_length(), 11)  # what is left of the hash is exact as a float
+    A row's number rides in the low bits of its key, as a sort is far quicker than an argsort.
+    """
+    low = 2 ** len(X).bit_length() - 1
     tags = np.empty(len(X), dtype=np.int64)
-    in_blocks(lambda a, b: _tag(X, bits, a, b, tags), len(X), n_jobs, _ROWS_PER_THREAD)
-    tags.sort()
-    count = _piece_count(len(X), n_jobs)
-    firsts = np.searchsorted(tags, tags[len(X) * np.arange(1, count) // count] >> bits << bits)
-    return thread_map(
-        lambda piece: ((piece >> bits).astype(np.float64), piece & (2**bits - 1)),
-        np.split(tags, firsts),
-        n_jobs,
-    )
-
-
-def _piece_count(size: int, n_jobs: int | None) -> int:
-    return max(1, min(thread_count(n_jobs), size // _ROWS_PER_THREAD))
+    in_blocks(lambda a, b: _tag(X, low, a, b, tags), len(X), n_jobs, _ROWS_PER_THREAD)
+    keys = tags.view(np.float64)
+    keys.sort()
+    rows = tags & low
+    if X.shape[1] > 1:
+        tags ^= rows
+        return keys, rows
+    X[:, 0].take(rows, out=keys, mode="clip")
+    if (keys[1:] < keys[:-1]).any():  # some values differ in those low bits alone
+        order = np.argsort(keys, kind="stable")
+        return keys[order], rows[order]
+    return keys, rows
 
 
 @kernel(_nrt=False)
-def _tag(X: Floats, bits: int, start: int, stop: int, tags: Ints) -> None:
+def _tag(X: Floats, low: int, start: int, stop: int, tags: Ints) -> None:
     for i in range(start, stop):
-        state = np.uint64(0)
-        for j in range(X.shape[1]):
-            # Adding 0 turns −0.0 into 0.0.
-            state ^= np.float64(X[i, j] + 0.0).view(np.uint64)
-            state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            state = (state ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        tags[i] = np.int64(state) >> bits << bits | i
+        # Taken from the first row, an offset uses up no bits; halved, no difference overflows.
+        value = np.float64(X[i, 0] / 2 - X[0, 0] / 2)
+        key = _hash(X, i) if X.shape[1] > 1 else value.view(np.int64)
+        tags[i] = key & ~low | i
+
+
+@spliced
+def _hash(X: Floats, i: int) -> np.int64:
+    """The bits of a positive, finite float."""
+    state = np.uint64(0)
+    for j in range(X.shape[1]):
+        # Adding 0 turns −0.0 into 0.0.
+        state ^= np.float64(X[i, j] + 0.0).view(np.uint64)
+        state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.int64(state >> np.uint64(2))
 
 
 @kernel(_nrt=False)
