@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-lowest lint docs bench
 
 demo: .venv/.has-package
 	$(BIN)/markovshift run quickstart
@@ -21,6 +21,10 @@ lint: .venv/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site: open build/manual/index.html.
+docs: .venv/.has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/manual
 
 # All benchmarks, or those named: make bench BENCH="neighbors growth"
 bench: .venv/.has-bench

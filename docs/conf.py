@@ -1,0 +1,95 @@
+"""The manual as a site: these pages, the docstrings, and formulas that need no network."""
+
+import re
+from pathlib import Path
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.util.docutils import SphinxDirective
+
+import markovshift as ms
+
+project, release = "markovshift", ms.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "markovshift"
+html_math_renderer = "mathml"
+html_show_copyright = False
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_typehints = "none"
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+
+# Prose and docstrings write ρ_h and n^(−r), so that they read well in a terminal too.
+SCRIPT = r"\((?:[^()]|\([^()]*\))*\)|−?[^\W_]+|∞"
+SCRIPTS = re.compile(rf"((?<=\b[^\W\d_])_(?:{SCRIPT})(?!\w)|\^(?:{SCRIPT}))")
+
+
+class Docstrings(SphinxDirective):
+    """Every public name that the given folders of the package define."""
+
+    required_arguments, final_argument_whitespace = 1, True
+
+    def run(self):
+        public = [(package, name) for package in (ms, ms.plots) for name in package.__all__]
+        lines = []
+        for package, name in public:
+            thing = getattr(package, name)
+            if callable(thing) and thing.__module__.split(".")[1] in self.arguments[0].split():
+                kind = "class" if isinstance(thing, type) else "function"
+                lines.append(f".. auto{kind}:: {package.__name__}.{name}")
+        return self.parse_text_to_nodes("\n".join(lines))
+
+
+def add_readme(app, page, source):
+    if page == "index":
+        readme = (Path(app.srcdir).parent / "README.md").read_text(encoding="utf-8")
+        source[0] = f"{readme.replace('](docs/', '](')}\n{source[0]}"
+    source[0] = re.sub(r"\]\((\.\./)?CHANGELOG\.md", "](/site/changelog.md", source[0])
+
+
+def skip_routing(app, what, name, thing, skip, options):
+    """scikit-learn adds these methods, with links into its own manual."""
+    return skip or re.fullmatch(r"set_\w+_request", name) is not None
+
+
+def keep_signs(app, what, name, thing, options, lines):
+    """In a docstring |x| is a size and ``k_`` a name, and neither is markup."""
+    lines[:] = [
+        line
+        if line.lstrip().startswith((">>>", "..."))
+        else re.sub(r"(``.*?``)|(\||(?<=\w)_(?!\w))", lambda m: m[1] or f"\\{m[2]}", line)
+        for line in lines
+    ]
+
+
+def raise_and_lower(app, tree, page):
+    for text in list(tree.findall(nodes.Text)):
+        if not isinstance(text.parent, nodes.paragraph | nodes.strong | nodes.emphasis):
+            continue
+        parts = [nodes.Text(part) for part in SCRIPTS.split(text.astext())]
+        for i in range(1, len(parts), 2):
+            sign, script = parts[i][0], parts[i][1:]
+            node = nodes.subscript if sign == "_" else nodes.superscript
+            parts[i] = node("", script[1:-1] if script.startswith("(") else script)
+        text.parent.replace(text, parts)
+
+
+def typeset(display):
+    def visit(writer, node):
+        writer.body.append(convert(node.astext(), display=display))
+        raise nodes.SkipNode
+
+    return visit, None
+
+
+def setup(app):
+    app.add_directive("docstrings", Docstrings)
+    app.add_html_math_renderer("mathml", typeset("inline"), typeset("block"))
+    app.connect("source-read", add_readme)
+    app.connect("autodoc-skip-member", skip_routing, priority=400)
+    app.connect("autodoc-process-docstring", keep_signs, priority=400)
+    app.connect("doctree-resolved", raise_and_lower)
