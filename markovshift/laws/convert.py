@@ -27,6 +27,10 @@ def as_law(law: Any, name: str = "law") -> Law:
     Law
         With ``sample``, ``ball_mass`` and ``nodes``.
 
+    References
+    ----------
+    P. Virtanen and others, SciPy 1.0, Nature Methods 17 (2020), 261–272, for the distributions.
+
     Examples
     --------
     >>> from scipy import stats
@@ -52,6 +56,7 @@ def ball_mass(
     Parameters
     ----------
     law : Law, chain, SciPy distribution or array of points
+        Anything that `as_law` takes.
     x : float or array of shape (m,) or (m, d)
         The centres.
     h : float or array
@@ -61,8 +66,8 @@ def ball_mass(
     log : bool
         Return the logarithm, which stays accurate where the mass underflows.
     rtol : float
-        The relative error allowed where masses are approximate. On the line and for finite laws
-        they are exact.
+        The relative error allowed where masses are approximate. They are exact for finite laws
+        and for densities on the line.
     return_error : bool
         Return ``(value, error)``.
 
@@ -75,6 +80,10 @@ def ball_mass(
     ------
     AccuracyError
         Where ``rtol`` is out of reach.
+
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), arXiv 2202.02837, build the similarity ρ on these masses.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """The shrunken copies of itself that a self-similar law is made of."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,22 @@ class Copies:
         clear = (apart >= (self.ratio - _ROUNDING) * self.widths) & (self.widths > 0)
         return bool(clear.any(axis=2).sum() == len(apart) * (len(apart) - 1))
 
+    @cached_property
+    def gapless(self) -> bool:
+        """Whether the support is an interval of the line. The offsets are in order."""
+        steps = np.diff(self.shifts[:, 0])
+        return len(self.widths) == 1 and steps.max() <= (self.ratio + _ROUNDING) * self.widths[0]
+
+    def tabulate(self, cells: int) -> tuple[Floats, Floats]:
+        """On the line, a grid and the fixed point on it of F(x) = Σ p·F((x − offset) / ratio)."""
+        cdf = np.linspace(0, 1, cells + 1)
+        grid = cdf * self.widths[0]
+        # The start fades to far less than a cell.
+        for _ in range(math.ceil(1.5 * math.log(cells) / -math.log(self.ratio))):
+            pairs = zip(self.probabilities, self.shifts, strict=True)
+            cdf = np.sum([p * np.interp((grid - b) / self.ratio, grid, cdf) for p, b in pairs], 0)
+        return self.corner + grid, cdf / cdf[-1]
+
     def levels_within(self, count: int) -> int:
         """How often the copies can be split before there are more than ``count``."""
         return int(math.log(count + 0.5) / math.log(len(self.offsets)))
@@ -80,8 +96,11 @@ class Copies:
         """α from this law to one made of some of the same separate copies; None for any other.
 
         A fixed share of each copy lies well inside it, where a ball of the copy's size meets no
-        other. So ρ at the radius ratio^k is of the order of (Σ q/p)^k.
+        other. So ρ at the radius ratio^k is of the order of (Σ q/p)^k. For a law against itself ρ
+        counts the balls that cover the support, so on an interval α is 1 whatever the overlaps.
         """
+        if self.gapless and all(map(np.array_equal, astuple(self), astuple(target))):
+            return 1.0
         if not (self.separate and math.isclose(self.ratio, target.ratio, rel_tol=_ROUNDING)):
             return None
         apart = np.abs(target.offsets[:, None] - self.offsets).max(axis=2)

@@ -32,8 +32,15 @@ class EmbeddedLaw(Law):
     Parameters
     ----------
     base : Law, chain or SciPy distribution
+        The law of the parameters. With up to three, ball masses come from a mesh that is refined
+        where the balls lie; with more they are counted on draws.
     embed : callable
         Maps points of shape (n, d) to shape (n, D). It should be piecewise smooth.
+
+    References
+    ----------
+    P. J. Bickel and B. Li, Local polynomial regression on unknown manifolds, IMS Lecture Notes–
+    Monograph Series 54 (2007), 177–186.
 
     Examples
     --------

@@ -30,6 +30,18 @@ class Mixture(Law):
     Notes
     -----
     A mixture of continuous laws on the line also has ``logpdf``, ``cdf``, ``ppf`` and the like.
+
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), arXiv 2202.02837, bound the risk by ρ from the mixture of the
+    source and the target, weighted by their sample sizes.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> law = ms.Mixture([stats.uniform(), ms.FiniteLaw([1.0], [0.5])], [900, 100])
+    >>> round(law.ball_mass(0.5, 0.05), 6)
+    0.19
     """
 
     laws: tuple[Law, ...]

@@ -37,6 +37,11 @@ class NoisyLaw(Law):
     sd : float
         The noise's standard deviation in each coordinate. At 0 the result is ``law`` itself.
 
+    References
+    ----------
+    Wang, Deb and Mukherjee (2025), arXiv 2507.00889, prove that the rate of regression on such a
+    target changes where the bandwidth meets its width.
+
     Examples
     --------
     A ball wider than the noise sees a circle, and a narrower one sees the plane.

@@ -2,7 +2,8 @@
 
 Each copy of the law has a box that holds it, and is made of smaller copies. A ball's mass is found
 by following the copies that cross its boundary, so a tiny h costs little more than a large one. On
-the line, separate copies leave two at each level, and the mass is exact.
+the line, separate copies leave two at each level, and the mass is exact. Overlapping ones leave
+ever more, so there the distribution function is also tabulated, for the balls that a grid resolves.
 """
 
 import math
@@ -28,12 +29,15 @@ from markovshift.laws.cells import (
 )
 from markovshift.laws.copies import Copies
 from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.masses import ORDERS, Masses
+from markovshift.laws.masses import ORDERS, SIGMAS, Masses
+from markovshift.laws.quadrature import log_of
 from markovshift.laws.tails import Tail
 from markovshift.laws.univariate import AtomlessLaw, invert_tail
 from markovshift.neighbors.metrics import SLACK, Metric
 
-_CDF_RTOL = 1e-4  # where copies overlap; otherwise the distribution function is exact
+_CDF_EFFORT = 2  # for an error of about 1e-4 where copies overlap; separate ones leave none
+_GRIDS = 2**18, 100_003, 60_013  # cells of a table, and of two unrelated ones that show its error
+_FEWEST_CELLS = 4  # in a radius; on less, tables may agree by all missing the same detail
 
 
 class SelfSimilarLaw(Law):
@@ -51,7 +55,8 @@ class SelfSimilarLaw(Law):
 
     Notes
     -----
-    On the line the law also has ``cdf``, ``ppf``, ``sf``, ``isf`` and their logarithms.
+    On the line the law also has ``cdf``, ``sf``, ``logcdf``, ``logsf``, ``ppf`` and ``isf``. They
+    are exact, or where the copies overlap, right to within a probability of about 1e-4.
 
     References
     ----------
@@ -104,7 +109,7 @@ class SelfSimilarLaw(Law):
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         copies, tolerance = self.copies, tolerance_at(effort)
         if self.dim == 1:  # where a boundary crosses so few copies that accuracy is cheap
-            tolerance = 0.0 if copies.separate else tolerance**2
+            tolerance = 0.0 if copies.separate else tolerance_at(2 * effort)
         found = _masses(
             np.repeat(x, h.shape[1], axis=0),
             h.flatten(),
@@ -140,6 +145,29 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
         low, high = self.copies.offsets[[0, -1], 0] / (1 - self.ratio)
         return float(low), float(high)
 
+    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        if self.copies.separate:
+            return super().masses(x, h, metric, effort)
+        mass, errors = self._tabulated(x - h, x + h)
+        finest = _FEWEST_CELLS * self.copies.widths[0] / _GRIDS[0]
+        read = (errors < mass * tolerance_at(effort) / 8) & (h > finest)
+        # A radius below 0 is not searched.
+        log, found, _ = super().masses(x, np.where(read, -1.0, h), metric, effort)
+        errors = np.divide(errors, SIGMAS * mass, out=np.zeros(h.shape), where=read)
+        return Masses(np.where(read, log_of(mass), log), np.concatenate([found, [errors]]))
+
+    def _tabulated(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """The finest table's masses of intervals, and how far the others are from them."""
+        masses = np.array([np.interp(high, *t) - np.interp(low, *t) for t in self._tables])
+        return masses[0].clip(0), np.ptp(masses, axis=0) + 64 * EPS
+
+    @cached_property
+    def _tables(self) -> list[tuple[Floats, Floats]]:
+        return [self.copies.tabulate(cells) for cells in _GRIDS]
+
+    def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
+        return (self._beyond_box(x),) * 2 if self.copies.gapless else super().distance(x, metric)
+
     def logcdf(self, x: ArrayLike) -> Floats:
         return self._log_mass_from(self.support[0], np.subtract(x, self.support[0]))
 
@@ -154,8 +182,8 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
 
     def _log_mass_from(self, end: float, reach: Floats) -> Floats:
         radii = np.nan_to_num(reach).clip(0, 2 * self.copies.widths[0])
-        logs = self.ball_mass(end, radii, log=True, rtol=_CDF_RTOL)
-        return np.where(np.isnan(reach), np.nan, logs)[()]
+        logs = self.masses(np.array([[end]]), radii.reshape(1, -1), "euclidean", _CDF_EFFORT).log
+        return np.where(np.isnan(reach), np.nan, logs.reshape(radii.shape).clip(max=0))[()]
 
     def ppf(self, p: ArrayLike) -> Floats:
         return self._quantiles(p, upper=False)
@@ -168,6 +196,8 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
         start, stop = (high, low) if upper else (low, high)
         inner, x = (p > 0) & (p < 1), np.select([p == 0, p == 1], [start, stop], np.nan)
         if not self.copies.separate:
+            x[inner] = np.interp(1 - p[inner] if upper else p[inner], *self._tables[0][::-1])
+            inner &= self._tabulated(np.full(x.shape, low), x)[1] > tolerance_at(_CDF_EFFORT) / 8
             ends = np.full((2, inner.sum()), [[low], [high]])
             x[inner] = invert_tail(self.logsf if upper else self.logcdf, *ends, p[inner])
         elif upper:

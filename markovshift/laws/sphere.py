@@ -76,7 +76,14 @@ class SphereLaw(_OnSphere):
     dim : int
         The number of coordinates: 2 gives a circle, and 1 a `FiniteLaw` on two points.
     radius : float
+        Above 0.
     center : float or array of shape (dim,)
+        A number stands for every coordinate.
+
+    References
+    ----------
+    S. Li, Concise formulas for the area and volume of a hyperspherical cap, Asian Journal of
+    Mathematics and Statistics 4 (2011), 66–70.
 
     Examples
     --------

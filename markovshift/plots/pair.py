@@ -75,13 +75,12 @@ def plot_pair(
         raise ValueError("plot_pair needs coordinates, but these laws have a finite metric")
     if ax is not None and (ax.name == "3d") != (dim == 3):
         raise ValueError("ax must have projection='3d' exactly when the laws have 3 coordinates")
-    draws = [law.sample(check_count("n", n, 8), generator) for law in laws]
+    draws = [_points(law, check_count("n", n, 8), generator) for law in laws]
     panels = _new_panels(dim) if ax is None else [ax if dim == 3 else styled(ax)]
     if dim == 1:
         # Strata reach the thin ends of the target, where ρ is often made and draws are rare.
         x, weights = laws[1].nodes(n, generator, depth=1 / n**1.5)
-        ends = np.r_[np.quantile(draws[0], [0.005, 0.995]), x.min() - h, x.max() + h]
-        grid = np.linspace(ends.min(), ends.max(), n)
+        grid = _span(panels, draws, x, h)
         _draw_curve(panels[-1], x[:, 0], weights, _reciprocals(laws[0], x, h, space), grid)
         if ax is None:
             _draw_masses(panels[0], laws, grid, h)
@@ -97,11 +96,30 @@ def plot_pair(
     return cast(Figure, panels[0].get_figure(root=True))
 
 
+def _points(law: Law, n: int, rng: np.random.Generator) -> Floats:
+    """Draws, or every point of a sample that has no more."""
+    atoms = law.atoms()
+    return atoms.points if atoms is not None and len(atoms.points) <= n else law.sample(n, rng)
+
+
 def _new_panels(dim: int) -> list[Axes]:
     figure = Figure(figsize=(2.2 * PANEL_INCHES[0], 1.1 * PANEL_INCHES[1]), layout="constrained")
     panels = figure.subplots(1, 2, subplot_kw={"projection": "3d" if dim == 3 else None})
     panels[0].set_title("The two laws")
     return [ax if dim == 3 else styled(ax) for ax in panels]
+
+
+def _span(panels: list[Axes], draws: list[Floats], x: Floats, h: float) -> Floats:
+    """Set the horizontal axes, logarithmic far out for heavy tails; points evenly along them."""
+    ends = np.r_[np.quantile(draws[0], [0.005, 0.995]), x.min() - h, x.max() + h]
+    low, high = ends.min(), ends.max()
+    bulk = np.abs(np.quantile(np.vstack(draws), [0.1, 0.9])).max() + h
+    for ax in panels:
+        if high - low > _BARS * bulk:
+            ax.set_xscale("asinh", linear_width=bulk, subs=None)
+        ax.set_xlim(low, high)
+    scale = panels[0].xaxis.get_transform()
+    return scale.inverted().transform(np.linspace(*scale.transform([low, high]), 32 * _BARS + 1))
 
 
 def _verdict(source: Law, target: Law, h: float, metric: Metric) -> str:
@@ -137,18 +155,18 @@ def _draw_masses(ax: Axes, laws: tuple[Law, Law], grid: Floats, h: float) -> Non
 def _draw_points(ax: Any, draws: list[Floats]) -> None:
     for i, points in enumerate(draws):
         ax.scatter(*points.T, s=5, color=COLORS[i], alpha=0.5, linewidths=0, label=_NAMES[i])
-    ax.legend(frameon=False, fontsize="small", markerscale=3, loc="upper right")
+    ax.legend(fontsize="small", framealpha=0.95, markerscale=3, loc="upper right")
 
 
 def _draw_curve(ax: Axes, x: Floats, weights: Floats, values: Floats, grid: Floats) -> None:
     held = values < np.inf
     ax.plot(x[held], values[held], ".", color=COLORS[1], markersize=3)
-    ax.set(yscale="log", ylabel=f"{_RECIPROCAL} over the target", xlim=grid[[0, -1]])
+    ax.set(yscale="log", ylabel=f"{_RECIPROCAL} over the target")
     if not held.all():
         _mark_empty(ax, x[~held], np.full(np.sum(~held), 0.98), transform=ax.get_xaxis_transform())
         return
     bars, shares = ax.twinx(), weights * values / (weights @ values)
-    bars.hist(x, _BARS, (grid[0], grid[-1]), weights=shares, color=GREY, alpha=0.25)
+    bars.hist(x, grid[:: len(grid) // _BARS], weights=shares, color=GREY, alpha=0.25)
     bars.set_ylabel("share of the mean (bars)", color=GREY)
     bars.yaxis.set_major_formatter(PercentFormatter(1))
     bars.spines["top"].set_visible(False)
@@ -172,4 +190,4 @@ def _draw_colours(ax: Any, points: Floats, values: Floats) -> None:
 def _mark_empty(ax: Any, *coordinates: Floats, **options: Any) -> None:
     label = "no source mass within $h$"
     ax.plot(*coordinates, "x", color=COLORS[3], markersize=4, label=label, **options)
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(fontsize="small", framealpha=0.95)
