@@ -64,6 +64,7 @@ class DirichletLaw(Law):
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         rng, free = np.random.default_rng(effort), self.dim - 2
         rule = sobol(free, 4**effort * 2 ** min(free + 1, 5) if free else 1, rng)
+        rule = np.floor(rule * len(rule)) / len(rule)  # even steps suit a periodic integrand
         centres, radii = np.repeat(x, h.shape[1], axis=0), h.ravel()
         logs, step = np.empty((h.size, _REPLICATES)), max(1, _BLOCK // _REPLICATES // len(rule))
         for rows in (slice(start, start + step) for start in range(0, h.size, step)):
@@ -76,7 +77,7 @@ class DirichletLaw(Law):
     def _log_chances(self, x: Floats, h: Floats, metric: Metric, u: Floats) -> Floats:
         """One estimate for each ball and replicate, from uniforms (m, replicates, n, dim − 2)."""
         # Fewer points go near an interval's ends, where the ball narrows to nothing.
-        weights, u = np.sin(np.pi * u).prod(axis=-1), np.sin(np.pi * u / 2) ** 2
+        weights, u = (np.pi / 2 * np.sin(np.pi * u)).prod(axis=-1), np.sin(np.pi * u / 2) ** 2
         x, left = x.T[:, :, None, None], h[:, None, None]
         stick, owed, log = np.ones(left.shape), 1 - x.sum(axis=0), log_of(weights)
         for i, (a, b) in enumerate(self._shares):
@@ -92,7 +93,7 @@ class DirichletLaw(Law):
                 taken = stick * np.fmin(np.fmax(np.where(upper, 1 - end, end), ends[0]), ends[1])
                 stick, owed = stick - taken, owed - (taken - x[i])
                 left = remaining_radius(left, np.abs(taken - x[i]), metric)
-        return special.logsumexp(log, axis=-1) - np.log(weights.sum(axis=-1))
+        return special.logsumexp(log, axis=-1) - np.log(weights.shape[-1])
 
     def __repr__(self) -> str:
         return f"dirichlet({self.alpha.tolist()})"

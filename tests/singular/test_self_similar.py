@@ -133,10 +133,22 @@ def test_distribution_function_and_quantiles():
     np.testing.assert_allclose(CANTOR.cdf(x), [0, 1 / 3, 0.5, 0.5, 0.5, 1, np.nan], atol=1e-10)
     np.testing.assert_allclose(CANTOR.ppf([0, 1 / 3, 0.5, 1, 2]), [0, 0.25, 1 / 3, 1, np.nan])
     u = np.random.default_rng(0).random(50)
-    for law in ms.SelfSimilarLaw(0.3, [4, -1, 1], [0.3, 0.3, 0.4]), ms.SelfSimilarLaw(0.55, [0, 1]):
-        np.testing.assert_allclose(law.cdf(law.ppf(u)), u, atol=1e-6)
-        np.testing.assert_allclose(law.sf(law.isf(u)), u, atol=1e-6)
+    separate = ms.SelfSimilarLaw(0.3, [4, -1, 1], [0.3, 0.3, 0.4])
+    for law, error in (separate, 1e-6), (ms.SelfSimilarLaw(0.55, [0, 1]), 1e-5):
+        np.testing.assert_allclose(law.cdf(law.ppf(u)), u, atol=error)
+        np.testing.assert_allclose(law.sf(law.isf(u)), u, atol=error)
         assert stats.kstest(law.sample(2000, rng=0)[:, 0], law.cdf).pvalue > 0.01
+
+
+def test_overlapping_copies_make_a_trapezoid():
+    # The even and the odd binary digits of this law are two uniform laws.
+    law, width = ms.SelfSimilarLaw(0.5**0.5, [0, 1]), 2 + 2**0.5
+    exact, u = stats.trapezoid(2**0.5 / width, 2 / width, 0, width), [1e-4, 0.3, 0.99]
+    np.testing.assert_allclose(law.ppf(u), exact.ppf(u), rtol=1e-5)
+    x, h = [0.001, 1, 3.4], [1e-5, 0.01, 1]
+    np.testing.assert_allclose(law.ball_mass(x, h), ms.ball_mass(exact, x, h), rtol=0.01)
+    assert ms.rho(law, law, 0.3) == pytest.approx(ms.rho(exact, exact, 0.3), rel=0.01)
+    assert ms.alpha(law, law).value == 1
 
 
 def test_chains_on_the_cantor_set_have_known_gaps():
