@@ -88,7 +88,8 @@ def calendar(table: Table) -> tuple[list[str], Floats | None]:
     sample = table.cells.iloc[len(table) // 2]
     parts, dated = {}, []
     for name, cell in sample.items():
-        if table.roles.get(name, "index") != "index" or (isinstance(cell, float) and cell % 1):
+        fraction = isinstance(cell, float) and not cell.is_integer()
+        if fraction or table.roles.get(name, "index") != "index":
             continue
         if _COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)):
             continue
@@ -205,7 +206,7 @@ def row_order(
     if np.isnan(main.steps).mean() > 0.5:
         table.notice(f"{_called(table, main)} cannot be read as times, so the order is not checked")
     elif all(np.mean(clock.steps == 0) >= 0.5 for clock in (main, clocks[0])):
-        _check_shared_times(table, main, runs)
+        _check_shared_times(table, main, order, same_run)
     for clock in clocks:  # a logger's record number does not skip while it is off, but time does
         if clock is clocks[0] or (not clock.numbering and clock.doubts[0] <= main.doubts[0]):
             jumps = clock.jumps
@@ -223,14 +224,19 @@ def row_order(
     return Order(breaks, newest_first)
 
 
-def _check_shared_times(table: Table, clock: _Clock, runs: Ints) -> None:
+def _check_shared_times(
+    table: Table, clock: _Clock, order: Ints, same_run: NDArray[np.bool_]
+) -> None:
     """Several stations' rows for each day, read as one run, would look like independent draws."""
-    known, keys = calendar(table)[0], table.cells[[clock.name]].assign(**{" run": runs})
+    moves = ~same_run
+    moves[same_run] = clock.steps != 0
+    moments = np.cumsum(np.r_[0, moves])
+    most, date = 2 * np.bincount(moments).max(), calendar(table)[0]
     for name in table.columns:
-        labelled = table.kind(name) == "label" or table.roles.get(name) == "index"
-        if labelled and name not in known and 1 < table.cells[name].nunique() <= len(table) / 4:
-            if keys.assign(**{" label": table.cells[name]}).duplicated().any():
-                continue
+        codes, levels = pd.factorize(table.cells[name].iloc[order])
+        if name in date or table.kind(name) == "time" or len(levels) > min(most, len(table) / 4):
+            continue
+        if pd.Index(moments * (most + 1) + codes).is_unique:
             remedy = f"pass --runs {shlex.quote(name)}; if they are steps, pass --clock none"
             if table.in_memory:
                 remedy = f"rename it to 'run'; if they are steps, drop {clock.name!r}"

@@ -15,13 +15,15 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from markovshift._checks import Floats
+from markovshift.tables.cells import is_time
 
 MOSTLY = 0.9  # the share of steps that makes a rule; working days, at 0.8, do not
 SURE_ROWS = 100  # this many draws from 400 values all differ with probability 1e-6
 YEARS = range(1500, 2500)
 _DAY = 86_400
 _MONTH, _YEAR = range(28, 32), range(360, 367)  # in days
-_CYCLES = {4, 12, 24, 48, 52, 53, 60, 24 * 60, *_MONTH, *_YEAR}
+_OF_A_DAY = {24, 48, 24 * 60}
+_CYCLES = {4, 12, 52, 53, 60, *_OF_A_DAY, *_MONTH, *_YEAR}
 _UNGUESSED = ["ISO8601", "%YM%m", "%m/%Y", "%m-%Y"]
 _UNGUESSED += [*(f"%{m}{x}%{y}" for m in "bB" for x in "- " for y in "yY")]
 _CYCLE_NAMES = [
@@ -38,11 +40,12 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
     if column.dtype.kind == "M":
         yield _seconds(column), False
         return
-    codes, distinct = pd.factorize(column)
-    texts = pd.Series(distinct.astype(str).str.strip().append(pd.Index([""])))
-    example = next(filter(re.compile(r"\d").search, np.roll(texts.to_numpy(), len(texts) // 2)))
+    texts = column.astype(str).fillna("").str.strip()
+    sample = [text for text in texts.iloc[:: 1 + len(texts) // 1000] if is_time(text)]
+    example = sample[len(sample) // 2] if sample else next(filter(is_time, texts))
     if re.match(_TIME_OF_DAY, example):
-        parts = texts.str.replace(",", ".").str.extract(_TIME_OF_DAY)
+        codes, distinct = pd.factorize(texts)
+        parts = pd.Series(distinct).str.replace(",", ".").str.extract(_TIME_OF_DAY)
         hours, minutes, seconds = (parts[i].astype(float) for i in range(3))
         hours = hours.where(parts[3].isna(), hours % 12 + 12 * parts[3].isin(["p", "P"]))
         times = (3600 * hours + 60 * minutes + seconds.fillna(0)).to_numpy()[codes]
@@ -51,7 +54,7 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
         yield times, True
         return
     for spelling in _spellings(example) or _UNGUESSED:
-        yield _read(texts, spelling)[codes], False
+        yield _read(texts, spelling), False
 
 
 def _spellings(date: str) -> list[str]:
@@ -136,6 +139,14 @@ def date_parts(
         if values.min() >= 0 and values.max() < 10_000 and not (values % 1).any()
     }
     days = {name: seconds / _DAY for name, seconds in stamps.items() if not (seconds % _DAY).any()}
+    for day in days.values():  # a day has 24 parts or more, and fewer rows for each are stations
+        whole = {
+            name: values
+            for name, values in whole.items()
+            if _wheel(values, _OF_A_DAY)
+            or _wheel(values[::-1], _OF_A_DAY)
+            or not np.diff(values)[np.diff(day) == 0].any()
+        }
     for order in (slice(None), slice(None, None, -1)):
         names, times = _in_order({name: values[order] for name, values in (whole | days).items()})
         if times is not None:

@@ -124,12 +124,14 @@ def _weighted(table: Table, names: Sequence[str]) -> Table:
 
 
 def with_companion(table: Table, path: Path) -> Table:
-    """A table without names, as a ``.paramnames`` file or a CODA index beside it describes it."""
-    if table.header is not None or table.header_line is None or len(table.columns) < 2:
+    """A table as a ``.paramnames`` file or a CODA index beside it describes it."""
+    if table.roles or table.header_line is None or len(table.columns) < 2:
         return table
     for source, lines in _companions(path, r"(.*?)[._]*\.paramnames", r"[._]*\d*"):
         names = ["weight", "minuslogpost", *(line[0].rstrip("*") for line in lines)]
         if len(names) != len(table.columns):
+            if table.header is not None:  # another kind of file with the same root
+                return table
             raise ValueError(
                 f"it has {len(table.columns)} columns, but {source.name} beside it calls for "
                 f"{len(names)}: a weight, a log posterior and its names"
@@ -139,7 +141,12 @@ def with_companion(table: Table, path: Path) -> Table:
     for index, lines in _companions(
         path, r"(.*?)[._-]*(?:index\.\w+|\.ind)", r"[._-]*(?:chain)?_?\d*"
     ):
-        if len(table.columns) == 2 and lines and all(map(_is_index_entry, lines)):
+        if (
+            len(table.columns) == 2
+            and not table.header
+            and lines
+            and all(map(_is_index_entry, lines))
+        ):
             return _read_coda(table, index, lines)
     return table
 

@@ -3,11 +3,13 @@
 import bz2
 import csv
 import gzip
+import io
 import lzma
 import os
 import re
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -99,11 +101,12 @@ def _read_bytes(path: str | os.PathLike[str], options: ReadOptions) -> bytes:
         for signature, unpack in _PACKED.items():
             if start.startswith(signature):
                 stream = stack.enter_context(unpack(stream))
-        chunks = [chunk if stream.tell() <= _HELD else b"" for chunk in _measured(stream, options)]
-        if all(chunks):
-            return b"".join(chunks)
-        del chunks
-        size = stream.tell()
+        if len(data := stream.read(_HELD)) < _HELD:
+            deque(_measured(io.BytesIO(data), options), maxlen=0)
+            return data
+        del data
+        stream.seek(0)
+        size = sum(map(len, _measured(stream, options)))
         stream.seek(0)
         return stream.read(size)
 

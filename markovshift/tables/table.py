@@ -216,7 +216,8 @@ class Table:
         counts = counts[[not is_missing(text) for text in texts]]
         if counts.empty:
             return "label" if self.in_memory else "empty"
-        if counts[counts.index.map(is_time)].sum() > counts.sum() / 2:
+        alone = self.in_memory and len(self.columns) == 1
+        if not alone and counts[counts.index.map(is_time)].sum() > counts.sum() / 2:
             return "time"
         return "label" if self.in_memory or _are_labels(counts) else "number"
 

@@ -297,3 +297,7 @@ def test_points_are_all_state_whatever_their_names():
 def test_integers_beyond_floats_stay_apart(make):
     labels = [2**60 + 1, 2**60 + 2]
     assert read_runs(make(labels * 2)).states() == labels
+
+
+def test_a_lone_sequence_of_labels_may_look_like_times():
+    assert read_runs(["10:00", "11:00", "10:00"]).states() == ["10:00", "11:00"]

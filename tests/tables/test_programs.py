@@ -140,6 +140,7 @@ def test_a_paramnames_file_marks_the_weights(runs, chain, names):
     Path("f.paramnames").write_text("another\n")
     text = lines("{:.0f} {} {} {}", WEIGHTED)
     assert_whole(runs(text, chain), values=AB.repeat(COUNTS, axis=0))
+    assert_whole(runs("# made by a sampler\n" + text, chain), values=AB.repeat(COUNTS, axis=0))
     assert len(runs(text, "fitting.txt").names) == 4
     with pytest.raises(ValueError, match="calls for 4"):
         runs(lines("{:.0f} {} {}", WEIGHTED), chain)
@@ -295,6 +296,16 @@ def test_any_column_can_be_named_as_the_clock(runs, clock):
         runs(frame.iloc[SHUFFLE[SHUFFLE < 24]], clock="c")
     with pytest.raises(ValueError, match="neither numbers nor times"):
         runs(frame, clock="s")
+
+
+@pytest.mark.parametrize("stations", [[1, 2, 3, 4], [101, 205, 317, 400], list("wxyz")])
+@pytest.mark.parametrize(
+    "clock", [{"date": DAYS}, {"step": range(N)}, {"y": MONTHS.year, "m": MONTHS.month}]
+)
+def test_stations_that_share_their_times_are_not_one_run(runs, clock, stations):
+    frame = pd.DataFrame(clock).iloc[np.arange(N) // 4].assign(s=stations * (N // 4), a=AB[:, 0])
+    with pytest.raises(ValueError, match="pass --runs s;"):
+        runs(frame)
 
 
 def test_hashes_stay_apart(runs):
