@@ -7,7 +7,7 @@ calendar's cycle, and the next one moves on just when it starts again.
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -22,8 +22,7 @@ SURE_ROWS = 100  # this many draws from 400 values all differ with probability 1
 YEARS = range(1500, 2500)
 _DAY = 86_400
 _MONTH, _YEAR = range(28, 32), range(360, 367)  # in days
-_OF_A_DAY = {24, 48, 24 * 60}
-_CYCLES = {4, 12, 52, 53, 60, *_OF_A_DAY, *_MONTH, *_YEAR}
+_CYCLES = {4, 12, 24, 48, 52, 53, 60, 24 * 60, *_MONTH, *_YEAR}
 _UNGUESSED = ["ISO8601", "%YM%m", "%m/%Y", "%m-%Y"]
 _UNGUESSED += [*(f"%{m}{x}%{y}" for m in "bB" for x in "- " for y in "yY")]
 _CYCLE_NAMES = [
@@ -139,16 +138,8 @@ def date_parts(
         if values.min() >= 0 and values.max() < 10_000 and not (values % 1).any()
     }
     days = {name: seconds / _DAY for name, seconds in stamps.items() if not (seconds % _DAY).any()}
-    for day in days.values():  # a day has 24 parts or more, and fewer rows for each are stations
-        whole = {
-            name: values
-            for name, values in whole.items()
-            if _wheel(values, _OF_A_DAY)
-            or _wheel(values[::-1], _OF_A_DAY)
-            or not np.diff(values)[np.diff(day) == 0].any()
-        }
     for order in (slice(None), slice(None, None, -1)):
-        names, times = _in_order({name: values[order] for name, values in (whole | days).items()})
+        names, times = _in_order({n: values[order] for n, values in (whole | days).items()}, days)
         if times is not None:
             return list(dict.fromkeys(names + _in_step(whole, times[order]))), times[order]
     if stamps:
@@ -164,7 +155,9 @@ def _in_step(whole: dict[str, Floats], times: Floats) -> list[str]:
     order = np.lexsort((np.arange(len(times)) * (-1 if backwards else 1), times))
     names = []
     for name, values in whole.items():
-        if _wheel(values[order], _CYCLES | {5, 6, 7}):
+        wheel = _wheel(values[order], _CYCLES | {5, 6, 7})
+        refines = np.diff(values[order])[np.diff(times[order]) == 0].any()
+        if wheel and (wheel[1] >= 24 or not refines):
             turns = np.diff(times[order][1:][np.diff(values[order]) < 0])
             usual = np.median(turns) if len(turns) else 0
             # Months differ by a tenth, and absent rows hide some turns.
@@ -173,7 +166,7 @@ def _in_step(whole: dict[str, Floats], times: Floats) -> list[str]:
     return names
 
 
-def _in_order(whole: dict[str, Floats]) -> tuple[list[str], Floats | None]:
+def _in_order(whole: dict[str, Floats], dates: Container[str]) -> tuple[list[str], Floats | None]:
     wheels = {name: found for name in whole if (found := _wheel(whole[name]))}
     if not wheels:
         return [], None
@@ -181,6 +174,8 @@ def _in_order(whole: dict[str, Floats]) -> tuple[list[str], Floats | None]:
 
     def carries(name: str, other: str) -> bool:
         """Whether the other column moves on just when this wheel starts again."""
+        if wheels[name][1] < 24 and (other in wheels or other in dates):
+            return False  # only a year has so few parts, so these are stations or the like
         falls, moves = steps[name] < 0, steps[other]
         together = np.sum(falls & (moves != 0)) >= MOSTLY * np.sum(falls | (moves != 0))
         return bool(together and (other in wheels or np.sum(moves > 0) > np.sum(moves < 0)))
