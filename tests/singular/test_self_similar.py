@@ -133,8 +133,8 @@ def test_distribution_function_and_quantiles():
     np.testing.assert_allclose(CANTOR.cdf(x), [0, 1 / 3, 0.5, 0.5, 0.5, 1, np.nan], atol=1e-10)
     np.testing.assert_allclose(CANTOR.ppf([0, 1 / 3, 0.5, 1, 2]), [0, 0.25, 1 / 3, 1, np.nan])
     u = np.random.default_rng(0).random(50)
-    separate = ms.SelfSimilarLaw(0.3, [4, -1, 1], [0.3, 0.3, 0.4])
-    for law, error in (separate, 1e-6), (ms.SelfSimilarLaw(0.55, [0, 1]), 1e-5):
+    for ratio, error in (0.25, 1e-6), (0.3, 1e-5), (0.55, 1e-5):  # the last two overlap
+        law = ms.SelfSimilarLaw(ratio, [4, -1, 1], [0.3, 0.3, 0.4])
         np.testing.assert_allclose(law.cdf(law.ppf(u)), u, atol=error)
         np.testing.assert_allclose(law.sf(law.isf(u)), u, atol=error)
         assert stats.kstest(law.sample(2000, rng=0)[:, 0], law.cdf).pvalue > 0.01
