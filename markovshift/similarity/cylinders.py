@@ -59,7 +59,8 @@ class Cylinders:
             return None
         if (own := target.copies) is not None:
             return cls(integrand, own, lambda points: own.corner + points, own.widths.max())
-        if not (periods_of(*integrand.laws) and 0 < target.n_scores <= 3 and target.bounded):
+        rough = any(part.copies for law in integrand.laws for part, _ in law.components())
+        if not (rough and 0 < target.n_scores <= 3 and target.bounded):
             return None
         corners = np.array(list(product([0.0, 0.5], repeat=target.n_scores)))
         cube = Copies(0.5, corners, np.full(len(corners), 1 / len(corners)))
