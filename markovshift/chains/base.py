@@ -303,11 +303,11 @@ class Chain:
     def _quadrature(self) -> "Discretisation | None":
         """None without a density, above two dimensions, or where no nodes resolve the kernel."""
         from markovshift.chains.line import Line
+        from markovshift.chains.plane import Plane
 
-        if self.dim > 1:
-            return None
         with suppress(NotImplementedError, AccuracyError):
-            return Line(self._kernel())
+            if self.dim <= 2:
+                return (Line, Plane)[self.dim - 1](self._kernel())
         return None
 
     def _kernel(self) -> "Kernel":

@@ -19,11 +19,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from markovshift._checks import Floats, Ints
+from markovshift._checks import EPS, Floats, Ints
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, decay_at_rate
 from markovshift.laws.base import Law, Nodes
+from markovshift.laws.finite import FiniteLaw
+from markovshift.laws.mixture import Mixture
 from markovshift.laws.piecewise import last_true
 from markovshift.matrices.analysis import Analysis
 from markovshift.matrices.elimination import eliminate
@@ -147,6 +149,8 @@ class Discretisation(ABC):
 
     aim = 1e-6
     """The relative change between two levels below which no third is made."""
+    row_error = 1e-6
+    """The most mass that the nodes may miss of a step."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -185,8 +189,24 @@ class Discretisation(ABC):
         """The invariant law."""
 
     @abstractmethod
+    def _staying(self, state: Floats) -> float:
+        """The chance that a state does not move."""
+
+    @abstractmethod
+    def _moved_law(self, state: Floats, steps: int, stay: float) -> Law:
+        """The law some steps after a state, given that it has moved."""
+
     def law_after(self, state: Floats, steps: int) -> Law:
         """The law some steps after a state."""
+        if self.kernel.restarts is not None:
+            raise AccuracyError("the law has atoms")
+        stay = self._staying(state) if self.stays else 0.0
+        stay *= stay > 1e-8
+        still, kept = FiniteLaw([1.0], state[None]), stay**steps
+        if kept > 1 - 1e-8:
+            return still
+        law = self._moved_law(state, steps, stay)
+        return Mixture([law, still], [1 - kept, kept]) if kept > EPS else law
 
     def level(self, number: int) -> Any:
         if number not in self._levels:
@@ -221,7 +241,7 @@ class Discretisation(ABC):
                     f"from {start.tolist()} it integrates to {expected[0]:.6g}"
                 )
             missing = 1 - kernel.restart_chance - expected[0]
-            self.stays |= bool(missing > error) or bool((ends == start).all(axis=1).any())
+            self.stays |= bool(error < missing < 1e-3) or bool((ends == start).all(axis=1).any())
             seen = g(moved)
             excess.append(seen.sum(axis=0) / len(ends) - expected)
             spread = np.square(seen).sum(axis=0) / len(ends) - (seen.sum(axis=0) / len(ends)) ** 2
@@ -348,7 +368,7 @@ class Discretisation(ABC):
             starts = starts[np.isfinite(self.kernel.draws(starts)).all(axis=1)]
             rows = self._rows(number, starts)
             lost = (1 - rows.sum(axis=1)).clip(0)
-            lost[lost < 1e-6] = 0.0
+            lost[lost < self.row_error] = 0.0
             self._check_far(starts, lost, level.points)
             self._powers[number] = (
                 Powers(with_starts(level.matrix, rows, lost)),
@@ -372,7 +392,7 @@ class Discretisation(ABC):
     def _weights_after(self, number: int, state: Floats, steps: int, stay: float) -> Floats:
         """The mass on each state of a level some steps after ``state``; last, that on it."""
         row = self._rows(number, state[None])
-        if abs(row.sum() + stay - 1) > 1e-6:
+        if abs(row.sum() + stay - 1) > self.row_error:
             raise AccuracyError("the state lies beyond the nodes")
         matrix = with_starts(self.level(number).matrix, row, np.array([stay]))
         return Analysis(matrix).law_after(len(matrix) - 1, steps)

@@ -27,8 +27,6 @@ from markovshift.chains.line_laws import Solution, invariant_law, later_law, nex
 from markovshift.chains.panels import ORDER, Mesh, Rules, roughness
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
-from markovshift.laws.finite import FiniteLaw
-from markovshift.laws.mixture import Mixture
 from markovshift.laws.piecewise import Piecewise, last_true
 from markovshift.laws.tabulated import UNDERFLOWING, zoom
 
@@ -83,24 +81,16 @@ class Line(Discretisation):
         ]
         return invariant_law(self.kernel, solutions, self.support, self.homes, self.stays)
 
-    def law_after(self, state: Floats, steps: int) -> Law:
-        if self.kernel.restarts is not None:
-            raise AccuracyError("the law has atoms")
-        stay = 1 - self._moving(state)[0] if self.stays else 0.0
-        stay *= stay > 10 * _RTOL
-        if stay**steps > 1 - 10 * _RTOL:
-            return FiniteLaw([1.0], state[None])
+    def _staying(self, state: Floats) -> float:
+        return 1 - float(np.nan_to_num(self._moving(state)[0]))
+
+    def _moved_law(self, state: Floats, steps: int, stay: float) -> Law:
         if steps == 1:
-            law = next_law(self.kernel, state)
-        else:
-            weights = [self._weights_after(number, state, steps, stay)[:-1] for number in (0, 1)]
-            earlier = self._weights_after(1, state, steps - 1, stay)[:-1]
-            coarse, fine = self._solution(0, weights[0]), self._solution(1, weights[1])
-            law = later_law(self.kernel, coarse, fine, earlier, self.support)
-        kept = stay**steps
-        return (
-            Mixture([law, FiniteLaw([1.0], state[None])], [1 - kept, kept]) if kept > EPS else law
-        )
+            return next_law(self.kernel, state)
+        weights = [self._weights_after(number, state, steps, stay)[:-1] for number in (0, 1)]
+        earlier = self._weights_after(1, state, steps - 1, stay)[:-1]
+        coarse, fine = self._solution(0, weights[0]), self._solution(1, weights[1])
+        return later_law(self.kernel, coarse, fine, earlier, self.support)
 
     @cached_property
     def least_move(self) -> float:
