@@ -25,13 +25,13 @@ from markovshift.chains.covariance import (
     is_singular,
     square_root,
 )
-from markovshift.chains.scores import normal_cells, normal_scores, quantiles_at_scores
+from markovshift.chains.scores import normal_scores, quantiles_at_scores
 from markovshift.gap import Gap, search_lags
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.gaussian import Normal, gaussian
-from markovshift.laws.scores import DEEPEST_SCORE
+from markovshift.laws.scores import DEEPEST_SCORE, log_normal_density
 from markovshift.laws.univariate import AtomlessLaw
 
 
@@ -80,12 +80,21 @@ class AR1(_OneCoefficient):
 
     Parameters
     ----------
-    phi
+    phi : float
         The correlation of consecutive states, in (−1, 1).
-    mean, sd
+    mean, sd : float or array
         Of the invariant law: a number, or one for each coordinate.
-    dim
+    dim : int
         The number of independent coordinates.
+
+    References
+    ----------
+    Brockwell, P. J. and Davis, R. A. (1991). *Time Series: Theory and Methods*. Springer.
+
+    Examples
+    --------
+    >>> ms.AR1(0.5).pseudo_spectral_gap().value
+    0.75
     """
 
     def __init__(self, phi: float, mean: Any = 0.0, sd: Any = 1.0, dim: int = 1) -> None:
@@ -123,9 +132,10 @@ class AR1(_OneCoefficient):
         power, cov = self.moments_after(steps)
         return gaussian(self._means + power @ (state - self._means), cov)
 
-    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
         memory, spread = self._coefficients(1)
-        return normal_cells(self._means + memory * (x - self._means), spread * self._sds[0], edges)
+        shocks = (y - self._means - memory * (x - self._means)) / (spread * self._sds)
+        return log_normal_density(shocks) - np.log(spread * self._sds).sum()
 
 
 class CopulaAR1(_OneCoefficient):
@@ -133,10 +143,21 @@ class CopulaAR1(_OneCoefficient):
 
     Parameters
     ----------
-    marginal
+    marginal : law
         The invariant law G, continuous and on the line.
-    phi
+    phi : float
         The correlation of consecutive normal scores, in (−1, 1).
+
+    References
+    ----------
+    Chen, X. and Fan, Y. (2006). Estimation of copula-based semiparametric time series models.
+    *Journal of Econometrics* 130, 307–335.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.CopulaAR1(stats.pareto(3), phi=0.5).pseudo_spectral_gap().value
+    0.75
     """
 
     def __init__(self, marginal: Any, phi: float) -> None:
@@ -170,8 +191,11 @@ class CopulaAR1(_OneCoefficient):
         scores = self._scores.law_after(self._inner_scores(state), steps)
         return EmbeddedLaw(scores, partial(quantiles_at_scores, self.marginal))
 
-    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
-        return self._scores._cell_moves(self._inner_scores(x), self._inner_scores(edges))
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        if (logs := self.marginal.log_density(y)) is None:
+            self._unknown("log_transition_density", "its marginal has no density")
+        start, end = (self._inner_scores(a.clip(*self.marginal.support)) for a in (x, y))
+        return logs + self._scores.log_transition_density(start, end) - log_normal_density(end)
 
     def _inner_scores(self, states: Floats) -> Floats:
         """Scores of states of the support. One on its very end is read as the nearest inside."""
@@ -191,13 +215,23 @@ class VAR1(_Autoregression):
 
     Parameters
     ----------
-    A
+    A : array
         A square matrix whose eigenvalues lie inside the unit circle.
-    cov
+    cov : array, optional
         The noise's covariance C, by default the identity. It may be singular, as in the
         companion form of AR(p), if the noise reaches every direction in the end.
-    mean
+    mean : float or array, optional
         m, by default 0.
+
+    References
+    ----------
+    Lütkepohl, H. (2005). *New Introduction to Multiple Time Series Analysis*. Springer.
+
+    Examples
+    --------
+    >>> gap = ms.VAR1([[0.5, 4], [0, 0.5]]).pseudo_spectral_gap()
+    >>> round(gap.value, 4), gap.lag
+    (0.2213, 3)
     """
 
     def __init__(self, A: ArrayLike, cov: ArrayLike | None = None, mean: Any = None) -> None:
@@ -232,6 +266,13 @@ class VAR1(_Autoregression):
 
     def absolute_spectral_gap(self) -> float:
         return 1.0 if self._forgets(self.dim) else 1 - self._radius
+
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        if is_singular(self.cov):
+            self._unknown("log_transition_density", "its noise has no density")
+        whitening = np.linalg.inv(self._noise_root)
+        shocks = (y - self.mean - (x - self.mean) @ self.A.T) @ whitening.T
+        return log_normal_density(shocks) + np.linalg.slogdet(whitening)[1]
 
     def moments_after(self, steps: int) -> tuple[Floats, Floats]:
         """A^k and C_k: after k steps from x the law is N(m + A^k(x − m), C_k)."""

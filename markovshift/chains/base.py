@@ -56,8 +56,8 @@ class Distance(NamedTuple):
 class Chain:
     """A Markov chain on points of ``dim`` coordinates. Immutable and picklable.
 
-    To add a chain, set ``initial_state`` and write ``step``. Override any other member that
-    you know exactly.
+    To add a chain, set ``initial_state`` and write ``step``. Write `log_transition_density` too if
+    you can, and override any other member that you know exactly.
 
     Attributes
     ----------
@@ -65,6 +65,22 @@ class Chain:
         Any state: the pilot path starts there. Not needed where ``stationary`` is given.
     metric
         The chain's own distance between states; ``None`` means Euclidean.
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. *Electronic Journal of Probability* 20, no. 79.
+
+    Examples
+    --------
+    >>> class Halving(ms.Chain):
+    ...     initial_state = 0.0
+    ...     def step(self, state, rng):
+    ...         return state / 2 + rng.standard_normal()
+    ...     def log_transition_density(self, x, y):
+    ...         return -((y - x / 2) ** 2 + np.log(2 * np.pi)) / 2
+    >>> round(Halving().pseudo_spectral_gap().value, 8)
+    0.75
     """
 
     initial_state: Any = None
@@ -83,7 +99,17 @@ class Chain:
         return None
 
     def step(self, state: Floats, rng: Generator) -> ArrayLike:
-        """Draw the state that follows ``state``, an array of shape (dim,)."""
+        """Draw the state that follows ``state``.
+
+        Parameters
+        ----------
+        state : ndarray of shape (dim,)
+        rng : numpy.random.Generator
+
+        Returns
+        -------
+        array of shape (dim,)
+        """
         if type(self)._path is Chain._path and type(self).sample is Chain.sample:
             raise TypeError(f"{type(self).__name__} must define step(self, state, rng)")
         return self.sample(2, start=state, rng=rng)[1]
@@ -128,7 +154,18 @@ class Chain:
         return self._path(self._first_state(start, rng), n, rng)
 
     def advance(self, states: ArrayLike, steps: int, rng: Seed = None) -> Floats:
-        """Move each row of ``states`` on by ``steps``, independently of the others."""
+        """Move each row of ``states`` on by ``steps``, independently of the others.
+
+        Parameters
+        ----------
+        states : array of shape (n, dim)
+        steps : int
+        rng : seed, optional
+
+        Returns
+        -------
+        ndarray of shape (n, dim)
+        """
         points = as_points("states", states, self.dim)
         steps = check_count("steps", steps)
         if steps == 0 or len(points) == 0:
@@ -136,7 +173,17 @@ class Chain:
         return self._advance(points, steps, np.random.default_rng(rng))
 
     def law_after(self, state: ArrayLike, steps: int) -> "Law":
-        """The law of the chain ``steps`` after it was at the point ``state``."""
+        """The law of the chain ``steps`` after it was at the point ``state``.
+
+        Parameters
+        ----------
+        state : array of shape (dim,)
+        steps : int
+
+        Returns
+        -------
+        Law
+        """
         from markovshift.laws.finite import FiniteLaw
 
         point = as_points("state", np.reshape(state, (1, -1)), self.dim)
@@ -166,21 +213,45 @@ class Chain:
         return self._solved("is_reversible").is_reversible
 
     def pseudo_spectral_gap(self) -> Gap:
-        """The maximum over k ≥ 1 of (1 − s_k²)/k, with its lag, interval and method."""
+        """The maximum over k ≥ 1 of (1 − s_k²)/k, with its lag, interval and method.
+
+        Returns
+        -------
+        Gap
+        """
         return self._gap
 
     def absolute_spectral_gap(self) -> float:
-        """One minus the spectral radius of P − Π."""
+        """One minus the spectral radius of P − Π.
+
+        Returns
+        -------
+        float
+        """
         return self._plain("the absolute gap", self._solved("absolute_spectral_gap").absolute_gap)
 
     def correlations(self, lags: ArrayLike) -> Floats:
-        """s_k at each lag: the largest correlation between any g(X_0) and any g'(X_k)."""
+        """s_k at each lag: the largest correlation between any g(X_0) and any g'(X_k).
+
+        Parameters
+        ----------
+        lags : int or array of int
+
+        Returns
+        -------
+        ndarray of the same shape
+        """
         steps = [check_count("lags", lag) for lag in np.ravel(lags)]
         logs = [self._log_correlation(lag) if lag else 0.0 for lag in steps]
         return np.exp(np.reshape(logs, np.shape(lags)))
 
     def mixing_time(self) -> float:
-        """The least t with d(t) ≤ 1/4; ``inf`` where the chain is not uniformly ergodic."""
+        """The least t with d(t) ≤ 1/4; ``inf`` where the chain is not uniformly ergodic.
+
+        Returns
+        -------
+        int or float
+        """
         distance = cache(self._distance)
         soonest = _first_time(lambda t: distance(t).low <= _MIXED)
         latest = _first_time(lambda t: distance(t).high <= _MIXED)
@@ -193,16 +264,43 @@ class Chain:
         return (soonest + latest) // 2
 
     def distance_to_stationarity(self, t: int) -> float:
-        """d(t), the total variation distance after t steps from the worst start, or a bound."""
+        """d(t), the total variation distance after t steps from the worst start, or a bound.
+
+        Parameters
+        ----------
+        t : int
+
+        Returns
+        -------
+        float
+        """
         return self._distance(check_count("t", t)).high
 
     def doeblin_constant(self, m: int = 1) -> float:
-        """The largest ε such that P^m(x, ·) ≥ εν for every x and some law ν; 0 if there is none."""
+        """The largest ε such that P^m(x, ·) ≥ εν for every x and some law ν; 0 if there is none.
+
+        Parameters
+        ----------
+        m : int
+
+        Returns
+        -------
+        float
+        """
         found = self._solved("doeblin_constant").doeblin_constant(check_count("m", m, 1))
         return self._plain("the Doeblin constant", found)
 
     def replace(self, **changes: Any) -> Self:
-        """A new chain with some of the constructor's arguments changed."""
+        """A new chain with some of the constructor's arguments changed.
+
+        Parameters
+        ----------
+        **changes
+
+        Returns
+        -------
+        Chain
+        """
         arguments = {**self._arguments(), **changes}
         if lost := set(inspect.signature(type(self)).parameters) - set(arguments):
             raise TypeError(f"{self!r} must keep {sorted(lost)} as attributes to be made anew")
@@ -287,15 +385,12 @@ class Chain:
 
     @cached_property
     def _gap(self) -> Gap:
-        if type(self).correlations is Chain.correlations and (
-            type(self)._log_correlation is Chain._log_correlation and self._quadrature is not None
-        ):
-            with suppress(AccuracyError):
-                return self._quadrature.gap(self.is_reversible)
-            return self._pilot[1]
+        own = type(self).correlations, type(self)._log_correlation
         try:
+            if own == (Chain.correlations, Chain._log_correlation):
+                return self._solved("the gap").gap(self.is_reversible)
             peak = search_lags(self._decay)
-        except NotImplementedError:
+        except (NotImplementedError, AccuracyError):
             return self._pilot[1]
         return Gap(peak.value, peak.value, peak.high, peak.lag, "exact")
 
@@ -305,8 +400,9 @@ class Chain:
         from markovshift.chains.line import Line
         from markovshift.chains.plane import Plane
 
+        has_density = type(self).log_transition_density is not Chain.log_transition_density
         with suppress(NotImplementedError, AccuracyError):
-            if self.dim <= 2:
+            if has_density and self.dim <= 2:
                 return (Line, Plane)[self.dim - 1](self._kernel())
         return None
 
@@ -314,8 +410,6 @@ class Chain:
         from markovshift.chains.kernel import Kernel, visited_states
         from markovshift.laws.density import log_values
 
-        if type(self).log_transition_density is Chain.log_transition_density:
-            raise NotImplementedError
         law, rng = self._known_law(), np.random.default_rng(0)
         if law is None:
             states = visited_states(repr(self), partial(self.sample, rng=rng), self._pilot_start)
@@ -326,7 +420,11 @@ class Chain:
 
     def _solved(self, member: str) -> "Discretisation":
         if self._quadrature is None:
-            self._unknown(member)
+            self._unknown(
+                member,
+                "a simulated path cannot show it, and quadrature needs a log_transition_density, "
+                "in one or two dimensions, that its nodes can resolve",
+            )
         return self._quadrature
 
     def _plain(self, name: str, found: Estimate, negligible: float = 1e-200) -> float:

@@ -54,10 +54,3 @@ def chain_file(name_or_path: str | PathLike[str], folder: Path | None = None) ->
         f"there is no chain {name_or_path!r}.{nearest} Give a TOML file or one of: "
         + ", ".join(builtin)
     )
-
-
-def load_chain(name_or_path: str | PathLike[str], **overrides: Any) -> Any:
-    """See `markovshift.chains.spec.load_chain`."""
-    from markovshift.chains import spec
-
-    return spec.load_chain(name_or_path, **overrides)

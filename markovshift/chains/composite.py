@@ -33,7 +33,23 @@ _BY_CERTAINTY: tuple[Method, ...] = ("exact", "quadrature", "estimated")
 
 
 class Product(Chain):
-    """Independent chains side by side, each giving its coordinates to the state."""
+    """Independent chains side by side, each giving its coordinates to the state.
+
+    Parameters
+    ----------
+    *chains : Chain
+
+    References
+    ----------
+    Witsenhausen, H. S. (1975). On sequences of pairs of dependent random variables. *SIAM Journal
+    on Applied Mathematics* 28, 100–113.
+
+    Examples
+    --------
+    >>> chain = ms.Product(ms.AR1(0.5), ms.AR1(0.25))
+    >>> chain.dim, chain.pseudo_spectral_gap().value
+    (2, 0.75)
+    """
 
     def __init__(self, *chains: Chain) -> None:
         if not chains:
@@ -135,11 +151,11 @@ class Embedded(ForwardingChain):
 
     Parameters
     ----------
-    chain
+    chain : Chain
         The chain that moves.
-    embed
+    embed : callable
         Maps its states, of shape (n, d), to points of shape (n, D).
-    one_to_one
+    one_to_one : bool, optional
         Whether distinct states have distinct images. By default we search for two that do not.
         If there are any, the gap is only a lower bound, with ``high`` at 1.
 
@@ -147,6 +163,17 @@ class Embedded(ForwardingChain):
     -----
     A start is an embedded point, or where d ≠ D, a state of ``chain``. Only the latter will do
     for a map that is not one-to-one.
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. *Electronic Journal of Probability* 20, no. 79.
+
+    Examples
+    --------
+    >>> parabola = ms.Embedded(ms.AR1(0.5), lambda t: np.hstack([t, t**2]))
+    >>> parabola.dim, parabola.pseudo_spectral_gap().high
+    (2, 0.75)
     """
 
     def __init__(

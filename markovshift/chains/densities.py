@@ -1,4 +1,4 @@
-"""What Metropolis reads off its target: the log density, a table of it, its tails and its poles."""
+"""What Metropolis reads off its target: the log density, and a table of it."""
 
 import math
 from itertools import accumulate
@@ -118,43 +118,9 @@ def _refined(law: UnivariateLaw, x: Floats) -> tuple[Floats, Floats]:
     return x, logs
 
 
-def tail_slope(law: UnivariateLaw, side: int) -> float:
+def tail_slope(law: Law, side: int) -> float:
     """The limit of |(log p)'| in the lower (−1) or upper (1) tail; NaN if the support ends."""
-    if math.isfinite(law.support[side > 0]):
-        return math.nan
-    if len(parts := _components(law)) > 1:
-        return float(np.nanmin([tail_slope(part, side) for part in parts]))
-    lower, median, upper = law.quartiles
-    offsets = (upper - lower) * 2.0 ** np.arange(0, 200, 0.5)
-    logs = law.logpdf(median + side * offsets)
-    sound = np.logical_and.accumulate(np.isfinite(logs))
-    if (
-        not sound.all() and logs[sound].min(initial=0) > -750
-    ):  # the log of a density that underflows
-        sound &= logs > -700
-    slopes = -np.diff(logs[sound]) / np.diff(offsets[sound])
-    if len(slopes) < 3:
-        return math.inf
-    first, second, last = slopes[-3:]
-    if abs(last - second) <= 1e-9 * abs(last):
-        return max(float(last), 0.0)
-    ratio = (last - second) / (second - first)
-    if not 0 < ratio < 1:
-        return math.inf if last > second else 0.0
-    limit = last + (last - second) * ratio / (1 - ratio)  # Aitken's extrapolation
-    return float(limit) if limit > last / 10 else 0.0
-
-
-def has_pole(law: UnivariateLaw) -> bool:
-    """Whether the density grows without bound toward an end of a component, or its median."""
-    for part in _components(law):
-        lower, median, upper = part.quartiles
-        for place in filter(math.isfinite, (*part.support, median)):
-            offset = max(1e-13 * (upper - lower), 4 * np.spacing(abs(place)))
-            near, far = part.logpdf(place + offset * np.array([[-1, 1], [-1e3, 1e3]]))
-            if np.fmax(*near) > np.fmax(*far) + 1e-3:
-                return True
-    return False
+    return law.tail(np.array([float(side)])).slope
 
 
 def _components(law: UnivariateLaw) -> list[UnivariateLaw]:

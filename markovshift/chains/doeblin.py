@@ -3,12 +3,13 @@
 Two copies that regenerate together agree from then on, so P^k − Π = (1 − ε)^k (R^k − 1⊗πR^k).
 Where ν is invariant for R, every measure of dependence is therefore R's times (1 − ε)^k. Where it
 is not, s_k is a norm on L²(π) and no longer R's own. It then comes from the matrix of a finite
-chain, from quadrature on the line, or from a pilot path; the gap is at least ε in any case.
+chain, from quadrature in one or two dimensions, or else from a pilot path; the gap is at least ε in any case.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, check_count, check_number
 from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
-from markovshift.chains.base import Chain, Distance, check_chain, log_or_minus_infinity
+from markovshift.chains.base import Chain, Distance, check_chain
 from markovshift.chains.beta import BetaChain
 from markovshift.chains.composite import Embedded
 from markovshift.chains.finite_parts import regenerating_matrix
@@ -26,20 +27,26 @@ from markovshift.chains.metropolis import Metropolis
 from markovshift.chains.regeneration import (
     Stay,
     advance_each,
+    agree,
     check_reachable,
     fill_between,
+    gaussian_sum,
     has_light_tails,
-    invariant_law,
-    same_law,
+    law_by_draws,
 )
+from markovshift.errors import AccuracyError
 from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
+from markovshift.laws.density import log_values
 from markovshift.laws.mixture import Mixture
 
 if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
-    from markovshift.chains.quadrature import CellChains
+    from markovshift.chains.kernel import Kernel
+
+_DENSITY = "log_transition_density"
+_MOST_ATOMS = 200
 
 
 class DoeblinChain(ForwardingChain):
@@ -47,13 +54,23 @@ class DoeblinChain(ForwardingChain):
 
     Parameters
     ----------
-    epsilon
+    epsilon : float
         In (0, 1].
-    regeneration
+    regeneration : law
         A law on the residual chain's states.
-    residual
-        A chain. ``None`` stays put, so that the invariant law is ``regeneration`` and the gap is
+    residual : Chain, optional
+        ``None`` stays put, so that the invariant law is ``regeneration`` and the gap is
         1 − (1 − ε)².
+
+    References
+    ----------
+    Meyn, S. P. and Tweedie, R. L. (2009). *Markov Chains and Stochastic Stability*. Cambridge.
+
+    Examples
+    --------
+    >>> chain = ms.DoeblinChain(0.5, ms.AR1(0.5), residual=ms.AR1(0.5))
+    >>> chain.pseudo_spectral_gap().value, chain.mixing_time()
+    (0.9375, 2)
     """
 
     def __init__(self, epsilon: float, regeneration: Any, residual: Chain | None = None) -> None:
@@ -77,6 +94,9 @@ class DoeblinChain(ForwardingChain):
     def finite(self) -> "FiniteChain | None":
         return self._twin.finite
 
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        return self._twin.log_transition_density(x, y)
+
     def sample(self, n: int, *, start: Any = None, rng: Seed = None) -> Floats:
         return self._twin.sample(n, start=start, rng=rng)
 
@@ -91,7 +111,23 @@ class DoeblinChain(ForwardingChain):
 
 
 class IID(DoeblinChain):
-    """Independent draws from ``law``: a chain whose gap is 1."""
+    """Independent draws from ``law``: a chain whose gap is 1.
+
+    Parameters
+    ----------
+    law : law
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. *Electronic Journal of Probability* 20, no. 79.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> ms.IID(stats.expon()).sample(5, rng=0).shape
+    (5, 1)
+    """
 
     def __init__(self, law: Any) -> None:
         self.law = as_law(law)
@@ -106,7 +142,7 @@ def _form(epsilon: float, regeneration: Law, residual: Chain | None) -> Chain:
     if isinstance(residual, DoeblinChain) and isinstance(inner := residual._twin, _Regenerating):
         later = (1 - epsilon) * inner.epsilon
         either = inner.regeneration
-        if not same_law(regeneration, either):
+        if not agree(regeneration, either):
             either = Mixture([regeneration, either], [epsilon, later])
         rate = 1.0 if inner.epsilon == 1 else epsilon + later
         return _form(rate, either, None if isinstance(inner.residual, Stay) else inner.residual)
@@ -116,7 +152,8 @@ def _form(epsilon: float, regeneration: Law, residual: Chain | None) -> Chain:
         base = DoeblinChain(epsilon, residual.chain, residual.chain)  # needs no inverse of the map
         return residual.replace(chain=base)
     check_reachable(regeneration, residual)
-    balanced = residual._known_law() is not None and same_law(regeneration, as_law(residual))
+    own = vars(residual).get("stationary") or residual._known_law()
+    balanced = own is not None and agree(regeneration, as_law(own))
     return (_Balanced if balanced else _Shifted)(epsilon, regeneration, residual)
 
 
@@ -126,6 +163,16 @@ class _Regenerating(Chain):
     def __init__(self, epsilon: float, regeneration: Law, residual: Chain) -> None:
         self.epsilon, self.regeneration, self.residual = epsilon, regeneration, residual
         self.dim, self.metric = residual.dim, residual.metric
+
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        if (fresh := self.regeneration.log_density(y)) is None:
+            self._unknown("log_transition_density", "its regeneration law has no density")
+        return np.logaddexp(math.log(self.epsilon) + fresh, self._log_residual(x, y))
+
+    def _log_residual(self, x: Floats, y: Floats) -> Floats:
+        if isinstance(self.residual, Stay):
+            return np.full(len(x), -np.inf)
+        return self._log_kept(1) + log_values(_DENSITY, self.residual.log_transition_density, x, y)
 
     def doeblin_constant(self, m: int = 1) -> float:
         log_kept = self._log_kept(check_count("m", m, 1))
@@ -210,49 +257,73 @@ class _Shifted(_Regenerating):
 
     @cached_property
     def stationary(self) -> Law:
-        return invariant_law(self.epsilon, self.regeneration, self.residual)
+        if (law := gaussian_sum(self.epsilon, self.regeneration, self.residual)) is not None:
+            return law
+        if self.regeneration.has_density and self._quadrature is not None:
+            with suppress(AccuracyError):
+                return self._quadrature.stationary()
+        return law_by_draws(self.epsilon, self.regeneration, self.residual)
 
     @cached_property
     def is_reversible(self) -> bool:
         if not isinstance(self.residual, AR1 | VAR1 | CopulaAR1 | BetaChain | Metropolis):
-            self._unknown("is_reversible")
+            return self._solved("is_reversible").is_reversible
         # Regenerating unbalances a flux of rank two, which only a kernel without memory can offset.
         return self.residual.absolute_spectral_gap() == 1 and self.residual.mixing_time() == 1
 
     def absolute_spectral_gap(self) -> float:
         # A kernel with a smooth density has the same eigenvalues on L²(π) as on its own space. A
         # heavy-tailed ν, or the atom of a rejection, may add spectrum.
-        if not has_light_tails(self.regeneration, self.residual):
-            least = -math.expm1(self._log_kept(1) / 2)
-            self._unknown("absolute_spectral_gap", f"it is at least {least:.3g}")
-        return super().absolute_spectral_gap()
+        if has_light_tails(self.regeneration, self.residual):
+            return super().absolute_spectral_gap()
+        with suppress(NotImplementedError, AccuracyError):
+            return Chain.absolute_spectral_gap(self)
+        least = -math.expm1(self._log_kept(1) / 2)
+        self._unknown("absolute_spectral_gap", f"it is at least {least:.3g}")
 
     @cached_property
     def _gap(self) -> Gap:
         # The slowest function may live where no path goes, so an estimate's low end is only ε.
-        gap = replace(self._pilot[1], low=0.0) if self._cells is None else self._cells.gap()
+        gap = super()._gap
+        gap = replace(gap, low=0.0) if gap.method == "estimated" else gap
         value, low, high = (max(end, self.epsilon) for end in (gap.value, gap.low, gap.high))
         return replace(gap, value=value, low=low, high=high)
-
-    def _log_correlation(self, lag: int) -> float:
-        if self._cells is None:
-            self._unknown("correlations", "no quadrature resolves its residual kernel")
-        forgotten = self._cells.limit(lambda chain: 1 - float(chain.correlations([lag])[0]))
-        return log_or_minus_infinity(1 - forgotten.checked(f"1 − s_{lag}"))
 
     def _distance(self, t: int) -> Distance:
         if t == 0 and self.residual.finite is None:
             return Distance(1.0, 1.0)
         if self.residual._distance(t).singular == 1:
             return super()._distance(t)
-        if self._cells is not None:
-            return self._cells.distance(t)
+        if (found := Chain._distance(self, t))[:2] != (0, 1):
+            return found
         # The distance between two starts of R lies between its d(t) and twice that.
         low, high, _ = super()._distance(t)
         return Distance(low / 2, min(2 * high, math.exp(self._log_kept(t))))
 
-    @cached_property
-    def _cells(self) -> "CellChains | None":
-        from markovshift.chains.quadrature import discretise
+    def _first_state(self, start: Any, rng: Generator) -> Floats:
+        if start is not None:
+            return super()._first_state(start, rng)
+        fresh, age = self.regeneration.sample(1, rng), int(rng.geometric(self.epsilon)) - 1
+        return self.residual.advance(fresh, age, rng)[0]
 
-        return discretise(self.residual, self.epsilon, self.regeneration)
+    def _kernel(self) -> "Kernel":
+        from markovshift.chains.kernel import Kernel
+
+        rng, atoms = np.random.default_rng(0), self.regeneration.atoms()
+        if atoms is not None and len(atoms.weights) > _MOST_ATOMS:
+            raise NotImplementedError
+        step = self.log_transition_density if atoms is None else self._log_residual
+        fresh = self.regeneration.sample(1000, rng)
+        step(fresh[:1], fresh[:1])
+        ages = (rng.geometric(self.epsilon, 1000) - 1).clip(max=1000) * (np.arange(1000) % 8 > 0)
+        states = advance_each(self.residual, fresh, ages, rng)
+        restarts = atoms and atoms._replace(weights=self.epsilon * atoms.weights)
+        density = partial(log_values, _DENSITY, step)
+        return Kernel(repr(self), density, self._advance, states, None, restarts)
+
+    def _known_law(self) -> None:
+        return None
+
+    @property
+    def _pilot_start(self) -> Floats:
+        return self._first_state(None, np.random.default_rng(0))

@@ -66,7 +66,7 @@ class Kernel(NamedTuple):
         """Each row moved on; NaN for one that the chain refuses, or that overflows."""
         with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError):
             return self.advance(x, steps, np.random.default_rng(seed))
-        if len(x) == 1:
+        if len(x) == 1 or (x == x[0]).all():
             return np.full(x.shape, np.nan)
         halves = np.array_split(x, 2)
         return np.vstack(
@@ -218,9 +218,14 @@ class Discretisation(ABC):
         """The least chance of leaving a state. No absolute gap exceeds it."""
         return 1 - float(self.level(0).stay.max())
 
+    @cached_property
+    def ceiling(self) -> Estimate:
+        """A bound on the absolute gap from states that no nodes reach."""
+        return Estimate(self.least_move)
+
     def check(self) -> None:
         """Refuse a density that holds more than all the mass, or that the chain's steps belie."""
-        kernel, rng = self.kernel, np.random.default_rng(0)
+        kernel, rng = self.kernel, np.random.default_rng(1)  # not the seed of the states
         order = np.argsort(kernel.states[:, 0])
         starts = kernel.states[order[np.linspace(0, len(order) - 1, _CHECKED_STATES).astype(int)]]
         limit, excess, variance = -special.ndtri(_FALSE_ALARM / 1000), [], []
@@ -279,36 +284,41 @@ class Discretisation(ABC):
     def gap(self, reversible: bool) -> Gap:
         """The pseudo spectral gap."""
         lag, unsearched = 1, 0.0
-        if not reversible and self.least_move > 0:
+        if not reversible and sum(self.ceiling) > 0:
             rough = self.level(0).cut(_CUTS[1]).gap
             lag, unsearched = rough.lag, rough.high - rough.value
         value, error = (part / lag for part in self.decay(lag))
-        ceiling = decay_at_rate(self.least_move, lag) / lag
-        high = min(min(value + error, ceiling) + unsearched, 1.0)
+        ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
+        high = min(value + error + unsearched, ceiling if lag == 1 else 1.0)
         return Gap(value, max(value - error, 0.0), high, lag, "quadrature")
 
     def decay(self, lag: int) -> Estimate:
         """1 − s_k²."""
         if lag not in self._decays:
-            ceiling = decay_at_rate(self.least_move, lag)
             self._decays[lag] = self._below(
-                ceiling, lambda chain: -math.expm1(2 * chain.log_correlation(lag))
+                partial(decay_at_rate, lag=lag),
+                lambda chain: -math.expm1(2 * chain.log_correlation(lag)),
             )
         return self._decays[lag]
 
     def correlation(self, lag: int) -> Estimate:
         """s_k, for where it is too small to be read from `decay`."""
         value, error = self._limit(lambda chain: math.exp(chain.log_correlation(lag)))
-        return Estimate(max(value, (1 - self.least_move) ** lag), error)
+        return Estimate(max(value, (1 - self.ceiling.value) ** lag), error)
 
     @cached_property
     def absolute_gap(self) -> Estimate:
         """1 − λ*."""
-        return self._below(self.least_move, lambda chain: chain.absolute_gap)
+        return self._below(float, lambda chain: chain.absolute_gap)
 
-    def _below(self, ceiling: float, measure: Callable[[Analysis], float]) -> Estimate:
-        value, error = self._limit(measure) if ceiling > 0 else (0.0, 0.0)
-        low, value, high = np.clip([value - error, value, value + error], 0, ceiling).tolist()
+    def _below(
+        self, cap: Callable[[float], float], measure: Callable[[Analysis], float]
+    ) -> Estimate:
+        """A limit, under what ``cap`` makes of the ceiling."""
+        signs = np.array([-1, 0, 1])
+        caps = list(map(cap, (self.ceiling.value + signs * self.ceiling.error).clip(0, 1)))
+        value, error = self._limit(measure) if caps[-1] > 0 else (0.0, 0.0)
+        low, value, high = (value + signs * error).clip(0, caps).tolist()
         return Estimate(value, max(value - low, high - value))
 
     def _limit(self, measure: Callable[[Analysis], float]) -> Estimate:
@@ -389,13 +399,13 @@ class Discretisation(ABC):
                 "far starts take several steps to return, so the worst is not known"
             )
 
-    def _weights_after(self, number: int, state: Floats, steps: int, stay: float) -> Floats:
-        """The mass on each state of a level some steps after ``state``; last, that on it."""
+    def weights_after(self, number: int, state: Floats, steps: int, stay: float = 0.0) -> Floats:
+        """The mass on each state of a level some steps after ``state``, if it has moved."""
         row = self._rows(number, state[None])
         if abs(row.sum() + stay - 1) > self.row_error:
             raise AccuracyError("the state lies beyond the nodes")
         matrix = with_starts(self.level(number).matrix, row, np.array([stay]))
-        return Analysis(matrix).law_after(len(matrix) - 1, steps)
+        return Analysis(matrix).law_after(len(matrix) - 1, steps)[:-1]
 
 
 def with_starts(matrix: Floats, rows: Floats, stay: Floats) -> Floats:

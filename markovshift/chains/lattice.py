@@ -83,7 +83,9 @@ class Chart:
 
     def points(self, u: Floats) -> tuple[Floats, Floats]:
         """The points of (m, 2) lattice coordinates, and the log of the area of a unit cell."""
-        z, slopes = np.transpose([axis(own) for axis, own in zip(self.axes, u.T, strict=True)], (1, 2, 0))
+        z, slopes = np.transpose(
+            [axis(own) for axis, own in zip(self.axes, u.T, strict=True)], (1, 2, 0)
+        )
         return self.centre + z @ self.frame.T, slopes.sum(axis=1) + np.linalg.slogdet(self.frame)[1]
 
     def whitened(self, x: Floats) -> Floats:
@@ -91,10 +93,14 @@ class Chart:
 
     def coordinates(self, x: Floats) -> Floats:
         """The inverse of `points`."""
-        return np.column_stack([a.inverse(z) for a, z in zip(self.axes, self.whitened(x).T, strict=True)])
+        return np.column_stack(
+            [a.inverse(z) for a, z in zip(self.axes, self.whitened(x).T, strict=True)]
+        )
 
     def log_stretch(self, x: Floats) -> Floats:
-        return np.sum([a.log_stretch(z) for a, z in zip(self.axes, self.whitened(x).T, strict=True)], axis=0)
+        return np.sum(
+            [a.log_stretch(z) for a, z in zip(self.axes, self.whitened(x).T, strict=True)], axis=0
+        )
 
     def holds(self, x: Floats) -> Any:
         """Whether each point lies between the walls."""
@@ -112,10 +118,14 @@ class Surface:
         table[tuple(cells.T)] = values
         nearest = ndimage.distance_transform_edt(np.isnan(table), return_indices=True)[1]
         edge = table[tuple(nearest)]
-        mirrored = ndimage.map_coordinates(edge, 2 * nearest - np.indices(table.shape), order=0, mode="nearest")
+        mirrored = ndimage.map_coordinates(
+            edge, 2 * nearest - np.indices(table.shape), order=0, mode="nearest"
+        )
         table = edge if order == 1 else np.minimum(2 * edge - mirrored, edge)
         self._table = ndimage.spline_filter(table, order, mode="mirror") if order > 1 else table
 
     def __call__(self, u: Floats) -> Floats:
         cells = ((u - self._corner) / self._spacing).clip(0, np.array(self._table.shape) - 1)
-        return ndimage.map_coordinates(self._table, cells.T, order=self._order, mode="mirror", prefilter=False)
+        return ndimage.map_coordinates(
+            self._table, cells.T, order=self._order, mode="mirror", prefilter=False
+        )

@@ -74,6 +74,10 @@ class Line(Discretisation):
         return self.kernel.between(x[..., None], y[..., None])
 
     def stationary(self) -> Law:
+        return self._invariant
+
+    @cached_property
+    def _invariant(self) -> Law:
         if self.kernel.restarts is not None:
             raise AccuracyError("the invariant law has atoms")
         solutions = [
@@ -87,8 +91,8 @@ class Line(Discretisation):
     def _moved_law(self, state: Floats, steps: int, stay: float) -> Law:
         if steps == 1:
             return next_law(self.kernel, state)
-        weights = [self._weights_after(number, state, steps, stay)[:-1] for number in (0, 1)]
-        earlier = self._weights_after(1, state, steps - 1, stay)[:-1]
+        weights = [self.weights_after(number, state, steps, stay) for number in (0, 1)]
+        earlier = self.weights_after(1, state, steps - 1, stay)
         coarse, fine = self._solution(0, weights[0]), self._solution(1, weights[1])
         return later_law(self.kernel, coarse, fine, earlier, self.support)
 
@@ -108,6 +112,35 @@ class Line(Discretisation):
         stickiest = zoom(staying, around[[best]], around[[best + 2]], x[[best]], rounds=5)
         starts = np.append(stickiest, self._far_starts(4.0 ** np.arange(1, 7)))
         return min(1.0, self.kernel.restart_chance - float(staying(starts).max()))
+
+    @cached_property
+    def ceiling(self) -> Estimate:
+        sides = [side for side, end in zip((-1, 1), self.support, strict=True) if math.isinf(end)]
+        return min([Estimate(self.least_move), *map(self._walk_gap, sides)])
+
+    def _walk_gap(self, side: int) -> Estimate:
+        """Where the steps stay bounded far out, and log p falls with the slope λ, the function
+        e^(λx/2) is slow there. Its gap is 1 − E e^(λ·step/2), which is 0 in a heavier tail."""
+        starts = self.middle + side * self.width * np.array([1e3, 1e7])
+        ends = self.kernel.draws(np.repeat(starts, 64)[:, None]).reshape(2, -1)
+        near, far = np.median(np.abs(ends - starts[:, None]), axis=1)
+        moved = ends[1][ends[1] != starts[1]]
+        if not (far < 10 * near + self.width / 100 and len(moved) > 8 and self.least_move > 0):
+            return Estimate(1.0)
+        if self.kernel.restarts is not None:
+            return Estimate(1.0)
+        tail = (self.law or self._invariant).tail(np.array([float(side)]))
+        if not tail.slope < math.inf:
+            return Estimate(1.0)
+
+        def lost(y: Floats) -> Floats:
+            steps = side * (y - starts[1])
+            local = np.abs(steps) < 1e5 * self.width
+            return np.where(local, -np.expm1((tail.slope * steps / 2).clip(max=600)), 1.0)
+
+        gap = float(self._means(starts[1:], moved[:, None], lost).value[0])
+        gap *= gap > 1e-12
+        return Estimate(gap, gap * (3 * tail.error + 1e-5))
 
     def _moving(self, x: Floats) -> Floats:
         """The mass of the density from each start; NaN where the formula gives none at all."""
@@ -199,6 +232,8 @@ class Line(Discretisation):
         at, before = (self.log_k(x, edge + share * (ladder[:, 0] - edge)) for share in (0, 1e-9))
         with np.errstate(invalid="ignore"):
             underflowed = (at < UNDERFLOWING) & (np.abs(at - before) < 1)
+        wall = (side * edge)[usable & ~underflowed].max(initial=-np.inf)
+        underflowed &= side * edge > wall + 1e-9 * self.width
         return np.where(usable, np.where(underflowed, np.inf, side * edge), -np.inf)
 
     def _attractors(self) -> Floats:
@@ -380,21 +415,26 @@ class Line(Discretisation):
         rows, errors = [], []
         for x in np.array_split(starts, 1 + len(starts) * len(mesh) // 12_000):
             rules = self._rules(x, mesh, rtol)
-            totals = np.exp(rules.log_totals.clip(max=1))
+            weights, totals = _dealiased(rules, x), np.exp(rules.log_totals.clip(max=1))
+            short = totals < 1 - self.kernel.restart_chance - 1e-3
+            if short.any() and not self.stays:  # a narrow peak may hide under a broad part
+                again = rules_from(self.kernel, x[short], mesh, rtol, draws=32)
+                weights[short] = _dealiased(again, x[short])
+                totals[short] = np.exp(again.log_totals.clip(max=1))
             wrong = (totals > 1 + 1e-3 + 100 * rtol) & (np.abs(x - self.middle) < 1e3 * self.width)
             if wrong.any() and (self.law is None or np.isfinite(self.law.logpdf(x[wrong])).any()):
                 raise ValueError(
                     f"the transition density of {self.kernel.name} must integrate to at most 1, "
                     f"but from {x[wrong][0]:g} it integrates to {totals[wrong][0]:.6g} or more"
                 )
-            rows.append(rules.positive() * totals.clip(max=1 - self.kernel.restart_chance)[:, None])
+            rows.append(weights * totals.clip(max=1 - self.kernel.restart_chance)[:, None])
             errors.append(rules.errors)
         matrix = np.vstack(rows)
         if restarts is not None:
             matrix = np.hstack([matrix, np.tile(restarts.weights, (len(matrix), 1))])
         leaving = (1 - matrix.sum(axis=1)).clip(0)
         if not self.stays:  # what is missing by the rule's own error has not left
-            noise = 100 * rtol + 100 * EPS * np.abs(starts) / self.width
+            noise = 100 * rtol + (100 * EPS * np.abs(starts) / self.width).clip(max=0.5)
             matrix[leaving < noise] /= 1 - leaving[leaving < noise, None]
             leaving[leaving < noise] = 0.0
         return _Moves(matrix, np.vstack(errors), leaving)
@@ -479,3 +519,27 @@ class Line(Discretisation):
         # Changes that barely shrink add up to much more than the last.
         ratio = last / earlier if last * earlier > 0 and abs(last) < 1.2 * abs(earlier) else 0.0
         return Estimate(values[-1], 2 * abs(last) / (1 - min(ratio, 0.97)) + abs(earlier) / 4)
+
+
+def _dealiased(rules: Rules, starts: Floats) -> Floats:
+    """The weights, with a narrow peak that lands far from its start spread over a few nodes.
+
+    A start stands for its whole cell. Without this, some nodes would get the peaks of several
+    starts and others of none, which reads as dependence, however fine the mesh.
+    """
+    weights, x = rules.positive(), rules.mesh.nodes
+    places = np.arange(len(x))
+    cells = np.exp(rules.mesh.log_weights)
+    reach = np.repeat(rules.mesh.high - rules.mesh.low, ORDER) / ORDER
+    peak = weights.argmax(axis=1)
+    near = np.abs(places - peak[:, None]) <= 1
+    narrow = (weights * near).sum(axis=1) > 0.9
+    rows = np.flatnonzero(narrow & (np.abs(x[peak] - starts) > reach[peak]))
+    moved = (weights * near)[rows]
+    masses = moved.sum(axis=1, keepdims=True)
+    middles = moved @ x[:, None] / masses
+    spread = np.minimum(reach[peak[rows]], np.abs(x[peak] - starts)[rows] / 3)[:, None]
+    bumps = cells * np.exp(-np.square((x - middles) / spread).clip(max=1400) / 2)
+    bumps *= np.abs(x - middles) < 5 * spread
+    weights[rows] += masses * bumps / bumps.sum(axis=1, keepdims=True) - moved
+    return weights.clip(0)

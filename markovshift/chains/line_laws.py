@@ -11,6 +11,7 @@ step, and it also carries the law on into the tails. Beyond those, a tail keeps 
 
 import math
 from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +28,12 @@ from markovshift.laws.tabulated import DensityTable
 from markovshift.laws.tails import Tail
 from markovshift.neighbors.metrics import Metric
 
-_RTOL = 1e-9
+_RTOL = 1e-8
 _DAMPING = 1e-4  # slower modes, such as the shares of far wells, keep the matrix's masses
 _TRUSTED = 0.02  # the largest error of log p that is still better than the fitted tail
 _MOST_ERROR = 1e-3  # in total variation; beyond it, simulation does as well
 _LOG_SQUARED = -1.0  # stands among the powers for log² t, as in a lognormal tail
+_FAR = 1e6  # widths, at which a power tail has its final form
 _DEEP = 400.0  # −log of a tail mass to which the law is carried
 
 
@@ -134,7 +136,12 @@ class ComputedLaw(TabulatedLaw):
         if not self.accuracy < _MOST_ERROR:
             raise AccuracyError(f"quadrature gives {name} only to {self.accuracy:.2g}")
         quartiles = np.interp([0.25, 0.75], np.cumsum(masses) / masses.sum(), logs.edges[1:])
-        sound = np.flatnonzero((errors(middles) < _TRUSTED) & (heights > LEAST_LOG_MASS))
+        # Where panels crowd toward an end, log p is singular, and no polynomial reaches it.
+        ends = np.array(support).clip(-1e300, 1e300)
+        sizes = np.diff(logs.edges)
+        gaps = np.abs(middles[:, None] - ends) - 1e-9 * np.abs(ends)
+        crowded = (gaps.min(axis=1) < sizes) & (sizes < 1e-3 * sizes[masses.argmax()])
+        sound = np.flatnonzero((errors(middles) < _TRUSTED) & (heights > LEAST_LOG_MASS) & ~crowded)
         self.name, self._logs, self._errors = name, logs, errors
         lasts = logs.edges[[sound[0], sound[-1] + 1]]
         width = min(np.ptp(quartiles) + np.diff(logs.edges)[masses.argmax()] / 4, np.ptp(lasts))
@@ -181,9 +188,9 @@ class ComputedLaw(TabulatedLaw):
         return f"<{self.name}>"
 
 
-def rules_from(kernel: Kernel, x: Floats, mesh: Mesh, rtol: float) -> Rules:
-    """The rule of k(x, ·) for each start. Its mass is sought at x and at two draws."""
-    hints = np.column_stack([x, *(kernel.draws(x[:, None], seed=seed) for seed in (0, 1))])
+def rules_from(kernel: Kernel, x: Floats, mesh: Mesh, rtol: float, draws: int = 2) -> Rules:
+    """The rule of k(x, ·) for each start. Its mass is sought at x and at a few draws."""
+    hints = np.c_[x, kernel.draws(np.repeat(x, draws)[:, None]).reshape(-1, draws)]
     hints = np.where(np.isfinite(hints), hints, x[:, None])
     return integrate(
         lambda row, y: kernel.between(x[row, None, None], y[..., None]), mesh, hints, rtol
@@ -199,11 +206,17 @@ def invariant_law(
 ) -> ComputedLaw:
     """The finer solution's law, with its difference from the coarser as the error."""
     balance = partial(_balanced, kernel, support, stays)
-    (coarse, _, smooth), fine = solutions[0], solutions[1].mesh
-    logs = [
-        (log_of(masses) - mesh.log_weights if smooth else balance(mesh, smoothed(mesh, masses)))
-        for mesh, masses, _ in solutions
-    ]
+    smooth = solutions[0].smooth
+    if smooth:
+        meshes = [solution.mesh for solution in solutions]
+        logs = [log_of(masses) - mesh.log_weights for mesh, masses, _ in solutions]
+    else:
+        meshes = _meshes_for_logs(solutions, support)
+        guesses = (mesh.interpolant(smoothed(mesh, masses)) for mesh, masses, _ in solutions)
+        logs = [
+            balance(mesh, guess(mesh.nodes)) for mesh, guess in zip(meshes, guesses, strict=True)
+        ]
+    (coarse, fine), panels = meshes, len(meshes[1])
     inner = _sound_range(fine, logs[1], support)
     for _ in range(8):
         try:
@@ -219,7 +232,7 @@ def invariant_law(
         fine = Mesh(np.unique(edges)[:-1], np.unique(edges)[1:])
         outer = (fine.nodes < inner[0]) | (fine.nodes > inner[1])
         logs[1] = np.where(outer, coarse.interpolant(logs[0])(fine.nodes), known(fine.nodes))
-    if len(fine) > len(solutions[1].mesh):
+    if len(fine) > panels:
         logs[1] = balance(fine, logs[1], outer)
 
     def function(solution: Solution, nodal: Piecewise, y: Floats) -> Floats:
@@ -233,8 +246,29 @@ def invariant_law(
         for solution, mesh, own in zip(solutions, (coarse, fine), logs, strict=True)
     )
     errors = _errors(fine, logs[1], rough(fine.nodes), support)
+    if not smooth:
+        errors = _held_to(errors, best, solutions[0].mesh, solutions[1])
     fitted = Piecewise.fit(best, fine.edges, 1e-11, most=3 * len(fine), floor=LEAST_LOG_MASS)
     return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
+
+
+def _meshes_for_logs(solutions: list[Solution], support: tuple[float, float]) -> list[Mesh]:
+    """Without the outer panel of a tail, and graded toward an end, where log p may be singular."""
+    coarse, masses, _ = solutions[0]
+    limits, added, top = coarse.edges[[0, -1]], [], masses.argmax()
+    far = _FAR * np.exp(coarse.log_weights[top]) / masses[top]
+    reached = coarse.edges[np.abs(coarse.edges - coarse.nodes[top]) < far][[0, -1]]
+    for i, inner in (0, coarse.high[0]), (-1, coarse.low[-1]):
+        if limits[i] != support[i]:
+            limits[i] = np.clip(inner, *reached)
+        elif masses.reshape(-1, ORDER)[i].sum() > 1e-8:
+            added += (limits[i] + (inner - limits[i]) * 5.0 ** -np.arange(1, 8)).tolist()
+    meshes = []
+    for mesh, _, _ in solutions:
+        kept = mesh[(mesh.low >= limits[0]) & (mesh.high <= limits[1])]
+        meshes.append(kept.split(np.array(added)))
+        added += [a / 2 + b / 2 for a, b in pairwise(sorted(added)) if b - a < np.ptp(limits) / 3]
+    return meshes
 
 
 def next_law(kernel: Kernel, state: Floats) -> TabulatedLaw:
@@ -325,6 +359,16 @@ def _errors(
     return Piecewise(steps.edges, steps.coefficients[:1].clip(0))
 
 
+def _held_to(errors: Piecewise, log_density: Function, coarse: Mesh, fine: Solution) -> Piecewise:
+    """Distrust a panel whose mass is far from the matrix's: the balance has missed a narrow peak."""
+    panel = np.searchsorted(coarse.high, fine.mesh.nodes)
+    own = np.exp((log_density(fine.mesh.nodes) + fine.mesh.log_weights).clip(max=0))
+    own, theirs = (np.bincount(panel, masses) + 1e-12 for masses in (own, fine.masses))
+    wrong = np.append(np.abs(np.log(own / theirs)) > 0.25, False)
+    panel = np.searchsorted(coarse.high, errors.edges[:-1] / 2 + errors.edges[1:] / 2)
+    return errors._replace(coefficients=np.where(wrong[panel], 1.0, errors.coefficients))
+
+
 def _balanced(
     kernel: Kernel,
     support: tuple[float, float],
@@ -335,7 +379,11 @@ def _balanced(
 ) -> Floats:
     """The log density at the nodes that the kernel keeps, from a guess. Only ``free`` ones move."""
     logs, whole = logs.copy(), free is None
-    nodes = np.flatnonzero((logs > -np.inf) & (True if free is None else free))
+    moving = (logs > -np.inf) & (True if free is None else free)
+    # Where a tail is cut off, the last panel stands in for what would come back from beyond.
+    moving[:ORDER] &= mesh.low[0] == support[0]
+    moving[-ORDER:] &= mesh.high[-1] == support[1]
+    nodes = np.flatnonzero(moving)
     y = mesh.nodes[nodes]
     log_moving = np.zeros(len(y))
     if stays:

@@ -3,12 +3,14 @@
 A call to a SciPy density costs a thousand times what a step does. So a compiled loop runs a block
 of steps ahead on a table of log p, and one call to the true density then checks each decision of
 the block. The path is kept up to the first wrong one, which is put right. The result is exactly
-the chain of the true density, whatever the table's errors: they cost only time.
+the chain of the true density, whatever the table's errors: they cost only time. A law that has no such
+table is asked for every state that the next few steps might reach.
 """
 
 import math
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -19,23 +21,20 @@ from markovshift.chains.base import TOLERANCE, Chain, Distance
 from markovshift.chains.densities import (
     Curve,
     factored,
-    has_pole,
     is_periodic,
     log_density,
-    tail_slope,
     trace,
 )
-from markovshift.chains.scores import normal_cells
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, decay_at_rate
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
+from markovshift.laws.density import log_values
+from markovshift.laws.scores import log_normal_density
 from markovshift.laws.univariate import UnivariateLaw
 
-if TYPE_CHECKING:
-    from markovshift.chains.quadrature import CellChains
-
 _BLOCK = 8192
+_AHEAD = 7  # steps whose 2⁷ possible states are evaluated in one call
 _FEW_STEPS = 50  # not worth making the table for
 
 
@@ -57,10 +56,23 @@ class Metropolis(Chain):
 
     Parameters
     ----------
-    law
-        The target: a continuous law on the line, a Gaussian law, a product of those, or a mixture.
-    step
-        The proposal's standard deviation in each coordinate.
+    law : law
+        The target: any law with a density.
+    step : float
+        The proposal's standard deviation in each coordinate. It is kept as ``step_size``.
+
+    References
+    ----------
+    Metropolis, N., Rosenbluth, A. W., Rosenbluth, M. N., Teller, A. H. and Teller, E. (1953).
+    Equation of state calculations by fast computing machines. *J. Chem. Phys.* 21, 1087–1092.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> round(ms.Metropolis(stats.norm(), 2.4).pseudo_spectral_gap().value, 4)
+    0.5752
+    >>> ms.Metropolis(stats.t(5), 2.4).pseudo_spectral_gap().value
+    0.0
     """
 
     is_reversible = True
@@ -69,19 +81,28 @@ class Metropolis(Chain):
         self.law = as_law(law)
         self.step_size = check_number("step", step, 0)
         self.dim = self.law.dim
-        parts = factored(self.law)
-        if parts is None:
-            raise ValueError(
-                "law must have a density: a continuous law on the line, a Gaussian law of full "
-                f"rank, or products and mixtures of those; got {self.law!r}"
-            )
-        self._parts = parts
+        if not self.law.has_density:
+            raise ValueError(f"law must have a density, got {self.law!r}")
+        self._parts = factored(self.law) or []
+        self._log_p = (
+            partial(log_density, self._parts)
+            if self._parts
+            else partial(log_values, "law", self.law.log_density)
+        )
         if any(map(is_periodic, set(self._coordinates))):
             raise ValueError(f"law must have a density on the line, but {self.law!r} is periodic")
 
     @cached_property
     def stationary(self) -> Law:
         return self.law
+
+    def log_transition_density(self, x: Floats, y: Floats) -> Floats:
+        proposal = log_normal_density((y - x) / self.step_size) - self.dim * math.log(
+            self.step_size
+        )
+        here, there = self._log_p(x), self._log_p(y)
+        with np.errstate(invalid="ignore"):
+            return np.where(there > -np.inf, proposal + np.minimum(there - here, 0), -np.inf)
 
     def absolute_spectral_gap(self) -> float:
         gap = self._gap
@@ -93,15 +114,7 @@ class Metropolis(Chain):
 
     def doeblin_constant(self, m: int = 1) -> float:
         steps = check_count("m", m, 1)
-        if self._can_linger:
-            return 0.0
-        constant = self._cells("doeblin_constant").limit(lambda c: c.doeblin_constant(steps))
-        return constant.checked("doeblin_constant")
-
-    def mixing_time(self) -> float:
-        if not self._can_linger:
-            self._cells("mixing_time")
-        return super().mixing_time()
+        return 0.0 if self._can_linger else super().doeblin_constant(steps)
 
     @cached_property
     def _gap(self) -> Gap:
@@ -112,9 +125,13 @@ class Metropolis(Chain):
             value, low, high = (decay_at_rate(gap, 1) for gap in gaps)
             return Gap(value, low, high, 1, "quadrature")
         # A heavy tail or a pole in one coordinate is one of the whole law, and no path shows it.
-        for law in self._curves:
-            if has_pole(law) or 0 in (tail_slope(law, -1), tail_slope(law, 1)):
-                return Gap(0.0, 0.0, 0.0, 1, "quadrature")
+        axes = np.vstack([np.eye(self.dim), -np.eye(self.dim)])
+        asked = [(law, side) for law in self._curves for side in (np.ones(1), -np.ones(1))]
+        tails = [law.tail(axis) for law, axis in asked or [(self.law, axis) for axis in axes]]
+        if any(tail.slope == 0 for tail in tails) or any(law.poles for law in self._curves):
+            return Gap(0.0, 0.0, 0.0, 1, "quadrature")
+        with suppress(NotImplementedError, AccuracyError):
+            return self._solved("the gap").gap(reversible=True)
         return self._pilot[1]
 
     def _log_correlation(self, lag: int) -> float:
@@ -124,31 +141,12 @@ class Metropolis(Chain):
     def _distance(self, t: int) -> Distance:
         if self._can_linger:
             return Distance(1.0, 1.0, 1.0)
-        return Distance(0.0, 1.0) if self._discretised is None else self._discretised.distance(t)
+        return super()._distance(t)
 
     @cached_property
     def _can_linger(self) -> bool:
         """Whether a start can be as far out, or as close to a pole, as one likes."""
-        return any(np.isinf(law.support).any() or has_pole(law) for law in self._coordinates)
-
-    @cached_property
-    def _discretised(self) -> "CellChains | None":
-        from markovshift.chains.quadrature import discretise
-
-        return discretise(self)
-
-    def _cells(self, member: str) -> "CellChains":
-        if self._discretised is None:
-            self._unknown(member, "it needs one dimension, and a step above 2% of the support")
-        return self._discretised
-
-    def _cell_moves(self, x: Floats, edges: Floats) -> Floats:
-        here, there = (
-            log_density(self._parts, p[:, None]) for p in (x, edges[1:] / 2 + edges[:-1] / 2)
-        )
-        with np.errstate(invalid="ignore"):
-            acceptance = np.exp(np.fmin(there - here[:, None], 0)) * (there > -np.inf)
-        return normal_cells(x, self.step_size, edges) * acceptance
+        return not self.law.bounded or any(law.poles for law in self._coordinates)
 
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
         if n <= _FEW_STEPS:
@@ -158,7 +156,8 @@ class Metropolis(Chain):
         for start in range(1, n, _BLOCK):
             rows = path[start - 1 : start + _BLOCK]
             jumps = self.step_size * rng.standard_normal((len(rows) - 1, self.dim))
-            level = self._fill(rows, level, jumps, rng.standard_exponential(len(jumps)))
+            fill = self._fill if self._parts else self._fill_by_tree
+            level = fill(rows, level, jumps, rng.standard_exponential(len(jumps)))
         return path
 
     def _fill(self, rows: Floats, level: float, jumps: Floats, slack: Floats) -> float:
@@ -170,9 +169,23 @@ class Metropolis(Chain):
         while done < len(jumps):
             part, stretch = slice(done, done + ahead), rows[done : done + ahead + 1]
             proposals, guesses = _run_ahead(stretch, jumps[part], slack[part], self._table)
-            truth = log_density(self._parts, proposals)
+            truth = self._log_p(proposals)
             kept, level = _check(stretch, level, proposals, truth, slack[part], guesses)
             done, ahead = done + kept, 4 * kept + 64
+        return level
+
+    def _fill_by_tree(self, rows: Floats, level: float, jumps: Floats, slack: Floats) -> float:
+        """`_fill` without a table. The bits of a state's number say which jumps were accepted."""
+        for first in range(0, len(jumps), _AHEAD):
+            states, place = rows[first : first + 1], 0
+            for jump in jumps[first : first + _AHEAD]:
+                states = np.concatenate([states, states + jump])
+            levels = self._log_p(states).tolist()
+            for bit, own in enumerate(slack[first : first + _AHEAD].tolist()):
+                if levels[place + 2**bit] > level - own:
+                    place += 2**bit
+                    level = levels[place]
+                rows[first + bit + 1] = states[place]
         return level
 
     def step(self, state: Floats, rng: Generator) -> Floats:
@@ -184,13 +197,13 @@ class Metropolis(Chain):
         states, levels = states.copy(), self._levels(states)
         for _ in range(steps):
             proposals = states + self.step_size * rng.standard_normal(states.shape)
-            proposed = log_density(self._parts, proposals)
+            proposed = self._log_p(proposals)
             accepted = proposed > levels - rng.standard_exponential(len(states))
             states[accepted], levels[accepted] = proposals[accepted], proposed[accepted]
         return states
 
     def _levels(self, states: Floats) -> Floats:
-        levels = log_density(self._parts, states)
+        levels = self._log_p(states)
         if (levels == -np.inf).any():
             raise ValueError(
                 f"a state must have a positive density under {self.law!r}, "

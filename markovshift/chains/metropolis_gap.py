@@ -22,8 +22,8 @@ from scipy.special import erfcx
 
 from markovshift._checks import Floats
 from markovshift._compiled import kernel
-from markovshift.chains.densities import Curve, has_pole, tail_slope
-from markovshift.chains.quadrature import extrapolate
+from markovshift._estimate import Estimate
+from markovshift.chains.densities import Curve, tail_slope
 from markovshift.errors import AccuracyError
 from markovshift.laws.univariate import UnivariateLaw
 
@@ -35,7 +35,7 @@ _REACH = 38.0  # steps beyond which the proposal's density underflows
 def spectral_gap(law: UnivariateLaw, curve: Curve, step: float) -> tuple[float, float, float]:
     """γ*, and the two ends of its interval."""
     ceiling = min(_tail_gap(step * tail_slope(law, side)) for side in (-1, 1))
-    if ceiling == 0 or has_pole(law):
+    if ceiling == 0 or law.poles:
         return 0.0, 0.0, 0.0
     mass = np.trapezoid(np.exp(curve.log_density), curve.x)
     if abs(mass - 1) > 0.01:
@@ -45,15 +45,23 @@ def spectral_gap(law: UnivariateLaw, curve: Curve, step: float) -> tuple[float, 
         logs.append(_log_gap_on(_mesh(curve, cells), curve, step))
         if logs[-1] < math.log(_SMALLEST):
             return 0.0, 0.0, _SMALLEST
-        if extrapolate(logs[-3:], logs[-3]).error < 4e-3:
+        if _extrapolate(logs[-3:], logs[-3]).error < 4e-3:
             break
     edges = _mesh(curve, cells // 4)
     inner = edges[(edges >= curve.halfway[0]) & (edges <= curve.halfway[1])]
-    log, error = extrapolate(logs[-3:], _log_gap_on(inner, curve, step))
+    log, error = _extrapolate(logs[-3:], _log_gap_on(inner, curve, step))
     value, low, high = (
         min(math.exp(min(end, 0)), ceiling) for end in (log, log - error, log + error)
     )
     return value, low, high
+
+
+def _extrapolate(values: list[float], shorter: float) -> Estimate:
+    """The limit on cells of width h, h/2 and h/4. ``shorter`` has the first, and shorter tails."""
+    coarse, middle, fine = values
+    rough, best = middle + (middle - coarse) / 3, fine + (fine - middle) / 3
+    error = 2 * abs(best - rough) + abs(fine - middle) / 10 + abs(shorter - coarse) / 2
+    return Estimate(best, error + 1e-7)
 
 
 def _tail_gap(slope: float) -> float:

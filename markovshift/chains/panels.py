@@ -76,6 +76,11 @@ class Mesh:
     def edges(self) -> Floats:
         return np.union1d(self.low, self.high)
 
+    def split(self, cuts: Floats) -> "Mesh":
+        """The same panels, cut at points that lie within them."""
+        cuts = np.setdiff1d(cuts, self.edges)
+        return Mesh(np.sort(np.append(self.low, cuts)), np.sort(np.append(self.high, cuts)))
+
     def interpolant(self, values: Floats) -> Piecewise:
         """The polynomials through values at the nodes; −∞ on a panel that has such a value."""
         values, edges = values.reshape(-1, ORDER), self.edges

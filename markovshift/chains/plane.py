@@ -24,7 +24,7 @@ from markovshift.laws.tabulated import UNDERFLOWING
 
 _DEPTH = 24.0  # −log of the mass that is left out
 _NODES = (350, 1150)  # the fewest and the most of the first level
-_MOST_NODES = 4800
+_MOST_NODES = 3400  # of a fourth level
 _SPACING = 1.5  # in widths of a step, at which the first level errs by about 1e-4
 _WIDEST = 3.2  # a spacing at which the third level still resolves a step
 _UNRESOLVED = 0.25  # the error of a row's sum beyond which its peak lies between the nodes
@@ -48,6 +48,8 @@ class Plane(Discretisation):
         widths = np.ptp(np.quantile(z[: len(kernel.states)], [0.16, 0.84], axis=0), axis=0) / 2
         room = np.ptp(self.walls, axis=0) / np.diag(frame)
         area = np.prod(np.minimum(math.sqrt(2 * math.pi * _DEPTH) * widths, room))
+        ranks = np.argsort(np.argsort(z[: len(kernel.states)], axis=0), axis=0)
+        area *= math.sqrt(max(np.linalg.det(np.corrcoef(ranks.T)), 1e-3))
         spacing = float(np.clip(_SPACING, *np.sqrt(area / np.array([900, _NODES[0] * 1.5]))))
         for straight in 1e6 * widths, 2 * widths, widths:
             own = min(spacing, room.min() / 12)
@@ -72,7 +74,7 @@ class Plane(Discretisation):
 
     def _moved_law(self, state: Floats, steps: int, stay: float) -> Law:
         def log_masses(number: int) -> Floats:
-            weights = self._weights_after(number, state, steps, stay)[:-1]
+            weights = self.weights_after(number, state, steps, stay)
             return np.log(weights / weights.sum() + 1e-300)
 
         return self._law(f"a later law of {self.kernel.name}", log_masses)
@@ -92,7 +94,9 @@ class Plane(Discretisation):
         # What is left out of the domain is missed most near its rim.
         errors += np.exp(0.75 * self.depth * (np.minimum(self._heights(u, logs), 1) - 1))
         spacing = 2 ** (-min(number, max(self._nodes)) / 2)
-        return PlaneLaw(name, self.chart, self.walls, fine, Surface(u, spacing, errors, 1), u, masses)
+        return PlaneLaw(
+            name, self.chart, self.walls, fine, Surface(u, spacing, errors, 1), u, masses
+        )
 
     def _heights(self, u: Floats, logs: Floats) -> Floats:
         """How far each node is below the top, as a share of the depth. A wall does not count."""
@@ -105,7 +109,9 @@ class Plane(Discretisation):
         if self.stays:
             draws = min(int(40 / np.median(1 - self.level(0).stay + 1e-9)), 10_000)
             for start in self._far_starts(np.array([1e3])):
-                if (self.kernel.draws(np.tile(start, (draws, 1))) == start).all() and draws < 10_000:
+                if (
+                    self.kernel.draws(np.tile(start, (draws, 1))) == start
+                ).all() and draws < 10_000:
                     return 0.0
         return 1.0
 
@@ -134,7 +140,9 @@ class Plane(Discretisation):
         scores = []
         with np.errstate(invalid="ignore"):
             for nudge in np.diag(1e-5 * self.scale):
-                scores.append([k(x, y + nudge) - k(x, y - nudge), k(y + nudge, z) - k(y - nudge, z)])
+                scores.append(
+                    [k(x, y + nudge) - k(x, y - nudge), k(y + nudge, z) - k(y - nudge, z)]
+                )
         information = np.linalg.inv(np.cov((x / self.scale).T) + 1e-12 * np.eye(2)) / 2
         moved = (x != y).any(axis=1), (y != z).any(axis=1)
         for own, used in zip(np.transpose(scores, (1, 2, 0)) / 2e-5, moved, strict=True):
@@ -155,7 +163,9 @@ class Plane(Discretisation):
         first = self.kernel.draws(starts, 150)
         second = self.kernel.draws(first, 150, seed=1)
         with np.errstate(all="ignore"):
-            distances = np.linalg.norm((np.array([first, second]) - self.centre) / self.scale, axis=2)
+            distances = np.linalg.norm(
+                (np.array([first, second]) - self.centre) / self.scale, axis=2
+            )
             return second[(np.abs(distances[1] - distances[0]) < 2) & (distances[1] < 200)]
 
     def _check_returns(self) -> None:
@@ -164,15 +174,25 @@ class Plane(Discretisation):
             first = self.kernel.draws(self._far_starts(np.array([1e3, 2e3])), 200)
             second = self.kernel.draws(first, 200, seed=1)
             with np.errstate(all="ignore"):
-                before, after = (np.linalg.norm((x - self.centre) / self.scale, axis=1) for x in (first, second))
+                before, after = (
+                    np.linalg.norm((x - self.centre) / self.scale, axis=1) for x in (first, second)
+                )
                 falls = np.where(np.isfinite(after), before - after, -1.0)[~(after < 100)]
             if len(falls) > len(first) / 4 and np.mean(falls > 0) < 0.85:
-                raise no_invariant_law(self.kernel.name, "no domain holds it, and it does not drift back from afar")
+                raise no_invariant_law(
+                    self.kernel.name, "no domain holds it, and it does not drift back from afar"
+                )
 
     def _settle(self, seeds: Floats) -> int:
         """Find the first level and return 0, or else about how many nodes it would need."""
         cells = np.indices((2 * REACH + 1,) * 2) - REACH
-        allowed = np.all([(c >= a.span[0]) & (c <= a.span[1]) for c, a in zip(cells, self.chart.axes, strict=True)], axis=0)
+        allowed = np.all(
+            [
+                (c >= a.span[0]) & (c <= a.span[1])
+                for c, a in zip(cells, self.chart.axes, strict=True)
+            ],
+            axis=0,
+        )
         seeded = np.zeros(allowed.shape, bool)
         seeded[tuple(np.rint(self.chart.coordinates(seeds)).astype(int).T + REACH)] = True
         kept, seen, self.depth, joined = seeded, seeded.copy(), _DEPTH, False
@@ -206,7 +226,10 @@ class Plane(Discretisation):
             if len(self._nodes[0]) * 2**number > _MOST_NODES and number > 2:
                 return None
             spacing, first = 2 ** (-number / 2), self._nodes[0]
-            low, high = np.rint((first.min(axis=0) - 1) / spacing), (first.max(axis=0) + 1) / spacing
+            low, high = (
+                np.rint((first.min(axis=0) - 1) / spacing),
+                (first.max(axis=0) + 1) / spacing,
+            )
             u = spacing * np.mgrid[low[0] : high[0], low[1] : high[1]].reshape(2, -1).T
             spans = np.transpose([axis.span for axis in self.chart.axes])
             inside = ((u >= spans[0]) & (u <= spans[1])).all(axis=1)
@@ -284,7 +307,9 @@ class Plane(Discretisation):
         cov = np.cov(moved.clip(3 * low - 2 * middle, 3 * high - 2 * middle).T)
         cov += np.diag(np.diag(cov) * 1e-12 + 1e-300)
         # The lattice is turned, so that its rows do not run along a jump of the density.
-        frame = np.linalg.cholesky(cov) @ np.array([[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]])
+        frame = np.linalg.cholesky(cov) @ np.array(
+            [[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]]
+        )
         t = np.mgrid[-60:60, -60:60].reshape(2, -1).T / 24
         z = 1.5 * np.sinh(np.sinh(t))
         y = middle + z @ frame.T

@@ -38,7 +38,13 @@ class PlaneLaw(Law):
         u: Floats,
         log_masses: Floats,
     ) -> None:
-        self.name, self._chart, self._logs, self._errors, self.box = name, chart, logs, errors, walls
+        self.name, self._chart, self._logs, self._errors, self.box = (
+            name,
+            chart,
+            logs,
+            errors,
+            walls,
+        )
         masses, x = np.exp(log_masses), chart.points(u)[0]
         self.accuracy = float(masses @ errors(u))
         if not self.accuracy < _MOST_ERROR:
@@ -79,7 +85,9 @@ class PlaneLaw(Law):
                 fits[form, part][:, columns] = np.linalg.lstsq(design, falls[:, rows].T)[0][:-1].T
         # The slope grows as the distance to the power of shape − 1.
         slopes = np.diff(falls, axis=1).clip(1e-9)
-        bend = 1 + np.log(slopes[:, -6:].mean(axis=1) / slopes[:, :6].mean(axis=1)) / math.log(t[-4] / t[3])
+        bend = 1 + np.log(slopes[:, -6:].mean(axis=1) / slopes[:, :6].mean(axis=1)) / math.log(
+            t[-4] / t[3]
+        )
         shape = np.rint(bend).clip(0, 2).astype(int)
         best, nearer = fits[shape, :, np.arange(_RAYS)].swapaxes(0, 1)
         lead = np.arange(_RAYS), 2 - shape

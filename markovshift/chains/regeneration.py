@@ -137,10 +137,8 @@ def advance_each(chain: Chain, states: Floats, steps: Ints, rng: Generator) -> F
     return states
 
 
-def invariant_law(epsilon: float, regeneration: Law, residual: Chain) -> Law:
-    """ε Σ_j (1 − ε)^j νR^j: a sum of Gaussian laws where it is one, else known by exact draws."""
-    if isinstance(residual, AR1 | VAR1) and (law := _gaussian_sum(epsilon, regeneration, residual)):
-        return law
+def law_by_draws(epsilon: float, regeneration: Law, residual: Chain) -> Law:
+    """The invariant law ε Σ_j (1 − ε)^j νR^j, known by its exact draws."""
     moved = partial(_draw_moved, epsilon, regeneration, residual)
     mixes = isinstance(residual, AR1 | VAR1 | CopulaAR1 | BetaChain)
     reaches = residual.stationary if mixes else None
@@ -148,7 +146,7 @@ def invariant_law(epsilon: float, regeneration: Law, residual: Chain) -> Law:
     return Mixture([regeneration, later], [epsilon, 1 - epsilon])
 
 
-def same_law(first: Law, second: Law) -> bool:
+def agree(first: Law, second: Law) -> bool:
     """Whether two laws agree to rounding error. ``False`` also where that cannot be told."""
     if first is second:
         return True
@@ -161,7 +159,7 @@ def same_law(first: Law, second: Law) -> bool:
         return same_points and _close(first.probabilities, second.probabilities)
     if isinstance(first, ProductLaw) or isinstance(second, ProductLaw):
         pairs = paired_factors(first, second)
-        return bool(pairs) and all(same_law(*pair) for pair in pairs)
+        return bool(pairs) and all(agree(*pair) for pair in pairs)
     if isinstance(first, GaussianLaw) and isinstance(second, GaussianLaw):
         sds = np.sqrt(first.cov.diagonal())
         same_mean = (np.abs(first.mean - second.mean) <= 1e-12 * sds).all()
@@ -181,9 +179,9 @@ def _draw_moved(
     return advance_each(residual, regeneration.sample(n, rng), rng.geometric(epsilon, n), rng)
 
 
-def _gaussian_sum(epsilon: float, regeneration: Law, residual: AR1 | VAR1) -> Law | None:
-    starts = _gaussian_parts(regeneration)
-    if starts is None:
+def gaussian_sum(epsilon: float, regeneration: Law, residual: Chain) -> Law | None:
+    """The invariant law, where it is a sum of a few hundred Gaussian laws."""
+    if not isinstance(residual, AR1 | VAR1) or (starts := _gaussian_parts(regeneration)) is None:
         return None
     laws: list[Law] = []
     weights: list[float] = []

@@ -17,9 +17,3 @@ def normal_scores(law: AtomlessLaw, x: Floats) -> Floats:
     """Φ⁻¹(G(x)), from the nearer tail."""
     below, above = law.logcdf(x), law.logsf(x)
     return np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above))
-
-
-def normal_cells(means: Floats, sd: float, edges: Floats) -> Floats:
-    """The mass between consecutive edges of N(mean, sd²), a row for each mean."""
-    z = (edges - means[:, None]) / sd
-    return np.where(z[:, 1:] <= 0, np.diff(ndtr(z)), -np.diff(ndtr(-z)))

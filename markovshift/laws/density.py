@@ -73,6 +73,11 @@ class DensityLaw(TabulatedLaw):
     The modes are searched for on a grid with steps of 2% of the distance from 0 and from the ends
     of the support. A narrow spike on top of a wide density can slip through: use a `Mixture`.
 
+    References
+    ----------
+    Olver, S. and Townsend, A. (2013). Fast inverse transform sampling in one and two dimensions.
+    arXiv:1307.1223.
+
     Examples
     --------
     >>> law = ms.DensityLaw(lambda x: -np.abs(x - 3))

@@ -61,6 +61,11 @@ class ShiftModel:
         The shape of ξ, by default normal. It is standardised to mean 0 and variance 1. A chain
         gives dependent noise: one stationary path for the source's rows, another for the target's.
 
+    References
+    ----------
+    Pathak, R., Ma, C. and Wainwright, M. J. (2022). A new similarity measure for covariate shift
+    with applications to nonparametric regression. *ICML*.
+
     Examples
     --------
     >>> import numpy as np, markovshift as ms
@@ -96,11 +101,29 @@ class ShiftModel:
         self.noise = None if noise is None else Noise.standardised(noise)
 
     def truth(self, X: ArrayLike) -> Floats:
-        """f at each row of ``X``."""
+        """f at each row of ``X``.
+
+        Parameters
+        ----------
+        X : array of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return evaluate("f", self.f, as_points("X", X, self.source.dim))
 
     def variance(self, X: ArrayLike) -> Floats:
-        """σ² at each row of ``X``."""
+        """σ² at each row of ``X``.
+
+        Parameters
+        ----------
+        X : array of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         points = as_points("X", X, self.source.dim)
         if not callable(self.sigma):
             return np.full(len(points), self.sigma**2)
@@ -111,7 +134,17 @@ class ShiftModel:
         return sd**2
 
     def sample(self, n_source: int, n_target: int = 0, rng: Seed = None) -> Sample:
-        """A path of each chain with its responses, as ``(X, y, domain)``."""
+        """A path of each chain with its responses, as ``(X, y, domain)``.
+
+        Parameters
+        ----------
+        n_source, n_target : int
+        rng : seed, optional
+
+        Returns
+        -------
+        Sample
+        """
         sizes, rng = check_sizes(n_source, n_target), np.random.default_rng(rng)
         X, y = zip(
             self.sample_source(sizes[0], rng), self.sample_target(sizes[1], rng), strict=True
@@ -119,11 +152,31 @@ class ShiftModel:
         return Sample(np.vstack(X), np.concatenate(y), np.repeat([1, -1], sizes))
 
     def sample_source(self, n: int, rng: Seed = None) -> tuple[Floats, Floats]:
-        """The source's path and its responses, ``(X, y)``."""
+        """The source's path and its responses, ``(X, y)``.
+
+        Parameters
+        ----------
+        n : int
+        rng : seed, optional
+
+        Returns
+        -------
+        X, y : ndarray
+        """
         return self._observe(self.source, self.source_start, n, np.random.default_rng(rng))
 
     def sample_target(self, n: int, rng: Seed = None) -> tuple[Floats, Floats]:
-        """The target's path and its responses, ``(X, y)``."""
+        """The target's path and its responses, ``(X, y)``.
+
+        Parameters
+        ----------
+        n : int
+        rng : seed, optional
+
+        Returns
+        -------
+        X, y : ndarray
+        """
         return self._observe(self.target, self.target_start, n, np.random.default_rng(rng))
 
     def risk(
@@ -133,6 +186,17 @@ class ShiftModel:
 
         It is exact for a finite target. Otherwise its error, which ``return_error`` adds, is
         below ``rtol`` times the value or `AccuracyError` is raised. A NaN prediction is an error.
+
+        Parameters
+        ----------
+        fitted : regressor
+        rtol : float
+        rng : seed, optional
+        return_error : bool
+
+        Returns
+        -------
+        float, or the value and its error
         """
         found = expectation(self.target.stationary, self._error(fitted), "the risk", rtol, rng)
         return found if return_error else found.value
@@ -145,6 +209,18 @@ class ShiftModel:
         With ``X_train`` (and its ``sample_domain``) the noise is averaged out too, which gives
         bias² + variance for those states. ``fitted`` is then one of this package's regressors
         with every parameter fixed, and need not have been fitted.
+
+        Parameters
+        ----------
+        fitted : regressor
+        size : int
+        rng : seed, optional
+        X_train : array of shape (n, d), optional
+        sample_domain : array of shape (n,), optional
+
+        Returns
+        -------
+        float
         """
         error = (
             self._error(fitted) if X_train is None else self._mean_error(fitted, X_train, **rows)
@@ -164,6 +240,17 @@ class ShiftModel:
         """E (f̂ − f)² at the state that the target reaches ``horizon`` steps after ``last_state``.
 
         ``horizon`` is a whole number of at least 1, or an array of them. The rest is as in `risk`.
+
+        Parameters
+        ----------
+        fitted : regressor
+        last_state : state
+        horizon : int or array of int
+        rtol, rng, return_error
+
+        Returns
+        -------
+        float, or an array shaped like ``horizon``
         """
         if last_state is None or is_law(last_state):
             raise ValueError(f"last_state must be a state of the target, got {last_state!r}")
@@ -176,21 +263,62 @@ class ShiftModel:
         return Estimate(value, spread) if return_error else value
 
     def training_law(self, n_source: int, n_target: int = 0) -> Law:
-        """μ_n, the two invariant laws mixed in proportion to the sample sizes."""
+        """μ_n, the two invariant laws mixed in proportion to the sample sizes.
+
+        Parameters
+        ----------
+        n_source, n_target : int
+
+        Returns
+        -------
+        Law
+        """
         return Mixture([self.source, self.target], check_sizes(n_source, n_target))
 
     def rho(self, h: ArrayLike, n_source: int, n_target: int = 0, **options: Any) -> Any:
-        """ρ_h(μ_n, π^Q). The options are those of `markovshift.rho`."""
+        """ρ_h(μ_n, π^Q). The options are those of `markovshift.rho`.
+
+        Parameters
+        ----------
+        h : float or array
+        n_source, n_target : int
+        **options
+
+        Returns
+        -------
+        float, or an array shaped like ``h``
+        """
         law = self.training_law(n_source, n_target)
         return rho(law, self.target, h, metric=self.metric, **options)
 
     def effective_rho(self, h: ArrayLike, n_source: int, n_target: int = 0, **options: Any) -> Any:
-        """ρ_{h,n}(μ_n, π^Q), which is always finite."""
+        """ρ_{h,n}(μ_n, π^Q), which is always finite.
+
+        Parameters
+        ----------
+        h : float or array
+        n_source, n_target : int
+        **options
+
+        Returns
+        -------
+        float, or an array shaped like ``h``
+        """
         law, n = self.training_law(n_source, n_target), n_source + n_target
         return effective_rho(law, self.target, h, n, metric=self.metric, **options)
 
     def exact_risk(self, h: ArrayLike, n_source: int, n_target: int = 0) -> Any:
-        """The mean risk of Nadaraya–Watson, with 0 on an empty ball, for two finite chains."""
+        """The mean risk of Nadaraya–Watson, with 0 on an empty ball, for two finite chains.
+
+        Parameters
+        ----------
+        h : float or array
+        n_source, n_target : int
+
+        Returns
+        -------
+        float, or an array shaped like ``h``
+        """
         from markovshift.risk.exact import exact_risk
 
         source, target = self.source.finite, self.target.finite
@@ -230,6 +358,10 @@ class ShiftModel:
             The supremum of a varying σ; by default its largest value on a fine grid.
         W, p : pair of floats and float, optional
             The L^p norm of each start's density, where it cannot be computed.
+
+        Returns
+        -------
+        float, or an array shaped like ``h``
         """
         bound = self._bound(n_source, n_target, L, beta, F, **known)
         return shaped(bound(as_radii(h).ravel()), h)
@@ -237,7 +369,18 @@ class ShiftModel:
     def best_bandwidth(
         self, n_source: int, n_target: int = 0, *, L: float, beta: float = 1, F: float, **known: Any
     ) -> float:
-        """The h that minimises `risk_bound`. The risk itself is often least at a smaller one."""
+        """The h that minimises `risk_bound`. The risk itself is often least at a smaller one.
+
+        Parameters
+        ----------
+        n_source, n_target : int
+        L, beta, F, **known
+            As in `risk_bound`.
+
+        Returns
+        -------
+        float
+        """
         return self._bound(n_source, n_target, L, beta, F, **known).minimiser()
 
     def prediction_error_bound(
@@ -256,6 +399,18 @@ class ShiftModel:
 
         It bounds the mean prediction error after the target's last training state. ``h`` and
         ``horizon`` broadcast, and F must be finite.
+
+        Parameters
+        ----------
+        h : float or array
+        n_source, n_target : int
+        horizon : int or array of int
+        L, beta, F, **known
+            As in `risk_bound`.
+
+        Returns
+        -------
+        float or ndarray
         """
         sizes = n_source, check_count("n_target", n_target, 1)
         bound = self._bound(*sizes, L, beta, _at_least_0("F", F), **known)

@@ -113,7 +113,7 @@ def test_nested_regenerations_are_one():
 )
 def test_quadrature_agrees_with_a_spectral_method(mean, sd, phi):
     # The trapezoid rule is accurate to rounding for these smooth densities.
-    x = np.linspace(-12, 12, 241)
+    x = np.linspace(-12, 12, 481)
     P = 0.2 * stats.norm.pdf(x, mean, sd) + 0.8 * stats.norm.pdf(x, phi * x[:, None], 0.6)
     P /= P.sum(axis=1, keepdims=True)
     pi, s, _ = by_definition(P, lags=8)
@@ -127,7 +127,7 @@ def test_quadrature_agrees_with_a_spectral_method(mean, sd, phi):
     assert chain.correlations([1, 4]) == pytest.approx(s[[0, 3]], rel=1e-4)
     second = np.sort(np.abs(np.linalg.eigvals(P)))[-2]
     assert chain.absolute_spectral_gap() == pytest.approx(1 - second, rel=1e-5)
-    assert chain.stationary.pdf(x[40:-40]) == pytest.approx(10 * pi[40:-40], rel=1e-6, abs=0)
+    assert chain.stationary.pdf(x[80:-80]) == pytest.approx(20 * pi[80:-80], rel=1e-6, abs=0)
     assert (chain.mixing_time(), chain.is_reversible) == (7, False)
     assert chain.doeblin_constant(2) == pytest.approx(0.36)
 
@@ -157,11 +157,19 @@ def test_a_law_without_closed_form_has_ball_masses():
 
 
 def test_where_no_mesh_will_do_the_gap_is_estimated_and_only_epsilon_is_promised():
-    chain = DoeblinChain(0.3, stats.cauchy(), AR1(0.5))
+    chain = DoeblinChain(0.3, stats.multivariate_t([0, 0, 0]), AR1(0.5, dim=3))
     gap = chain.pseudo_spectral_gap()
     assert (gap.method, gap.low) == ("estimated", 0.3)
     with pytest.raises(NotImplementedError, match=r"at least 0\.163"):
         chain.absolute_spectral_gap()
+
+
+def test_a_narrow_step_is_found_under_a_heavy_regeneration_law():
+    # The law is Cauchy's far out, where a share (1 − ε)φ of the mass has just made a step.
+    gap = DoeblinChain(0.3, stats.cauchy(), AR1(0.5)).pseudo_spectral_gap()
+    assert gap.method == "quadrature"
+    assert 0.5 < gap.low < gap.high
+    assert gap.low <= 1 - 0.7**2 * 0.5
 
 
 @pytest.mark.parametrize("epsilon", [0.5, 0.01, 1e-4])

@@ -11,6 +11,7 @@ from markovshift.laws.univariate import ScipyLaw
 
 NORMAL = stats.norm()
 PLANE = stats.multivariate_normal([1, -1], [[2, 0.9], [0.9, 1]])
+STUDENT = stats.multivariate_t([1, 0], [[2, 0.5], [0.5, 1]], df=3)
 
 
 def modes(distance, sd=1.0):
@@ -42,6 +43,7 @@ def step_by_step(logpdf, start, step, n, seed):
         (stats.cauchy(), stats.cauchy.logpdf, 0.0, 5.0),
         (NORMAL, NORMAL.logpdf, 60.0, 0.03),  # far beyond the table
         (PLANE, PLANE.logpdf, [0, 0], 1.0),
+        (STUDENT, STUDENT.logpdf, [0, 0], 2.0),  # which has no table
         (
             Mixture([PLANE, ProductLaw(stats.expon(), stats.uniform())], [1, 3]),
             lambda x: math.log(PLANE.pdf(x) + 3 * stats.expon.pdf(x[0]) * (0 <= x[1] <= 1)),
@@ -153,6 +155,7 @@ def test_a_number_that_quadrature_cannot_pin_down_is_refused():
         stats.dweibull(0.9),
         Mixture([NORMAL, stats.cauchy()], [1e6, 1]),
         ProductLaw(NORMAL, stats.t(5)),
+        STUDENT,
     ],
 )
 def test_a_heavy_tail_or_a_pole_leaves_no_gap(law):
@@ -188,17 +191,17 @@ def test_only_a_bounded_target_is_uniformly_ergodic():
     assert chain.doeblin_constant(8) == pytest.approx(powers[7].min(axis=0).sum(), rel=5e-3)
 
 
-def test_in_the_plane_the_gap_is_estimated():
-    chain = Metropolis(stats.multivariate_normal([0, 0]), 0.3)
+def test_in_the_plane_the_gap_comes_from_quadrature():
+    chain = Metropolis(stats.multivariate_normal([0, 0]), 0.5)
     gap = chain.pseudo_spectral_gap()
     # A coordinate's lag-one correlation bounds s_1 from below, and nearly attains it.
     path = chain.sample(400_000, rng=1)[:, 0]
-    assert gap.method == "estimated"
+    assert gap.method == "quadrature"
     assert gap.value == pytest.approx(1 - np.corrcoef(path[1:], path[:-1])[0, 1] ** 2, rel=0.1)
 
 
 def test_an_estimate_does_not_miss_a_second_mode():
-    far = Mixture([stats.multivariate_normal([m, 0]) for m in (-20, 20)], [1, 1])
+    far = Mixture([stats.multivariate_normal([m, 0, 0]) for m in (-20, 20)], [1, 1])
     gap = Metropolis(far, 1).pseudo_spectral_gap()
     assert not gap.reliable
     assert gap.value < 1e-3

@@ -1,0 +1,187 @@
+"""Chains that are analysed from their transition density, against closed forms."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.integrate import tanhsinh
+
+import markovshift as ms
+from markovshift import NonlinearAR
+from markovshift.chains.lockstep import lockstep_path
+
+UP = np.ones(1)
+
+
+class Own(ms.Chain):
+    def __init__(self, move, density, start=0.5):
+        self.move, self.density, self.initial_state = move, density, start
+
+    def step(self, state, rng):
+        return self.move(state, rng)
+
+    def log_transition_density(self, x, y):
+        return self.density(x, y)
+
+
+def normal(z, sd=1.0):
+    return (-((z / sd) ** 2) / 2 - math.log(sd * math.sqrt(2 * math.pi))).sum(axis=1)
+
+
+def halving(x, rng):
+    return x / 2 + rng.standard_normal(len(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "gap", "absolute", "variance", "rhos", "rtol"),
+    [
+        ("tanh-ar", 0.3971333993, 0.2285661358, 2.2976977906, (25.01197139, 25.46028974), 1e-8),
+        ("threshold-ar", 0.5162862749, 0.3052641387, 1.7840659697, (47.9073403, 50.450209), 1e-8),
+        ("double-well", 0.0237866079, 0.0119674351, 5.0206072223, (44.4636283, 46.2955015), 1e-8),
+        ("langevin-normal", 0.196282, 0.103497, 1, (), 5e-6),
+        ("arch", 0.73904, 0.5, 2, (), 5e-5),
+    ],
+)
+def test_reference_values(name, gap, absolute, variance, rhos, rtol):
+    chain = ms.load_chain(name)
+    found, law = chain.pseudo_spectral_gap(), chain.stationary
+    assert (found.value, found.lag) == (pytest.approx(gap, rel=rtol), 1)
+    assert found.method == "quadrature"
+    assert found.high - found.low < 3 * rtol
+    assert chain.absolute_spectral_gap() == pytest.approx(absolute, rel=rtol)
+    first, second = (tanhsinh(lambda x, k=k: x**k * law.pdf(x), -np.inf, np.inf) for k in (1, 2))
+    assert second.integral - first.integral**2 == pytest.approx(variance, rel=1e-7)
+    for target, rho in zip((stats.norm(1, 0.5), stats.uniform(0, 2)), rhos, strict=False):
+        assert ms.rho(chain, target, 0.1) == pytest.approx(rho, rel=rtol)
+    assert chain.is_reversible == (name == "langevin-normal")
+    if name == "arch":
+        assert law.tail(UP)[:2] == pytest.approx((0, 5.7303), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("phi", "mean", "sd"), [(-0.6, 0, 1), (0.8, 1e6, 1), (0.8, 0, 1e-9), (0.999, 0, 1)]
+)
+def test_any_place_scale_and_speed(phi, mean, sd):
+    chain = NonlinearAR(lambda x: mean + phi * (x - mean), sd * math.sqrt(1 - phi**2))
+    gap = chain.pseudo_spectral_gap()
+    assert gap.low <= 1 - phi**2 <= gap.high < gap.low * 1.001
+    p = np.array([1e-9, 0.01, 0.7])
+    assert chain.stationary.cdf(stats.norm(mean, sd).ppf(p)) == pytest.approx(p, rel=1e-6, abs=0)
+    assert chain.stationary.tail(UP)[:2] == pytest.approx((2, 0.5 / sd**2), rel=1e-4)
+    assert (chain.mixing_time(), chain.doeblin_constant()) == (math.inf, 0)
+
+
+def test_mass_that_stays_put():
+    chain = Own(
+        lambda x, rng: x if rng.random() < 0.7 else 0.6 * x + 0.8 * rng.standard_normal(),
+        lambda x, y: math.log(0.3) + normal(y - 0.6 * x, 0.8),
+    )
+    assert chain.correlations([1, 3]) == pytest.approx([0.88, 0.88**3], rel=1e-8)
+    assert chain.stationary.cdf(-2) == pytest.approx(stats.norm.cdf(-2), rel=1e-7)
+    moved = 0.42 * stats.norm(0.6, 0.8).cdf([0.9, 1.1]) + 0.09 * stats.norm(
+        0.36, math.sqrt(1 - 0.36**2)
+    ).cdf([0.9, 1.1])
+    mass = chain.law_after(1.0, 2).ball_mass(1.0, 0.1)
+    assert mass == pytest.approx(0.49 + np.diff(moved)[0], rel=1e-4)
+
+
+def test_a_density_that_vanishes_at_the_end_of_its_support():
+    chain = Own(
+        lambda x, rng: rng.gamma(2 + rng.poisson(x)) / 2,
+        lambda x, y: math.log(4) + stats.ncx2.logpdf(4 * y, 4, 2 * x),
+    )
+    assert chain.pseudo_spectral_gap().value == pytest.approx(0.75, rel=1e-8)
+    law = chain.stationary
+    assert law.support == (0, math.inf)
+    assert law.cdf([1e-4, 1, 20]) == pytest.approx(stats.gamma(2).cdf([1e-4, 1, 20]), rel=1e-6)
+    assert [law.tail(-UP)[:2], law.tail(UP)[:2]] == pytest.approx(
+        np.array([(0, 1), (1, 1)]), abs=1e-3
+    )
+
+
+def test_a_reflected_walk_is_as_slow_as_its_tail():
+    chain = Own(
+        lambda x, rng: abs(x - 0.5 + rng.standard_normal()),
+        lambda x, y: np.logaddexp(normal(y - x + 0.5), normal(y + x - 0.5)) + np.log(y[:, 0] >= 0),
+    )
+    assert chain.absolute_spectral_gap() == pytest.approx(-math.expm1(-1 / 8), rel=1e-3)
+
+
+def test_mixing_of_a_bounded_mean_is_that_of_a_fine_grid():
+    chain, x = ms.load_chain("tanh-ar"), np.linspace(-12, 12, 1201)
+    P = stats.norm.pdf(x, 1.5 * np.tanh(x[:, None])) * 0.02
+    pi, third = np.linalg.matrix_power(P, 128)[0], P @ P @ P
+    worst = np.abs(third - pi).sum(axis=1).max() / 2
+    assert chain.distance_to_stationarity(3) == pytest.approx(worst, rel=5e-3)
+    assert chain.mixing_time() == 4
+    assert chain.doeblin_constant() == pytest.approx(2 * stats.norm.sf(1.5), rel=5e-3)
+    assert chain.law_after(2.0, 3).pdf(x[400:800]) == pytest.approx(50 * third[700, 400:800])
+    copy = pickle.loads(pickle.dumps(chain))
+    assert copy.stationary.cdf(1.0) == chain.stationary.cdf(1.0)
+
+
+@pytest.mark.parametrize(
+    ("chain", "message"),
+    [
+        (Own(halving, lambda x, y: 0.5 + normal(y - x / 2)), "at most 1"),
+        (Own(halving, lambda x, y: normal(y - x / 2) - 0.5), "chance of moving"),
+        (Own(halving, lambda x, y: normal(x - y / 2) - math.log(2)), "disagrees with its step"),
+        (Own(halving, lambda x, y: normal(y - x / 2, 1.2), [0, 0]), "disagrees with its step"),
+        (NonlinearAR(lambda x: x), "no invariant law"),
+        (NonlinearAR(lambda x: 1.1 * x), "no invariant law"),
+        (NonlinearAR(lambda x: x * [1, 0.5], dim=2), "no invariant law"),
+    ],
+)
+def test_a_wrong_density_is_refused(chain, message):
+    with pytest.raises(ValueError, match=message):
+        chain.pseudo_spectral_gap()
+
+
+def test_a_gibbs_sampler_in_the_plane():
+    sd = math.sqrt(0.19)
+
+    def sweep(x, rng):
+        first = 0.9 * x[1] + sd * rng.standard_normal()
+        return [first, 0.9 * first + sd * rng.standard_normal()]
+
+    chain = Own(sweep, lambda x, y: normal(y - 0.9 * np.c_[x[:, 1], y[:, 0]], sd), [0, 0])
+    exact, gap = ms.load_chain("gibbs"), chain.pseudo_spectral_gap()
+    assert gap.low <= exact.pseudo_spectral_gap().value <= gap.high < gap.low + 1e-4
+    assert (gap.lag, chain.is_reversible, chain.mixing_time()) == (2, False, math.inf)
+    assert chain.absolute_spectral_gap() == pytest.approx(0.19, rel=1e-5)
+    draws = chain.stationary.sample(50_000, rng=0)
+    assert np.cov(draws.T) == pytest.approx(np.array([[1, 0.9], [0.9, 1]]), abs=0.02)
+    x = np.array([[0, 0], [1, -1], [3, 3]])
+    for ours, theirs in (chain, exact), (chain.law_after([1, 1], 3), exact.law_after([1, 1], 3)):
+        assert ms.ball_mass(ours, x, 0.3) == pytest.approx(ms.ball_mass(theirs, x, 0.3), rel=0.01)
+    for target in ms.load_chain("circle"), stats.multivariate_normal([0.5, 0], 0.03):
+        assert ms.rho(chain, target, 0.2) == pytest.approx(ms.rho(exact, target, 0.2), rel=0.02)
+
+
+def test_a_box_in_the_plane():
+    chain = Own(
+        lambda x, rng: rng.random(2) ** (1 / (1 + x)),
+        lambda x, y: (np.log1p(x) + x * np.log(y) + np.log(y <= 1)).sum(axis=1),
+        [0.5, 0.5],
+    )
+    assert chain.pseudo_spectral_gap().value == pytest.approx(0.969519, abs=1e-6)
+    assert chain.stationary.box == pytest.approx(np.array([[0, 0], [1, 1]]))
+    assert chain.doeblin_constant() == pytest.approx(0.75**2, rel=0.01)
+
+
+def test_above_two_dimensions_the_chain_is_simulated():
+    gap = NonlinearAR(lambda x: x / 2, dim=3).pseudo_spectral_gap()
+    assert gap.method == "estimated"
+    assert gap.value == pytest.approx(0.75, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "mean", [lambda x: 1.5 * np.tanh(x), lambda x: 0.9999 * x, lambda x: 2 * np.sin(3 * x)]
+)
+def test_lockstep_runners_give_the_path_of_the_plain_loop(mean):
+    noise = np.random.default_rng(0).standard_normal((5000, 1))
+    path = lockstep_path(lambda x, z: mean(x) + z, np.ones(1), noise)
+    assert path[0] == 1
+    assert np.abs(path[1:] - mean(path[:-1]) - noise).max() < 1e-8
