@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numba
 import numpy as np
 from scipy import signal
 from statsmodels.tsa.arima_process import arma_generate_sample
@@ -14,6 +15,12 @@ from markovshift.chains.catalogue import catalogue
 
 PHI = 0.9
 NOISE = math.sqrt(1 - PHI**2)
+
+
+@numba.njit
+def draw(out, rng):
+    for i in range(len(out)):
+        out[i] = rng.standard_normal()
 
 
 def by_lfilter(n, dim, rng):
@@ -44,12 +51,14 @@ def compare(name, chain, A, n, peer_name, peer, goal):
         variances.append(check_coefficients(paths[0], A))
     assert np.allclose(*variances, rtol=10 / math.sqrt(n))
     ratio = seconds[1] / seconds[0]
+    noise = best_time(lambda: draw(np.empty(n * chain.dim), rng))[0]
     return {
         "chain": name,
         "steps": n,
         "peer": peer_name,
         "ours (ms)": 1e3 * seconds[0],
         "peer (ms)": 1e3 * seconds[1],
+        "the noise alone (ms)": 1e3 * noise,
         "ratio": ratio,
         "goal": f"{goal}×, {'met' if ratio >= goal else 'missed'}",
     }
@@ -85,13 +94,15 @@ def catalogue_rows():
 
 
 def main():
+    draw(np.empty(1), np.random.default_rng(0))
     publish(
         "simulation",
         "Simulating chains",
         "Both sides draw their own noise from NumPy, on one thread, and least squares on each path "
         "must give back the coefficients. The goal is to be no slower than SciPy's `lfilter`, and "
         "10 times faster than statsmodels, whose `arma_generate_sample` is itself a call "
-        "to `lfilter`. The ratio is the peer's time over ours.",
+        "to `lfilter`. The ratio is the peer's time over ours. No simulation can be faster than "
+        "its noise alone, which is timed as a compiled loop that only draws and stores it.",
         table([*ar1_rows(), *var1_rows()]),
         "## Every chain of the catalogue",
         table(list(catalogue_rows())),
