@@ -3,7 +3,8 @@
 Two copies that regenerate together agree from then on, so P^k − Π = (1 − ε)^k (R^k − 1⊗πR^k).
 Where ν is invariant for R, every measure of dependence is therefore R's times (1 − ε)^k. Where it
 is not, s_k is a norm on L²(π) and no longer R's own. It then comes from the matrix of a finite
-chain, from quadrature in one or two dimensions, or else from a pilot path; the gap is at least ε in any case.
+chain, from quadrature in one or two dimensions, or else from a pilot path.
+The gap is at least ε in any case.
 """
 
 import math
@@ -276,10 +277,11 @@ class _Shifted(_Regenerating):
         # heavy-tailed ν, or the atom of a rejection, may add spectrum.
         if has_light_tails(self.regeneration, self.residual):
             return super().absolute_spectral_gap()
-        with suppress(NotImplementedError, AccuracyError):
+        try:
             return Chain.absolute_spectral_gap(self)
-        least = -math.expm1(self._log_kept(1) / 2)
-        self._unknown("absolute_spectral_gap", f"it is at least {least:.3g}")
+        except (NotImplementedError, AccuracyError):
+            least = -math.expm1(self._log_kept(1) / 2)
+            self._unknown("absolute_spectral_gap", f"it is at least {least:.3g}")
 
     @cached_property
     def _gap(self) -> Gap:

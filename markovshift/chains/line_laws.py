@@ -360,7 +360,7 @@ def _errors(
 
 
 def _held_to(errors: Piecewise, log_density: Function, coarse: Mesh, fine: Solution) -> Piecewise:
-    """Distrust a panel whose mass is far from the matrix's: the balance has missed a narrow peak."""
+    """Distrust a panel whose mass is far from the matrix's: the balance missed a narrow peak."""
     panel = np.searchsorted(coarse.high, fine.mesh.nodes)
     own = np.exp((log_density(fine.mesh.nodes) + fine.mesh.log_weights).clip(max=0))
     own, theirs = (np.bincount(panel, masses) + 1e-12 for masses in (own, fine.masses))

@@ -3,8 +3,8 @@
 A call to a SciPy density costs a thousand times what a step does. So a compiled loop runs a block
 of steps ahead on a table of log p, and one call to the true density then checks each decision of
 the block. The path is kept up to the first wrong one, which is put right. The result is exactly
-the chain of the true density, whatever the table's errors: they cost only time. A law that has no such
-table is asked for every state that the next few steps might reach.
+the chain of the true density, whatever the table's errors: they cost only time. A law that has no
+such table is asked for every state that the next few steps might reach.
 """
 
 import math
