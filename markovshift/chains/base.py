@@ -484,6 +484,10 @@ class Chain:
             vars(self)[f"_given_{name}"] = value  # tells a setting from a cached result
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the matrices of quadrature, which are large, and quick to make again."""
+        return {name: value for name, value in vars(self).items() if name != "_quadrature"}
+
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"a chain is immutable: {name} cannot be deleted")
 

@@ -335,7 +335,8 @@ class Line(Discretisation):
             reach = np.arcsinh(np.abs(mesh[kept].edges[[0, -1]] - self.homes) / self.width).sum()
             budget = _BULK_PANELS + reach / math.log(4) if depth == _DEPTHS[0] else _MOST_PANELS
             # What carries the most mass is split first.
-            priority = errors * np.exp(-inner.clip(max=600) / 4)
+            shares = np.logaddexp.reduce(masses.reshape(-1, ORDER), axis=1) + inner.clip(max=600)
+            priority = errors * np.exp(shares.clip(max=0) - inner.clip(max=600) / 4)
             wanted = np.flatnonzero(errors > _RESOLVED)
             wanted = wanted[np.argsort(-priority[wanted])]
             room = max(0, int(budget) - int(kept.sum()))

@@ -9,6 +9,9 @@ is the path of the plain loop, to 1e-10 of a step, at a few thousand calls for a
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -19,6 +22,7 @@ from markovshift.chains.base import Chain
 
 _PATIENCE = 8  # stretches after which runners that have not met are thinned out
 _SHORTEST = 32
+_TRIALS = 32
 _MET = 1e-10  # of a step; a gradient by differences is about this noisy
 
 
@@ -49,6 +53,31 @@ class DrivenChain(Chain, ABC):
         for _ in range(steps):
             states = self._update(states, self._noise(len(states), rng))
         return states
+
+    def _first_state(self, start: Any, rng: Generator) -> Floats:
+        if start is None and self._known_law() is None and self._meeting_time:
+            return self._advance(self.initial_state[None], 4 * self._meeting_time, rng)[0]
+        return super()._first_state(start, rng)
+
+    @cached_property
+    def _meeting_time(self) -> int | None:
+        """The steps after which shared noise has joined starts near and far, in every trial.
+
+        Four times as many give a stationary state to about `_TRIALS`⁻⁴, with no invariant law.
+        """
+        rng, origin = np.random.default_rng(0), np.tile(self.initial_state, (_TRIALS, 1))
+        with np.errstate(all="ignore"), suppress(ValueError, ArithmeticError):
+            ends = self._advance(origin, 1, rng)
+            step = np.quantile(np.abs(ends - np.median(ends, axis=0)), 0.9, axis=0)
+            offsets = np.outer([-1, 1], 8.0 ** np.arange(5)).reshape(-1, 1, 1)
+            signs = rng.choice([-1, 1], (len(offsets), *origin.shape)) if self.dim > 1 else 1
+            states = np.vstack([origin[None], origin + offsets * signs * step])
+            for t in range(1, 257):
+                noise = np.tile(self._noise(_TRIALS, rng), (len(states), 1))
+                states = self._update(states.reshape(-1, self.dim), noise).reshape(states.shape)
+                if t % 8 == 0 and (np.ptp(states, axis=0) < 1e-3 * step).all():
+                    return t
+        return None
 
     def _defined_state(self) -> Floats:
         """The origin, or else the simplest state at which the user's functions are finite."""
