@@ -293,44 +293,43 @@ class Discretisation(ABC):
         return Gap(value, max(value - error, 0.0), high, lag, "quadrature")
 
     def decay(self, lag: int) -> Estimate:
-        """1 − s_k²."""
+        """1 − s_k². A long lag takes many products of matrices, and aims lower."""
         if lag not in self._decays:
             self._decays[lag] = self._below(
                 partial(decay_at_rate, lag=lag),
                 lambda chain: -math.expm1(2 * chain.log_correlation(lag)),
+                self.aim * math.sqrt(lag),
             )
         return self._decays[lag]
 
     def correlation(self, lag: int) -> Estimate:
         """s_k, for where it is too small to be read from `decay`."""
-        value, error = self._limit(lambda chain: math.exp(chain.log_correlation(lag)))
+        value, error = self._limit(lambda chain: math.exp(chain.log_correlation(lag)), self.aim)
         return Estimate(max(value, (1 - self.ceiling.value) ** lag), error)
 
     @cached_property
     def absolute_gap(self) -> Estimate:
         """1 − λ*."""
-        return self._below(float, lambda chain: chain.absolute_gap)
+        return self._below(float, lambda chain: chain.absolute_gap, self.aim)
 
     def _below(
-        self, cap: Callable[[float], float], measure: Callable[[Analysis], float]
+        self, cap: Callable[[float], float], measure: Callable[[Analysis], float], aim: float
     ) -> Estimate:
         """A limit, under what ``cap`` makes of the ceiling."""
         signs = np.array([-1, 0, 1])
         caps = list(map(cap, (self.ceiling.value + signs * self.ceiling.error).clip(0, 1)))
-        value, error = self._limit(measure) if caps[-1] > 0 else (0.0, 0.0)
+        value, error = self._limit(measure, aim) if caps[-1] > 0 else (0.0, 0.0)
         low, value, high = (value + signs * error).clip(0, caps).tolist()
         return Estimate(value, max(value - low, high - value))
 
-    def _limit(self, measure: Callable[[Analysis], float]) -> Estimate:
+    def _limit(self, measure: Callable[[Analysis], float], aim: float) -> Estimate:
         """The kernel's value of something that a finite chain computes."""
         first = self.level(0)
         by_depth = [measure(first.cut(depth)) for depth in _CUTS[:2]]
         beyond = Estimate(0.0, abs(by_depth[0] - by_depth[1]))
-        if beyond.error > self.aim * by_depth[0]:
+        if beyond.error > aim * by_depth[0]:
             beyond = _extrapolate(by_depth + [measure(first.cut(depth)) for depth in _CUTS[2:]])
-        value, error = self._refined(
-            lambda number: measure(self.level(number).cut(_CUTS[0])), self.aim
-        )
+        value, error = self._refined(lambda number: measure(self.level(number).cut(_CUTS[0])), aim)
         return Estimate(value + beyond.value, error + beyond.error + _ROUNDING * value)
 
     def _refined(self, measure: Callable[[int], float], aim: float) -> Estimate:

@@ -24,7 +24,7 @@ from markovshift.chains.kernel import (
     no_invariant_law,
 )
 from markovshift.chains.line_laws import Solution, invariant_law, later_law, next_law, rules_from
-from markovshift.chains.panels import ORDER, Mesh, Rules, roughness
+from markovshift.chains.panels import ORDER, Mesh, Rules, dealias, roughness
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.piecewise import Piecewise, last_true
@@ -35,6 +35,7 @@ _SEARCH_RTOL = 1e-5  # while the mesh is sought
 _RESOLVED = 3e-9  # the error of a panel of the first level; the next halves it, and has none
 _DEPTHS = (40.0, 160.0, -LEAST_LOG_MASS - 20)  # −log of the tail mass that is left out
 _BULK_PANELS, _MOST_PANELS = 40, 96
+_ALIASING = 0.02  # twice what is left of it where it matters most, under Cauchy noise
 _MOST_NODES = 3300
 _FARTHEST = 2.0**40  # widths of the bulk; a step of that width still has 12 bits there
 _ADRIFT = 2.0**22  # widths; a law that is wider than this has not settled
@@ -61,7 +62,8 @@ class Line(Discretisation):
         self.support = float(self.intervals.min()), float(self.intervals.max())
         self.check()
         self.homes = self._attractors()
-        self.meshes, self.resolved = [], False  # type: ignore[var-annotated]
+        self.meshes: list[Mesh] = []
+        self.resolved = self.aliased = False
         mesh = self._first_mesh()
         for depth in _DEPTHS:
             mesh, resolved = self._settled(mesh, depth)
@@ -117,6 +119,31 @@ class Line(Discretisation):
     def ceiling(self) -> Estimate:
         sides = [side for side, end in zip((-1, 1), self.support, strict=True) if math.isinf(end)]
         return min([Estimate(self.least_move), *map(self._walk_gap, sides)])
+
+    @cached_property
+    def absolute_gap(self) -> Estimate:
+        """In a power tail of mass x^(−κ), the function |x|^(κ/2) is slow, and just not in L².
+
+        That puts E |X'/x|^(κ/2) in the spectrum, although no matrix that is cut off has it there.
+        """
+        found, sides = Discretisation.absolute_gap.func(self), np.array([-1.0, 1.0])
+        heavy = np.abs(self.meshes[0].edges[[0, -1]] - self.middle) > 1e3 * self.width
+        growth, error = np.zeros((2, 2)), 0.0
+        for i in np.flatnonzero(heavy & (found.value > 0)):
+            tail = (self.law or self._invariant).tail(sides[[i]])
+            if tail.shape == 0 and tail.rate < math.inf:
+                start = self.middle + sides[[i]] * self.width * 1e7
+
+                def g(y: Floats, power: float = (tail.rate - 1) / 2) -> Floats:
+                    ratios = ((y - self.middle) * sides / (self.width * 1e7)).clip(0, 1e6)
+                    return np.hstack([ratios**power, np.ones_like(y)])
+
+                moved = self.kernel.draws(np.tile(start, (64, 1)))
+                *growth[i], mass = self._means(start, moved, g).value
+                growth[i, i] += self.stays * (1 - self.kernel.restart_chance - mass)
+                error = max(error, tail.error * tail.rate)
+        radius = float(np.abs(np.linalg.eigvals(growth)).max())
+        return min(found, Estimate(max(1 - radius, 0.0), error * radius * (1 - radius) + 1e-7))
 
     def _walk_gap(self, side: int) -> Estimate:
         """Where the steps stay bounded far out, and log p falls with the slope λ, the function
@@ -411,16 +438,19 @@ class Line(Discretisation):
 
     def _moves(self, mesh: Mesh, rtol: float, starts: Floats | None = None) -> _Moves:
         restarts = self.kernel.restarts
-        if starts is None:
+        if own := starts is None:
             starts = mesh.nodes if restarts is None else np.append(mesh.nodes, restarts.points)
         rows, errors = [], []
         for x in np.array_split(starts, 1 + len(starts) * len(mesh) // 12_000):
             rules = self._rules(x, mesh, rtol)
-            weights, totals = _dealiased(rules, x), np.exp(rules.log_totals.clip(max=1))
+            weights, totals = (
+                rules.positive(),
+                np.exp(rules.log_totals.clip(max=1)),
+            )
             short = totals < 1 - self.kernel.restart_chance - 1e-3
             if short.any() and not self.stays:  # a narrow peak may hide under a broad part
                 again = rules_from(self.kernel, x[short], mesh, rtol, draws=32)
-                weights[short] = _dealiased(again, x[short])
+                weights[short] = again.positive()
                 totals[short] = np.exp(again.log_totals.clip(max=1))
             wrong = (totals > 1 + 1e-3 + 100 * rtol) & (np.abs(x - self.middle) < 1e3 * self.width)
             if wrong.any() and (self.law is None or np.isfinite(self.law.logpdf(x[wrong])).any()):
@@ -431,6 +461,8 @@ class Line(Discretisation):
             rows.append(weights * totals.clip(max=1 - self.kernel.restart_chance)[:, None])
             errors.append(rules.errors)
         matrix = np.vstack(rows)
+        if own and rtol == _RTOL and not self.resolved:
+            self.aliased |= dealias(matrix[: len(mesh.nodes)], mesh)
         if restarts is not None:
             matrix = np.hstack([matrix, np.tile(restarts.weights, (len(matrix), 1))])
         leaving = (1 - matrix.sum(axis=1)).clip(0)
@@ -512,35 +544,14 @@ class Line(Discretisation):
 
     def _resolution(self, values: list[float]) -> Estimate:
         """Richardson's extrapolation where the changes fall as h² does, else the last value."""
+        change = abs(values[-1] - values[-2])
+        if self.aliased and change > 100 * self.aim * values[-1]:
+            return Estimate(values[-1], 2 * change + _ALIASING * values[-1])
         if len(values) == 2:
-            return Estimate(values[1], 2 * abs(values[1] - values[0]))
+            return Estimate(values[1], 2 * change)
         earlier, last = np.diff(values[-3:]).tolist()
         if 3 * abs(last) < abs(earlier) < 5.5 * abs(last) and last * earlier > 0:
             return Estimate(values[-1] + last / 3, abs(last - earlier / 4) + abs(last) / 5)
         # Changes that barely shrink add up to much more than the last.
         ratio = last / earlier if last * earlier > 0 and abs(last) < 1.2 * abs(earlier) else 0.0
         return Estimate(values[-1], 2 * abs(last) / (1 - min(ratio, 0.97)) + abs(earlier) / 4)
-
-
-def _dealiased(rules: Rules, starts: Floats) -> Floats:
-    """The weights, with a narrow peak that lands far from its start spread over a few nodes.
-
-    A start stands for its whole cell. Without this, some nodes would get the peaks of several
-    starts and others of none, which reads as dependence, however fine the mesh.
-    """
-    weights, x = rules.positive(), rules.mesh.nodes
-    places = np.arange(len(x))
-    cells = np.exp(rules.mesh.log_weights)
-    reach = np.repeat(rules.mesh.high - rules.mesh.low, ORDER) / ORDER
-    peak = weights.argmax(axis=1)
-    near = np.abs(places - peak[:, None]) <= 1
-    narrow = (weights * near).sum(axis=1) > 0.9
-    rows = np.flatnonzero(narrow & (np.abs(x[peak] - starts) > reach[peak]))
-    moved = (weights * near)[rows]
-    masses = moved.sum(axis=1, keepdims=True)
-    middles = moved @ x[:, None] / masses
-    spread = np.minimum(reach[peak[rows]], np.abs(x[peak] - starts)[rows] / 3)[:, None]
-    bumps = cells * np.exp(-np.square((x - middles) / spread).clip(max=1400) / 2)
-    bumps *= np.abs(x - middles) < 5 * spread
-    weights[rows] += masses * bumps / bumps.sum(axis=1, keepdims=True) - moved
-    return weights.clip(0)

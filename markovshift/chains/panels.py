@@ -125,6 +125,34 @@ def smoothed(mesh: Mesh, masses: Floats) -> Floats:
     return (logs + (log_of(masses.reshape(-1, ORDER).sum(axis=1)) - totals)[:, None]).ravel()
 
 
+def dealias(matrix: Floats, mesh: Mesh) -> bool:
+    """Spread each narrow peak that lands far from its start over the image of the start's cell.
+
+    Otherwise some nodes would get the peaks of several starts and others of none, which reads as
+    dependence, however fine the mesh. Return whether there was such a peak.
+    """
+    x, cells = mesh.nodes, np.exp(mesh.log_weights)
+    reach, peak = np.repeat(mesh.high - mesh.low, ORDER) / ORDER, matrix.argmax(axis=1)
+    before, after = (np.arange(len(x)) + np.array([[-3], [3]])).clip(0, len(x) - 1)
+    slopes = np.abs(x[peak[after]] - x[peak[before]]) / (x[after] - x[before])
+    spreads = np.minimum(
+        np.maximum(reach[peak], slopes.clip(max=1) * reach), np.abs(x[peak] - x) / 3
+    )
+    found = False
+    for i in np.flatnonzero(3 * spreads > reach[peak]):
+        row, apart = matrix[i], np.abs(x - x[peak[i]]) / spreads[i]
+        near = (apart <= 1) | (np.abs(np.arange(len(x)) - peak[i]) <= 1)
+        # A peak as wide as the spread has 0.68 of its mass that near.
+        sharpness = row[near].sum() / (row[near | (apart <= 5)].sum() + 1e-300)
+        if sharpness > 0.7:
+            moved = row * near * min((sharpness - 0.7) / 0.15, 1)
+            z = (x - moved @ x / moved.sum()) / spreads[i]
+            bump = cells * np.exp(-np.square(z.clip(-6, 6)) / 2) * (np.abs(z) < 5)
+            row += moved.sum() * bump / bump.sum() - moved
+            found = True
+    return found
+
+
 class Rules(NamedTuple):
     """An integration rule for each of m functions, with weights that sum to 1."""
 

@@ -115,6 +115,15 @@ class Plane(Discretisation):
                     return 0.0
         return 1.0
 
+    @cached_property
+    def absolute_gap(self) -> Estimate:
+        """A heavy tail adds spectrum that a matrix lacks, but that shows in its correlations."""
+        value, error = Discretisation.absolute_gap.func(self)
+        if self.chart.log_stretch(self.level(0).points).max() > 1:
+            fall = np.diff([self.level(0).cut(0.95).log_correlation(lag) for lag in (2, 4)])[0]
+            error += max(value + math.expm1(fall / 2), 0.0)
+        return Estimate(value, error)
+
     def _wall(self, axis: int, side: int) -> float:
         """The level of a coordinate beyond which no state moves, if it is the same for all."""
         x = self.kernel.states[:: len(self.kernel.states) // 32]

@@ -41,7 +41,8 @@ def halving(x, rng):
         ("threshold-ar", 0.5162862749, 0.3052641387, 1.7840659697, (47.9073403, 50.450209), 1e-8),
         ("double-well", 0.0237866079, 0.0119674351, 5.0206072223, (44.4636283, 46.2955015), 1e-8),
         ("langevin-normal", 0.196282, 0.103497, 1, (), 5e-6),
-        ("arch", 0.73904, 0.5, 2, (), 5e-5),
+        # The spectral radius is E (Z²/2)^(κ/4) for κ = 4.7303, a little above the 1/2 of x².
+        ("arch", 0.73904, 1 - math.gamma(1.68258) / math.sqrt(math.pi), 2, (), 5e-5),
     ],
 )
 def test_reference_values(name, gap, absolute, variance, rhos, rtol):
@@ -107,6 +108,19 @@ def test_a_reflected_walk_is_as_slow_as_its_tail():
         lambda x, y: np.logaddexp(normal(y - x + 0.5), normal(y + x - 0.5)) + np.log(y[:, 0] >= 0),
     )
     assert chain.absolute_spectral_gap() == pytest.approx(-math.expm1(-1 / 8), rel=1e-3)
+
+
+def test_a_stable_autoregression_has_the_correlations_of_its_tail():
+    # For a stable law of index α, s_k² = φ^(kα) (Bryc, Dembo and Kagan, 2005).
+    gap = NonlinearAR(lambda x: x / 2, noise=stats.cauchy()).pseudo_spectral_gap()
+    assert gap.low <= 0.5 <= gap.high < 0.6
+
+
+def test_a_start_needs_no_invariant_law():
+    chain, rng = NonlinearAR(lambda x: 50 + x / 2, dim=3), np.random.default_rng(0)
+    starts = np.ravel([chain.sample(1, rng=rng) for _ in range(200)])
+    assert stats.kstest(starts, stats.norm(100, math.sqrt(4 / 3)).cdf).pvalue > 1e-3
+    assert "stationary" not in vars(chain)
 
 
 def test_mixing_of_a_bounded_mean_is_that_of_a_fine_grid():
