@@ -45,6 +45,8 @@ class Paths(NamedTuple):
 
 def read_paths(x: Any, unassigned: Any = None, **layout: Any) -> Paths:
     """Read any layout of runs, one word whose letters are the states, or paths already read."""
+    if not layout:
+        x = _numbered(x) or x
     if not isinstance(x, Paths):
         runs = read_runs(list(x) if isinstance(x, str) and x.isalnum() else x, **layout)
         x = Paths(runs.codes, runs.edges, tuple(runs.states()))
@@ -68,6 +70,23 @@ def read_paths(x: Any, unassigned: Any = None, **layout: Any) -> Paths:
     return x._replace(codes=codes, states=states)
 
 
+def _numbered(x: Any) -> Paths | None:
+    """Long arrays of small integers need no reading, which would take longer than the fit."""
+    runs = x if isinstance(x, list) and x else [x]
+    if not all(
+        type(run) is np.ndarray and run.ndim == 1 and run.dtype.kind == "i" and len(run) > len(runs)
+        for run in runs
+    ):
+        return None
+    steps = np.concatenate(runs, dtype=np.int64)
+    if int(steps.max()) - (least := int(steps.min())) > len(steps):
+        return None
+    steps -= least
+    seen, edges = np.bincount(steps) > 0, np.cumsum([0, *map(len, runs)])
+    codes = steps if seen.all() else (np.cumsum(seen) - 1)[steps]
+    return Paths(codes, edges, tuple((np.flatnonzero(seen) + least).tolist()))
+
+
 def _parts(state: Hashable) -> tuple[Any, ...]:
     return state if isinstance(state, tuple) else (state,)
 
@@ -76,12 +95,12 @@ def count_moves(paths: Paths, lag: int, absorbing: Any) -> tuple[csr_array, Mask
     """The counts of all pairs of steps ``lag`` apart, and the states that end a history."""
     codes, edges, states = paths
     ends, size = edges[1:] - 1, len(states)
-    if absorbing is None:
+    if absorbing is None and len(ends) > 1:
         visits = np.bincount(codes + 1, minlength=size + 1)[1:]
         final = np.bincount(codes[ends] + 1, minlength=size + 1)[1:]
         stops = _seeming_absorbing(states, visits, visits == final, len(ends) / len(codes))
     else:
-        stops = state_mask("absorbing", absorbing, states)
+        stops = state_mask("absorbing", () if absorbing is None else absorbing, states)
     if lag >= np.diff(edges).max():
         raise ValueError(f"there is no transition: no run has two states {lag:,} steps apart")
     tails = np.minimum(np.diff(edges), lag)
@@ -99,7 +118,9 @@ def count_moves(paths: Paths, lag: int, absorbing: Any) -> tuple[csr_array, Mask
 
 def _tally(now: Ints, later: Ints, size: int) -> csr_array:
     """The counts of the pairs without a −1."""
-    keys = (now + 1) * (size + 1) + later + 1
+    keys = now * (size + 1)
+    keys += later
+    keys += size + 2
     if size**2 <= 4 * len(keys):
         tally = np.bincount(keys)
         cells = np.flatnonzero(tally)

@@ -111,7 +111,7 @@ def elimination_order(P: Matrix) -> Ints | None:
     links = _links(P)
     order, work = _ordered(links, "COLAMD")
     # Minimum degree finds better orders, but takes minutes on a graph that has no good one.
-    if work > _CHEAP_WORK and (work < math.inf or _has_narrow_levels(links)):
+    if work > _CHEAP_WORK and (work < math.inf or is_thin(links)):
         order, work = min((order, work), _ordered(links, "MMD_AT_PLUS_A"), key=lambda o: o[1])
     return order if work <= _MOST_WORK else None
 
@@ -270,11 +270,11 @@ def _ordered(links: csr_array, method: str) -> tuple[Ints, float]:
     return order, math.inf if fill is None else float(np.sum(np.bincount(fill.indices) ** 2.0))
 
 
-def _has_narrow_levels(links: csr_array) -> bool:
+def is_thin(links: csr_array) -> bool:
     """Whether the graph is long and thin, as a mesh is and an expander is not."""
     from scipy.sparse.csgraph import dijkstra
 
-    depth = dijkstra(links, indices=0, unweighted=True)
+    depth = dijkstra(links, directed=False, indices=0, unweighted=True)
     return bool(depth[np.isfinite(depth)].max() > 30)
 
 

@@ -5,6 +5,8 @@ solves it without a subtraction, so each entry of x has a small relative error. 
 0, 1 or infinite is read off the graph.
 """
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 from scipy.sparse.linalg import bicgstab
@@ -12,7 +14,7 @@ from scipy.sparse.linalg import bicgstab
 from markovshift._checks import Floats
 from markovshift.errors import AccuracyError
 from markovshift.matrices.blas import numpy_threads_only
-from markovshift.matrices.elimination import eliminate, elimination_order
+from markovshift.matrices.elimination import eliminate, elimination_order, is_thin
 from markovshift.matrices.powers import MAX_DENSE_STATES
 from markovshift.matrices.structure import (
     Mask,
@@ -29,6 +31,7 @@ from markovshift.matrices.structure import (
 _LONGEST_IN_FLOATS = 1e100
 _LONGEST_ITERATED = 1e14
 _RTOL = 1e-11
+_ALWAYS_FACTORISED = 1_000
 _SHRINK = 1e-6  # the relative residual of one round of iteration
 _ROUNDS = 60  # enough to shrink an entry from 1 to the least float
 
@@ -71,10 +74,17 @@ def _solve(P: Matrix, inside: Mask, sources: Floats) -> Floats:
     if not len(states):
         return sides
     Q, leak = restrict(P, states), (P @ ~inside)[states]
-    order = elimination_order(Q)
-    if order is None and len(states) > MAX_DENSE_STATES:
+
+    def iterated() -> Floats:
         times = _by_iteration(Q, leak, sides[0])
         return np.array([times, *(_by_iteration(Q, leak, b, times.max()) for b in sides[1:])])
+
+    if not isinstance(Q, np.ndarray) and len(states) > _ALWAYS_FACTORISED and not is_thin(Q):
+        with suppress(AccuracyError):  # its factors would be nearly full
+            return iterated()
+    order = elimination_order(Q)
+    if order is None and len(states) > MAX_DENSE_STATES:
+        return iterated()
     if order is None:
         Q, order = as_dense(Q), np.arange(len(states))
     factors = eliminate(Q, order, leak)

@@ -28,7 +28,7 @@ from markovshift.errors import AccuracyError
 from markovshift.matrices.elimination import eliminate, elimination_order
 from markovshift.matrices.lanczos import Operator
 from markovshift.matrices.powers import MAX_DENSE_STATES
-from markovshift.matrices.structure import Matrix, as_dense, row_shares, rows_of, with_data
+from markovshift.matrices.structure import Matrix, as_dense, rows_of, with_data
 
 _SMALL_STATES = 250  # up to here sparse factors cost more than they save
 _LONGEST_STEP = 2.0  # in u_i − u_j: beyond it the curvature of log σ has changed too much
@@ -133,7 +133,8 @@ class ReversibleLikelihood:
             yield u
 
     def _matrix(self, weights: Floats, u: Floats) -> csr_array:
-        return row_shares(with_data(self.both, weights * expit(u[self.rows] - u[self.columns])))
+        flows = weights * expit(u[self.rows] - u[self.columns])
+        return with_data(self.both, flows / np.bincount(self.rows, flows)[self.rows])
 
     def _log_density(self, u: Floats) -> float:
         d = u[self.tails] - u[self.heads]

@@ -8,6 +8,7 @@ second time with noise added or from another start, and the difference is the er
 """
 
 import math
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, reduce
 from operator import matmul
@@ -24,6 +25,7 @@ from markovshift.matrices.blas import numpy_threads_only
 from markovshift.matrices.elimination import eliminate, elimination_order
 from markovshift.matrices.irreducible import RTOL, Irreducible
 from markovshift.matrices.lanczos import (
+    SPAN,
     Modes,
     Transform,
     largest_eigenvalue,
@@ -48,6 +50,7 @@ from markovshift.matrices.structure import (
 
 _NOISE = 2e-15
 _ARNOLDI_STATES = 400
+_FEW = 20  # states for each mode that is wanted, below which it is quicker to find them all
 _STRIDE = 31  # steps taken at once; a prime, so that no short rotation looks like standing still
 
 
@@ -86,13 +89,15 @@ def slowest_decays(P: Matrix, classes: Classes, closed: Irreducible, count: int)
     return found
 
 
-def modes_by_steps(A: Matrix, root: Floats, count: int, symmetric: bool) -> Modes:
+def modes_by_steps(
+    A: Matrix, root: Floats, count: int, symmetric: bool, stride: int = _STRIDE
+) -> Modes:
     """The modes of largest modulus, and their decays, where A cannot be inverted."""
 
     def transform(found: Modes) -> Transform:
-        resolution = min(1e-3, max(_STRIDE * found.rates.max(initial=0) / 100, 1e-13))
+        resolution = min(1e-3, max(stride * found.rates.max(initial=0) / 100, 1e-13))
         return Transform(
-            repeated(A, found.vectors, _STRIDE), lambda v: _per_step(v, _STRIDE), resolution
+            repeated(A, found.vectors, stride), lambda v: _per_step(v, stride), resolution
         )
 
     return slowest_modes(transform, root, count, symmetric)
@@ -155,7 +160,7 @@ def _aperiodic_decays(chain: Irreducible, count: int) -> Estimate:
     if wanted == 0:
         return _least(count)
     is_sparse = chain.is_large or (chain.is_normal and not isinstance(chain.P, np.ndarray))
-    if is_sparse and (wanted <= chain.size // 20 or chain.size > MAX_DENSE_STATES):
+    if is_sparse and (wanted <= chain.size // _FEW or chain.size > MAX_DENSE_STATES):
         try:
             return _least(
                 count, (_normal_decays if chain.is_normal else _general_decays)(chain, wanted)
@@ -328,6 +333,11 @@ def _moduli(B: Floats, count: int, symmetric: bool) -> Floats:
         values, _ = leading_eigenpairs(lambda x: B @ (B @ (B @ (B @ x))), start, 2, False, 1e-11, 4)
         if len(values) == 2:
             return np.abs(values).max(keepdims=True) ** (1 / 4)
+    elif len(B) > max(_ARNOLDI_STATES, _FEW * count):
+        with suppress(AccuracyError):
+            decays = np.sort(modes_by_steps(B, np.empty((0, len(B))), count, symmetric, 1).rates)
+            if len(decays) >= count and decays[count - 1] < 1 - 1 / SPAN:
+                return 1 - decays[:count]
     moduli = -np.sort(-np.abs((np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(B)))[:count]
     return np.where(moduli > _NOISE, moduli, 0)
 

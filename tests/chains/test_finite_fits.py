@@ -194,3 +194,11 @@ def test_a_table_in_a_notebook_is_small_and_its_labels_stay_text(rng):
     html = FiniteChain.fit([f"<b>{i}" for i in rng.integers(30, size=3000)])._repr_html_()
     assert "<b>" not in html
     assert html.count("<tr>") == 13
+
+
+@pytest.mark.parametrize("labels", [[-128, -3, 127], [0, 1, 2], [5, 10**12, 2**60 + 1]])
+def test_arrays_of_integers_give_what_lists_do(labels, rng):
+    runs = [rng.choice(np.array(labels, np.int8 if labels[0] < 0 else int), n) for n in (300, 41)]
+    fit, expected = FiniteChain.fit(runs), FiniteChain.fit([run.tolist() for run in runs])
+    assert fit.states == expected.states == tuple(labels)
+    assert np.array_equal(fit.counts, expected.counts)

@@ -286,3 +286,24 @@ def test_the_bottleneck_of_deep_wells_and_steep_slopes():
     assert "conductance 0.04762" in str(barbell(5).bottleneck())
     with pytest.raises(ValueError, match="no bottleneck"):
         FiniteChain([[0.5, 0.5], [0, 1]]).bottleneck()
+
+
+@pytest.mark.parametrize("reversible", [False, True])
+def test_a_few_time_scales_of_a_dense_chain_include_their_copies(reversible, rng):
+    weights = rng.random((110, 110))
+    inner = walk(weights + weights.T if reversible else weights)
+    P = np.kron(0.9 * np.eye(4) + 0.025, inner)
+    moduli = np.sort(np.abs(np.linalg.eigvals(P)))[::-1]
+    assert_close(FiniteChain(P).timescales(5), -1 / np.log(moduli[1:6]))
+
+
+def test_a_fast_chain_is_iterated_to_the_same_answers(rng, monkeypatch):
+    P = sparse.csr_array(walk(digraph(1200, rng)))
+
+    def answers(chain):
+        return chain.log_stationary, chain.hitting_times(0), chain.committor(0, 5)
+
+    iterated = answers(FiniteChain(P))
+    monkeypatch.setattr(passage, "_ALWAYS_FACTORISED", 2000)
+    monkeypatch.setattr(elimination, "_by_steps", lambda P: None)
+    assert_close(iterated, answers(FiniteChain(P)), 1e-11)
