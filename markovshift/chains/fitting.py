@@ -227,6 +227,11 @@ class Fit:
     counts: csr_array
     lag: int
     reversible: bool
+    _gaps: dict[Hashable, Gap] = dataclasses.field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The caches stay behind."""
+        return Fit, (self.counts, self.lag, self.reversible)
 
     @cached_property
     def _complete(self) -> csr_array:
@@ -257,9 +262,11 @@ class Fit:
             return ReversibleLikelihood(counts).draws(n, rng)
         return (row_shares(with_data(counts, gammas(counts.data, rng))) for _ in range(n))
 
-    def gap(self, exact: Gap, states: Sequence[Hashable], level: float) -> Gap:
+    def gap(self, exact: Gap, states: tuple[Hashable, ...], level: float) -> Gap:
         """The gap of the fitted matrix, with the interval that the counts allow."""
-        found = count_gap(self._effective, level=level, states=states, lag=exact.lag)
+        if (key := (level, states)) not in self._gaps:
+            self._gaps[key] = count_gap(self._effective, level=level, states=states, lag=exact.lag)
+        found = self._gaps[key]
         return dataclasses.replace(
             found,
             value=exact.value,

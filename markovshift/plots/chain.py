@@ -17,6 +17,7 @@ from markovshift.plots.style import COLORS, GREY, literal, styled
 
 _MOST_STATES = 60
 _MOST_NUMBERED_MOVES = 30
+_ROOM_FOR_NUMBERS = 0.12  # the radius of states whose arrows are as long as two numbers
 _BEND = 0.16
 _SPOTS = [0.5, 0.4, 0.6, 0.3, 0.7, 0.2]  # where along an arrow its number may go
 
@@ -24,7 +25,7 @@ _SPOTS = [0.5, 0.4, 0.6, 0.3, 0.7, 0.2]  # where along an arrow its number may g
 def plot_chain(chain: FiniteChain, ax: Axes | None = None, *, bottleneck: bool = True) -> Figure:
     """Draw a chain of up to 60 states, with an arrow per possible move.
 
-    An arrow's width shows its probability, which is printed where there are at most 30 moves. A
+    An arrow's width shows its probability, which is printed where there is room for it. A
     state's shade shows its invariant mass, and a transient state has a dashed outline. The two
     sides of the bottleneck have two colours, and the moves between them are dark.
 
@@ -61,7 +62,7 @@ def plot_chain(chain: FiniteChain, ax: Axes | None = None, *, bottleneck: bool =
     P = as_dense(chain.transition_matrix)
     places = _layout(P)
     radius = min(0.2, 0.26 * pdist(places).min(initial=1))
-    numbered = int(np.count_nonzero(P)) <= _MOST_NUMBERED_MOVES
+    numbered = int(np.count_nonzero(P)) <= _MOST_NUMBERED_MOVES and radius > _ROOM_FOR_NUMBERS
     taken = list(places)
     sides = _sides(ax, chain) if bottleneck else np.zeros(len(P), int)
     for i, j in np.argwhere(P):

@@ -89,7 +89,7 @@ def plot_timescales(
         for line, (low, high) in zip(ax.lines[-k:], ends.transpose(2, 0, 1), strict=True):
             ax.fill_between(steps, low, high, color=line.get_color(), alpha=BAND_ALPHA, lw=0)
     ax.set(xscale="log", xlabel="Lag (steps)", ylabel="Time scale (steps)")
-    ax.update_datalim([(steps[0], steps[0])])
+    ax.update_datalim([(steps[0], steps[0] / 2), (steps[0], 2 * steps[0])])
     ax.set_yscale("log")
     ax.autoscale_view()
     across, (bottom, top) = ax.get_xlim(), ax.get_ylim()

@@ -307,3 +307,18 @@ def test_a_fast_chain_is_iterated_to_the_same_answers(rng, monkeypatch):
     monkeypatch.setattr(passage, "_ALWAYS_FACTORISED", 2000)
     monkeypatch.setattr(elimination, "_by_steps", lambda P: None)
     assert_close(iterated, answers(FiniteChain(P)), 1e-11)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_lags_ruled_out_by_rough_bounds_could_not_win(seed):
+    rng = np.random.default_rng(seed)
+    parts = [digraph(n, rng) for n in rng.integers(65, 90, 2)]
+    weights = linked(parts, [1]).toarray() + 10 ** rng.uniform(-4, -1.5) * rng.random()
+    P = walk(weights + np.diag(rng.exponential(seed % 3, len(weights))))
+    root = np.sqrt(np.linalg.matrix_power(P, 2**16)[0])
+    deviation, power, rates = root[:, None] * P / root - np.outer(root, root), np.eye(len(P)), []
+    while max(rates, default=0) * len(rates) < 1:
+        power = power @ deviation
+        rates.append((1 - np.linalg.norm(power, 2) ** 2) / (len(rates) + 1))
+    gap = FiniteChain(P).pseudo_spectral_gap()
+    assert (gap.value, gap.lag) == (pytest.approx(max(rates), rel=1e-8), np.argmax(rates) + 1)
