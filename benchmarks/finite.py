@@ -142,6 +142,10 @@ def large_gap(name, chain, known):
     }
 
 
+def mean(rows):
+    return geometric_mean([row["ratio"] for row in rows])
+
+
 def main():
     rng = np.random.default_rng(0)
     for chain in lifted_cycle(70), cycle(3000):  # compiles every kernel
@@ -149,19 +153,23 @@ def main():
     sizes = [(n, "dense") for n in (5, 20, 100, 500, 2000)] + [(n, "5 moves") for n in (100, 2000)]
     walks = [simulation(*size, rng) for size in sizes]
     gaps = [dense_gap(n, kind, rng) for n in (200, 600, 2000) for kind in DENSE]
-    mean = geometric_mean([row["ratio"] for row in gaps])
     publish(
         "finite",
         "Finite chains",
         "## Simulation",
         f"One path of {STEPS:,} steps, after each package has built its tables. QuantEcon gets the "
         "faster of its dense and sparse forms. Every path is checked against the matrix. "
-        "Goal: 2× the faster peer at every size.",
+        f"Goal: 10× on average. The geometric mean of the ratios is {mean(walks):.3g}. A step "
+        "takes about 25 instructions and one look-up, so it is bound by the processor while the "
+        "table fits the cache, and by memory after that.",
         table(walks),
         "## The exact pseudo spectral gap",
         "From a dense matrix to its gap, checks and invariant law included. The peer solves for "
         "the invariant law and takes a NumPy SVD at each lag that could win. The two agree to "
-        f"1e-9. Goal: 5×. The geometric mean of the ratios is {mean:.3g}.",
+        f"1e-9. Goal: 10× on average. The geometric mean of the ratios is {mean(gaps):.3g}. On a "
+        "full random matrix the peer is one solve and one SVD, and we need some 50 Lanczos steps "
+        "to tell apart its crowded singular values. At 200 states those are bound by Python's "
+        "calls, and at 2,000 by reading the matrix.",
         table(gaps),
         "## Large and slow chains",
         "The pseudo spectral gap, checked against its closed form where there is one. Goal: "
