@@ -160,7 +160,7 @@ def main():
         f"One path of {STEPS:,} steps, after each package has built its tables. QuantEcon gets the "
         "faster of its dense and sparse forms. Every path is checked against the matrix. "
         f"Goal: 10× on average. The geometric mean of the ratios is {mean(walks):.3g}. A step "
-        "takes about 25 instructions and one look-up, so it is bound by the processor while the "
+        "takes one random word and one look-up, so it is bound by the processor while the "
         "table fits the cache, and by memory after that.",
         table(walks),
         "## The exact pseudo spectral gap",

@@ -14,6 +14,7 @@ from markovshift.errors import AccuracyError
 if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
     from markovshift.chains.inference import ChainTest
+    from markovshift.diagnostics.runs import Runs
     from markovshift.tables.options import ReadOptions
 
 _TIMESCALES = 3
@@ -93,8 +94,10 @@ def fit(
             raise ValueError(
                 f"{tables[0].name} looks like a matrix; if it holds counts, pass --counts"
             )
-        frames = trajectories(tables, options.column_names(columns), runs, labels)
-        paths = read_paths(frames, unassigned=(), discard=discard)
+        found = trajectories(tables, options.column_names(columns), runs, labels)
+        if not columns:
+            _refuse_a_counter(found)
+        paths = read_paths(found, unassigned=(), discard=discard)
         paths = read_paths(paths, _named(unassigned, paths.states))
         model |= {"absorbing": _named(absorbing, paths.states), "unassigned": ()}
         chain = FiniteChain.fit(paths, lag=lag, **model)
@@ -109,6 +112,16 @@ def fit(
         _write(chain, output)
     if output != Path("-"):
         (_print_json if json else _print)(chain, tests)
+
+
+def _refuse_a_counter(runs: "Runs") -> None:
+    """A column such as the year would make every step a state of its own."""
+    rises = (runs.values[1:] > runs.values[:-1])[runs.joined].all(axis=0)
+    if len(rises) > 1 and rises.any():
+        raise ValueError(
+            f"the column {runs.names[rises.argmax()]!r} rises at every step. If it counts the "
+            "steps, name it with --clock; or choose the state's columns with --columns"
+        )
 
 
 def _name(state: Hashable) -> str:

@@ -61,3 +61,12 @@ def test_the_input_is_not_overwritten(command):
     Path("x.csv").write_text(text := "s\na\nb\na\n")
     assert command("fit x.csv -o x.csv").error
     assert Path("x.csv").read_text() == text
+
+
+def test_the_years_of_a_panel_are_never_part_of_the_state(command):
+    runs = ["AAB", "ABBA", "BBA", "BABAA"]
+    rows = [(f"f{i}", 2000 + t, state) for i, run in enumerate(runs) for t, state in enumerate(run)]
+    pd.DataFrame(rows, columns=["firm", "year", "rating"]).to_csv("x.csv", index=False)
+    done = command("fit x.csv --runs firm")
+    assert done.out.startswith("2 states") or "'year' rises at every step" in done.error
+    assert command("fit x.csv --runs firm --clock year --json").json["states"] == ["A", "B"]
