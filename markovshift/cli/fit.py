@@ -117,7 +117,7 @@ def fit(
 def _refuse_a_counter(runs: "Runs") -> None:
     """A column such as the year would make every step a state of its own."""
     rises = (runs.values[1:] > runs.values[:-1])[runs.joined].all(axis=0)
-    if len(rises) > 1 and rises.any():
+    if len(runs.names) > 1 and rises.any():
         raise ValueError(
             f"the column {runs.names[rises.argmax()]!r} rises at every step. If it counts the "
             "steps, name it with --clock; or choose the state's columns with --columns"
