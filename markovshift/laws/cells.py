@@ -18,7 +18,7 @@ LOOSE = 1e-4
 """The relative gap left between the two bounds on a distance."""
 
 _MODULUS, _MULTIPLIER = 2**31 - 1, 48271  # the Park–Miller generator
-_SIGNS = 4  # independent patterns of signs, which show an integral that the errors cancel
+_SIGNS = 16  # independent patterns of signs, which show an integral that the errors cancel
 
 
 def tolerance_at(effort: int) -> float:

@@ -78,7 +78,8 @@ class SpaceIntegral:
             log, sampling, masses = self._estimate(size, effort)
             if sampling + masses <= 0.9 * rtol:
                 break
-            if effort < MAX_EFFORT and masses > min(sampling, 0.6 * rtol):
+            # More points cost less than more effort, and average out the masses' noise too.
+            if effort < MAX_EFFORT and masses > (0.65 * rtol if size < largest else sampling):
                 effort += 1
             elif size < largest and masses < rtol + sampling:
                 size = min(largest, size * (2 if sampling < 1.2 * rtol else 4))
