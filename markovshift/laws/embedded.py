@@ -48,8 +48,8 @@ class EmbeddedLaw(Law):
     >>> def bowl(x):
     ...     return np.c_[x, (x**2).sum(axis=1)]
     >>> law = ms.EmbeddedLaw(ms.ProductLaw(stats.uniform(-1, 2), stats.uniform(-1, 2)), bowl)
-    >>> (law.ball_mass([0, 0, 0], 1e-3) / 1e-6).round(2)  # about π / 4
-    array([0.79])
+    >>> (law.ball_mass([0, 0, 0], 0.01, rtol=1e-3) / (np.pi * 0.01**2)).round(2)  # the density
+    array([0.25])
     """
 
     def __init__(self, base: Any, embed: Callable[[Floats], ArrayLike]) -> None:
