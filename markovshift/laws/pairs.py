@@ -182,7 +182,8 @@ def index_at(end: End, source: Law, target: Law) -> Estimate:
 
 def _turns(law: UnivariateLaw, over: UnivariateLaw, sign: int) -> list[float]:
     """The sharpest peaks (``sign`` 1) or dips (−1) of a density, within the bulk of ``over``."""
-    grid = np.unique(over.nodes(4096, depth=1e-6).points)
+    marks = np.unique(over.nodes(128, depth=1e-6).points)  # few, as quantiles may be slow
+    grid = np.interp(np.arange(0, len(marks) - 1, 1 / 32), np.arange(len(marks)), marks)
     heights = np.nan_to_num(sign * law.logpdf(grid), posinf=1e300, neginf=-1e300)
     rise = np.minimum(heights[1:-1] - heights[:-2], heights[1:-1] - heights[2:])
     turns = []

@@ -30,7 +30,7 @@ _TO_POWERS = np.linalg.inv(np.vander(_STENCIL, increasing=True))
 _TO_LAST = np.linalg.inv(chebyshev.chebvander(_STENCIL, len(_STENCIL) - 1))[-2:]
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _QUARTILES = np.array([0.25, 0.5, 0.75])
-_BY_QUADRATURE = {"geninvgauss", "genhyperbolic"}  # SciPy's `cdf` calls `quad` for each point
+_BY_QUADRATURE = {"geninvgauss", "genhyperbolic", "skewnorm"}  # whose `cdf` calls `quad`
 _NEWER_NAMES = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "isf": "iccdf"}
 
 
