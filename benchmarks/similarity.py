@@ -7,7 +7,7 @@ from benchmarks.harness import best_time, publish, table
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.product import ProductLaw
-from markovshift.similarity.rho import rho
+from markovshift.similarity.rho import effective_rho, rho
 
 RADII = np.geomspace(1e-3, 1, 50)
 GOAL = 0.5
@@ -76,6 +76,19 @@ def in_space():
         yield {"laws": name, "seconds": seconds, "ρ": value, "error": f"{error / value:.2%}"}
 
 
+def slow_corners():
+    pairs = {
+        "Zipf(2) to Zipf(4)": (stats.zipf(2), stats.zipf(4)),
+        "Zipf(2) to Pareto(4)": (stats.zipf(2), stats.pareto(4)),
+        "Poisson(10⁶) to N(10⁶, 500²)": (stats.poisson(1e6), stats.norm(1e6, 500)),
+        "normal inverse Gaussian to N(0, 1)": (stats.norminvgauss(1.25, 0.5), stats.norm()),
+    }
+    for name, pair in pairs.items():
+        radii = np.geomspace(0.6, 100, 20)
+        seconds, _ = best_time(lambda pair=pair, h=radii: effective_rho(*pair, h, 1e6), repeats=1)
+        yield {"laws": name, "seconds": seconds}
+
+
 def main():
     publish(
         "similarity",
@@ -86,6 +99,9 @@ def main():
         table([on_the_line(name, *pair) for name, pair in PAIRS.items()]),
         "In three dimensions, for the one bandwidth 0.1, with the error that `rho` reports:",
         table(list(in_space())),
+        "`effective_rho` at n = 10⁶, on 20 bandwidths from 0.6 to 100, for laws whose tails SciPy "
+        "sums or integrates point by point:",
+        table(list(slow_corners())),
     )
 
 

@@ -66,6 +66,8 @@ class Law:
     metric: Metric | None = None
     copies: Any = None
     """The shrunken copies of itself that a self-similar law is made of."""
+    reaches: "Law | None" = None
+    """For a simulated law: one whose support lies within its own, and whose tails it nears."""
 
     @cached_property
     def simulated(self) -> bool:
@@ -91,7 +93,17 @@ class Law:
         return np.full(len(x), self.accuracy)
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
-        """Draw ``n`` independent points, as an array of shape (n, dim)."""
+        """Draw independent points.
+
+        Parameters
+        ----------
+        n : int
+        rng : int or Generator, optional
+
+        Returns
+        -------
+        ndarray of shape (n, dim)
+        """
         return self.draw(check_count("n", n), np.random.default_rng(rng))
 
     def ball_mass(
@@ -104,7 +116,18 @@ class Law:
         rtol: float = 0.01,
         return_error: bool = False,
     ) -> Any:
-        """The mass of the closed balls B(x, h). See `markovshift.ball_mass`."""
+        """The mass of the closed balls B(x, h).
+
+        Parameters
+        ----------
+        x, h, metric, log, rtol, return_error
+            As for `markovshift.ball_mass`.
+
+        Returns
+        -------
+        float or ndarray
+            One row for each centre, shaped like ``h``.
+        """
         points, radii = as_points("x", x, self.dim), as_radii(h)
         rtol = check_number("rtol", rtol, 0, np.inf, "(]")
         metric = common_metric([self], metric)
@@ -162,6 +185,16 @@ class Law:
         It is exact for a finite law. On the line it takes one point from each quantile stratum,
         the strata shrinking geometrically to a tail mass of ``depth``. In more dimensions it is
         a scrambled Sobol' set, stretched outwards and reweighted.
+
+        Parameters
+        ----------
+        size : int
+        rng : int or Generator, optional
+        depth : float
+
+        Returns
+        -------
+        points, weights : ndarray of shapes (m, dim) and (m,)
         """
         size, depth = check_count("size", size, 8), check_number("depth", depth, 0, 1e-3, "(]")
         return self.rule(size, np.random.default_rng(rng), depth)
@@ -184,7 +217,20 @@ class Law:
         return usable_nodes(self.from_scores(scores[kept], rng), weights[kept])
 
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
-        """Map (m, n_scores) normal scores to (m, dim) points; to NaN where out of reach."""
+        """Turn independent standard normal scores into points of the law.
+
+        Parameters
+        ----------
+        scores : ndarray of shape (m, n_scores)
+            They reach ±37, far beyond any draw.
+        rng : Generator
+            For whatever the scores leave to chance.
+
+        Returns
+        -------
+        ndarray of shape (m, dim)
+            NaN where a point is out of reach.
+        """
         return self.draw(len(scores), rng)
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
@@ -220,7 +266,17 @@ class Law:
         return as_points("the law's points", points)
 
     def log_density(self, x: Floats) -> Floats | None:
-        """log p at (m, d) points; None for a law that has no density, or does not know it."""
+        """The logarithm of the density, with its constant.
+
+        Parameters
+        ----------
+        x : ndarray of shape (m, dim)
+
+        Returns
+        -------
+        ndarray of shape (m,), or None
+            −∞ outside the support. None if the law has no density, or does not know it.
+        """
         return None
 
     @cached_property
@@ -229,10 +285,18 @@ class Law:
         return self.log_density(np.zeros((1, self.dim))) is not None
 
     def tail(self, direction: Floats) -> Tail:
-        """Where the support ends along a unit vector (d,), and how the density falls that way.
+        """Where the support ends along a unit vector, and how the density falls that way.
 
         By default the end is found from the points of extreme scores, and the fall is read from
         `log_density`. What a subclass states here is believed.
+
+        Parameters
+        ----------
+        direction : ndarray of shape (dim,)
+
+        Returns
+        -------
+        Tail
         """
         if (atoms := self.atoms()) is not None:
             return Tail(end=float((atoms.points @ direction).max()))

@@ -30,6 +30,14 @@ class FiniteLaw(Law):
         Their labels.
     metric : str, FiniteMetric or square array, optional
         The law's own metric. Under a finite metric the points are state numbers.
+
+    Examples
+    --------
+    >>> law = ms.FiniteLaw([0.5, 0.25, 0.25], points=[0, 1, 5])
+    >>> law.ball_mass(0.5, [0.4, 0.5, 5])
+    array([0.  , 0.75, 1.  ])
+    >>> round(ms.rho(law, law, 0.5), 9)
+    3.0
     """
 
     n_scores = 1

@@ -19,7 +19,20 @@ _MAX_TABLE = 2**20  # atoms of a product of finite laws that are worth listing
 
 
 class ProductLaw(Law):
-    """The law of independent draws from ``laws``, side by side."""
+    """The law of independent draws from ``laws``, side by side.
+
+    Parameters
+    ----------
+    *laws : Law, chain, SciPy distribution or array of points
+        Each gives as many coordinates as it has.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> square = ms.ProductLaw(stats.uniform(), stats.uniform())
+    >>> square.ball_mass([[0.5, 0.5], [0, 0]], 0.25, metric="chebyshev")
+    array([0.25  , 0.0625])
+    """
 
     def __init__(self, *laws: Any) -> None:
         if not laws:

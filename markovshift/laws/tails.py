@@ -35,7 +35,7 @@ _LEVELS = np.array([1.8, 1.8 * math.sqrt(2), 3.6])  # normal scores; 1 draw in 6
 class Tail(NamedTuple):
     """The end of a law in one direction: −log p ≈ rate·t^shape at a distance t from the bulk.
 
-    Attributes
+    Parameters
     ----------
     shape, rate : float
         A shape of 0 stands for rate·log t, so that p ≈ t^(−rate). Then an infinite rate falls

@@ -83,8 +83,32 @@ class AtomlessLaw(Law):
 class UnivariateLaw(AtomlessLaw):
     """A continuous law on the line, with SciPy's elementwise methods.
 
-    A subclass gives ``support``, ``logpdf``, ``cdf`` and ``ppf``, and the others where it can do
-    better in the tails.
+    A subclass defines ``logpdf``, ``cdf`` and ``ppf``, which map arrays of any shape, and gets
+    ball masses and ρ to about eight digits. It may also define ``sf``, ``logcdf``, ``logsf`` and
+    ``isf``, where it can do better in the tails. From a density alone, use `DensityLaw`.
+
+    Attributes
+    ----------
+    support : pair of floats
+        Where the density is positive; by default the whole line.
+    exact_tails : bool
+        Set it if ``logcdf`` and ``logsf`` keep their relative accuracy at tiny probabilities.
+        Otherwise the density is integrated there.
+
+    Examples
+    --------
+    >>> class Lomax(ms.UnivariateLaw):
+    ...     support = (0, np.inf)
+    ...     def logpdf(self, x):
+    ...         return np.where(x >= 0, np.log(3) - 4 * np.log1p(np.abs(x)), -np.inf)
+    ...     def cdf(self, x):
+    ...         return 1 - (1 + np.maximum(x, 0)) ** -3.0
+    ...     def ppf(self, p):
+    ...         return (1 - p) ** (-1 / 3) - 1
+    >>> Lomax().ball_mass(0, 1)
+    0.875
+    >>> ms.pseudo_moment_order(Lomax())
+    3.0
     """
 
     @abstractmethod
@@ -313,10 +337,11 @@ class ScipyLaw(UnivariateLaw):
         self._check_on_line()
         first, middle, third = self.quartiles
         steps = (third - first) * 2.0 ** np.arange(-60, 300, 0.5)
-        grid = np.unique(np.r_[middle - steps, middle + steps].clip(*self.support))
-        log_tail, grid = (self.logcdf, grid) if method == "ppf" else (self.logsf, grid[::-1])
-        # Far out a formula may fail, so the table is made to fall all the way from the bulk.
-        logs = np.minimum.accumulate(np.nan_to_num(log_tail(grid), nan=0)[::-1])[::-1]
+        log_tail, side = (self.logcdf, 1) if method == "ppf" else (self.logsf, -1)
+        grid = (middle + side * np.r_[-steps[::-1], steps]).clip(*self.support)
+        # Far out a formula may fail, so the table is made monotone from the bulk outwards.
+        outer, inner = np.split(np.nan_to_num(log_tail(grid), nan=0), 2)
+        logs = np.r_[np.minimum.accumulate(outer[::-1])[::-1], np.maximum.accumulate(inner)]
         after = np.searchsorted(logs, log_of(p)).clip(1, len(grid) - 1)
         low, high = np.sort([grid[after - 1], grid[after]], axis=0)
         x = invert_tail(log_tail, low, high, p)

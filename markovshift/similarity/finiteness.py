@@ -243,7 +243,7 @@ class Finiteness:
             x = self.target.cloud.points(0)
             if (self.source.distance(x, self.metric)[0] > reach(x, h, self.metric)).any():
                 return False
-        reached = getattr(self.target, "reaches", None) if self.target.simulated else self.target
+        reached = self.target.reaches if self.target.simulated else self.target
         for law, _ in (
             reached.components() if reached and np.isfinite(self.source.box).any() else ()
         ):
@@ -269,7 +269,7 @@ class Finiteness:
         """The source's tail at its lightest and the target's at its heaviest, in each direction."""
 
         def outlook(law: Law, direction: Floats, lightest: bool) -> Tail:
-            tail = (getattr(law, "reaches", None) or law).tail(direction)
+            tail = (law.reaches or law).tail(direction)
             if tail.bounded or tail.shape < math.inf:
                 return tail
             return apparent_tail(law.cloud.points(1) @ direction, lightest=lightest)

@@ -5,9 +5,7 @@ along a ladder of octaves into each tail. It is singular where the target's dens
 ρ, where the ball only just touches the source's support. Those ends, and tails that fall like a
 power, are extrapolated from their last octaves; everything else is adaptive quadrature.
 
-The laws' tails say whether the integral converges. Where they are alike, the octaves do. The k-th
-holds about t·f(t), and the integral converges when the logarithm of that falls with k for good. So
-the decision is made on its slope, as far out as floating point can tell that slope from rounding.
+The laws' tails say whether the integral converges. Where they are alike, the octaves do.
 """
 
 from collections.abc import Callable
@@ -34,95 +32,10 @@ from markovshift.laws.quadrature import (
 from markovshift.laws.tails import below, index
 from markovshift.laws.univariate import UnivariateLaw, distance_to_intervals, merge_intervals
 from markovshift.similarity.integrand import DIVERGENT, UNDECIDED, Integrand, add_integrals
+from markovshift.similarity.octaves import BLOCK, OCTAVES, Approach, sum_series
 
-_OCTAVES = np.r_[0:64, 64:481:16].astype(np.float64)
-"""Where a tail is probed."""
-_BLOCK = 11
-"""The octaves from which the rest is extrapolated."""
-
-_FLAT = 1e-6  # a slope this small counts as 0, which is the logarithmic divergence
-_NEGLIGIBLE = 32.0  # in the logarithm
 _LIMIT = 40  # octaves that are integrated before a power law is extrapolated
 _DEPTH = -230.0  # log of the tail mass beyond which a user's function is not called
-
-
-@dataclass(frozen=True)
-class _Approach:
-    """log(t·f(t)) at the first of `_OCTAVES` on the way to an end, and its rounding errors."""
-
-    logs: Floats
-    rounding: Floats
-    beyond: float = np.nan
-    """An upper bound on the first of the logarithms that could not be computed."""
-
-    @cached_property
-    def size(self) -> int:
-        """How many probes come before the first that overflowed or underflowed."""
-        return int(np.argmin(np.r_[np.isfinite(self.logs), False]))
-
-    @cached_property
-    def _slopes(self) -> tuple[Floats, Floats]:
-        """The slopes and their errors, up to the last that stands clear of rounding."""
-        logs, rounding = self.logs[: self.size], self.rounding[: self.size]
-        steps = np.diff(_OCTAVES[: self.size])
-        slopes, noise = np.diff(logs) / steps, (rounding[1:] + rounding[:-1]) / steps
-        clear = np.flatnonzero((noise < 0.01 * _FLAT) | (np.abs(slopes) > 1e4 * noise))
-        end = clear[-1] + 1 if clear.size else 0
-        return slopes[:end], noise[:end]
-
-    @property
-    def resolved(self) -> int:
-        """How many probes tell something."""
-        return min(len(self._slopes[0]) + 1, self.size)
-
-    @property
-    def slope(self) -> float:
-        return float(self._slopes[0][-1])
-
-    def converges(self) -> bool | None:
-        """None where the slope is still on its way to changing sign."""
-        slopes, noise = self._slopes
-        if len(slopes) < 3:
-            return None
-        if abs(self.slope) < _FLAT:
-            return False
-        trends = np.diff(slopes)
-        # The last change of slope that rounding does not explain shows where it is heading.
-        seen = np.flatnonzero(np.abs(trends[1:]) > 8 * (noise[2:] + noise[1:-1]))
-        if not seen.size:
-            return self.slope < 0
-        slope, trend, before = slopes[seen[-1] + 2], trends[seen[-1] + 1], trends[seen[-1]]
-        cut_short = self.size < min(20, len(self.logs)) and seen[-1] == len(trends) - 2
-        if (trend > 0) == (self.slope > 0):
-            return None if cut_short and 0 < trend < before else self.slope < 0
-        ratio = trend / before if before else np.inf
-        if cut_short or ratio >= 1:
-            return None
-        drift = trend * ratio / (1 - ratio)
-        if ratio < 0.75 or abs(drift) < abs(slope) / 4:
-            return bool(slope + drift < -_FLAT)
-        return None
-
-    def negligible_from(self) -> int | None:
-        """The octave beyond which nothing is left, if the probes get that far."""
-        logs = self.logs[: self.resolved]
-        faded = logs.size and logs[-1] < logs.max() - _NEGLIGIBLE
-        if self.resolved == self.size and not (faded or np.isnan(self.beyond)):
-            logs = np.r_[logs, self.beyond]
-        if not logs.size:
-            return 0 if (self.logs == -np.inf).all() else None
-        last = np.flatnonzero(logs >= logs.max() - _NEGLIGIBLE)[-1]
-        if last + 1 < len(logs) or (self.logs[last + 1 :][:1] == -np.inf).any():
-            return int(_OCTAVES[last + 1])
-        return None
-
-    def power_law_from(self, limit: int, least: float) -> int | None:
-        """An octave up to ``limit``, with little rounding, where the slope is the final one."""
-        slopes, noise = self._slopes
-        quiet = np.flatnonzero(noise[:limit] < max(1e-10, 1e3 * least))
-        if quiet.size > _BLOCK and abs(slopes[quiet[-1]] - slopes[-1]) < 0.02 * abs(slopes[-1]):
-            return int(quiet[-1]) + 1
-        return None
 
 
 @dataclass
@@ -323,52 +236,65 @@ class LineIntegral:
     def _plan_tail(self, plans: list[_Plan], side: int) -> None:
         """Cut a tail where it is negligible, or extrapolate it."""
         centre, step = self._ladder
-        direction = np.array([float(side)])
-        ours, theirs = self.integrand.laws[0].tail(direction), self.target.tail(direction)
-        known = below(index(ours, theirs, 1), 1) if self.integrand.reciprocal else None
-        if theirs.slope == np.inf and any(same_law(law, self.target) for law in self._alike):
-            known = True  # a ball holds ever more than 2h times the density at its centre
-        if known is False:
+        if (known := self._by_tails(side)) is False:
             for plan in plans:
                 plan.settle(False)
             return
-        # Whole numbers end at 2⁵³.
+        # Whole numbers end at 2⁵³, and their fractions sooner.
         bits = 50 if self._discrete else 40 if self._phases.size else 0
-        distances = step * 2.0 ** _OCTAVES[: max(4, bits - int(np.log2(step))) if bits else None]
+        distances = step * 2.0 ** OCTAVES[: max(4, bits - int(np.log2(step))) if bits else None]
         approaches = self._probe(np.array([plan.h for plan in plans]), side, distances)
         for plan, approach in zip(plans, approaches, strict=True):
             cut, power = approach.negligible_from(), approach.power_law_from(_LIMIT, self._noise)
             converges = known or approach.converges()
-            if converges is False and self.integrand.reciprocal and theirs.slope == np.inf:
-                last = distances[max(0, approach.resolved - 2) : approach.resolved]
-                hazard = -np.diff(self._log_density(centre + side * last)) / np.diff(last)
-                # In a tail that steepens for ever, a ball comes to hold far more than 2h times
-                # the density, which may yet end a slow rise beyond the last probe.
-                converges = None if approach.slope < 100 and hazard[0] * plan.h < 10 else False
-            if converges is False and self._computed and self.integrand.reciprocal:
-                # Two tails that tie within their errors may part only by those errors.
-                last = approach.resolved - 1
-                doubt = self._doubt(centre + side * distances[[last]], np.array([plan.h]))[0]
-                converges = False if doubt < max(1, approach.logs[last]) else None
+            if converges is False and self._may_turn(approach, side, distances, plan.h):
+                converges = None
             if self.integrand.reciprocal or cut is None or converges is False:
                 plan.settle(converges)
             if power is not None and (cut is None or cut > _LIMIT):
-                cut = power - _BLOCK
-                plan.ends.append(centre + side * step * 2.0 ** np.arange(cut, power + 1))
-            reach = np.nan if cut is None else step * 2.0**cut
-            if cut is None and known and 0 < approach.size < len(distances) and not self._discrete:
-                # The densities underflow first. The rest follows from equal steps up to there.
-                grid = np.linspace(0, distances[approach.size], 257)
-                rounding = self._log_f(centre + side * grid, np.full(len(grid), plan.h))[1]
-                sound = (rounding < 1e-10) & (self._log_density(centre + side * grid) > -np.inf)
-                reach = grid[np.flatnonzero(sound).max(initial=2) - 1] / 4
-                plan.ends.append(centre + side * reach * np.linspace(1, 4, _BLOCK + 1))
-            if np.isnan(reach):
-                plan.settle(None)
+                edges = step * 2.0 ** np.arange(power - BLOCK, power + 1)
+            elif cut is not None:
+                edges = step * 2.0 ** np.array([cut])
+            elif known and 0 < approach.size < len(distances) and not self._discrete:
+                edges = self._before_underflow(side, distances[approach.size], plan.h)
             else:
-                setattr(plan, "low" if side < 0 else "high", centre + side * reach)
+                plan.settle(None)
+                continue
+            setattr(plan, "low" if side < 0 else "high", centre + side * edges[0])
+            plan.ends += [centre + side * edges] if len(edges) > 1 else []
 
-    def _probe(self, radii: Floats, side: int, distances: Floats) -> list[_Approach]:
+    def _by_tails(self, side: int) -> bool | None:
+        """Whether ρ converges on one side, as far as the laws' tails say."""
+        if not self.integrand.reciprocal:
+            return None
+        direction = np.array([float(side)])
+        ours, theirs = self.integrand.laws[0].tail(direction), self.target.tail(direction)
+        if theirs.slope == np.inf and any(same_law(law, self.target) for law in self._alike):
+            return True  # a ball holds ever more than 2h times the density at its centre
+        return below(index(ours, theirs, 1), 1)
+
+    def _may_turn(self, approach: Approach, side: int, distances: Floats, h: float) -> bool:
+        """Whether ρ's octaves, which rise as far as they were probed, may yet fall."""
+        if not self.integrand.reciprocal:
+            return False
+        last = distances[max(0, approach.resolved - 2) : approach.resolved]
+        x, rise = self._ladder[0] + side * last, approach.logs[approach.resolved - 1]
+        if self._computed and self._doubt(x[-1:], np.array([h]))[0] > max(1, rise):
+            return True
+        # In a tail that steepens for ever, a ball comes to hold far more than 2h times the density.
+        if self.target.tail(np.array([float(side)])).slope != np.inf:
+            return False
+        hazard = -np.diff(self._log_density(x)) / np.diff(last)
+        return bool(approach.slope < 100 and hazard[0] * h < 10)
+
+    def _before_underflow(self, side: int, lost: float, h: float) -> Floats:
+        """Equal steps up to where the densities lose their digits, from which the rest follows."""
+        distances = np.linspace(0, lost, 257)
+        x = self._ladder[0] + side * distances
+        sound = (self._log_f(x, np.full(len(x), h))[1] < 1e-10) & (self._log_density(x) > -np.inf)
+        return distances[np.flatnonzero(sound).max(initial=2) - 1] * np.linspace(0.25, 1, BLOCK + 1)
+
+    def _probe(self, radii: Floats, side: int, distances: Floats) -> list[Approach]:
         """The tail's octaves, for each radius."""
         x = self._ladder[0] + side * distances
         density, lengths = self._log_density(x), np.log(distances)
@@ -387,7 +313,7 @@ class LineIntegral:
         logs, rounding = (probe.reshape(-1, len(x)) for probe in probes)
         beyond = logs[:, size] + lengths[size] if size < len(x) else np.full(len(radii), np.nan)
         logs = np.where(np.arange(len(x)) < size, logs + lengths, np.nan)
-        return list(map(_Approach, logs, rounding, beyond))
+        return list(map(Approach, logs, rounding, beyond))
 
     def _touches(self, h: float) -> list[tuple[float, int]]:
         """Where, and from which side, the target meets balls whose mass shrinks to 0."""
@@ -407,7 +333,7 @@ class LineIntegral:
         """Cut the line, and leave the surroundings of each singular point to extrapolation."""
         centre, step = self._ladder
         octaves = np.ceil(np.log2(max(centre - plan.low, plan.high - centre, step) / step))
-        ladder = step * 2.0 ** np.arange(min(octaves, _OCTAVES[-1]))
+        ladder = step * 2.0 ** np.arange(min(octaves, OCTAVES[-1]))
         marks = np.r_[self._landmarks - plan.h, self._landmarks + plan.h, self.target.landmarks()]
         plan.cuts = np.r_[marks, centre - ladder, centre + ladder, plan.low, plan.high]
         if isinstance(self.target, LatticeLaw):
@@ -429,12 +355,12 @@ class LineIntegral:
             room = gaps[gaps > 4 * _slack(size, 0)].min(initial=step)
             deep = max(2.0**-12 * size, 2.0**-60 * room)
             start = 2.0 ** np.floor(np.log2(min(room / 2, deep)))
-            distances = start * 0.5 ** np.arange(_BLOCK + 1)
+            distances = start * 0.5 ** np.arange(BLOCK + 1)
             edges = point + side * distances
             if touching:
                 near = distances / 4
                 logs = self._log_f(point + side * near, np.full(len(near), plan.h))[0]
-                plan.settle(_Approach(logs + np.log(near), EPS * size / near).converges())
+                plan.settle(Approach(logs + np.log(near), EPS * size / near).converges())
             plan.ends.append(edges)
             plan.holes.append(np.sort([point - side * 4 * _slack(size, 0), edges[0]]))
             outwards = start * 4.0 ** np.arange(np.log2(room / start) // 2 + 1)
@@ -476,11 +402,9 @@ class LineIntegral:
         ends = [(i, edges) for i, plan in enumerate(plans) for edges in plan.ends]
         if ends:
             octaves = np.vstack([np.sort(np.c_[edges[:-1], edges[1:]]) for _, edges in ends])
-            logs = quadrature(octaves, radii[[i for i, _ in ends]].repeat(_BLOCK), 3 * rtol, None)[
-                0
-            ]
-            for (i, _), series in zip(ends, logs.reshape(-1, _BLOCK), strict=True):
-                parts[i].append(_extrapolate(series))
+            logs = quadrature(octaves, radii[[i for i, _ in ends]].repeat(BLOCK), 3 * rtol, None)[0]
+            for (i, _), series in zip(ends, logs.reshape(-1, BLOCK), strict=True):
+                parts[i].append(sum_series(series))
         return [add_integrals(part) for part in parts]
 
     def _sum_steps(self, h: float) -> Estimate:
@@ -496,31 +420,6 @@ class LineIntegral:
             weights[gaps > h] = -np.inf
         terms = self.integrand.weighted(middles[:, None], np.full(len(middles), h), weights, EPS)[0]
         return Estimate(float(log_sums(terms, np.zeros(len(terms), np.int64), 1)[0]), 0.0)
-
-
-def _extrapolate(logs: Floats) -> Estimate:
-    """The sum of a series of octaves that starts with these, by Wynn's ε algorithm.
-
-    Near a power law the octaves are a sum of geometric sequences, which it removes one by one.
-    """
-    if not np.isfinite(logs).all():
-        fades = not np.isnan(logs).any() and logs[-1] == -np.inf
-        return Estimate(float(np.logaddexp.reduce(logs)), 0.0) if fades else UNDECIDED
-    terms = np.exp(logs - logs.max())
-    previous, column = np.zeros(len(terms) + 1), np.cumsum(terms)
-    best, error = column[-1], np.inf
-    if logs[-1] < logs[-2]:
-        error = terms[-1] / -np.expm1(logs[-1] - logs[-2])
-    with np.errstate(all="ignore"):
-        while len(column) >= 5:
-            for _ in range(2):
-                previous, column = column, previous[1:-1] + 1 / np.diff(column)
-            # Later octaves are nearer to the power law, but carry more rounding.
-            steps = np.abs(np.diff(column))
-            for estimate, change in zip(column[2:], steps[1:] + steps[:-1], strict=True):
-                if change < error and estimate >= terms.sum():
-                    best, error = estimate, change
-    return Estimate(float(logs.max() + np.log(best)), float(error / best))
 
 
 def _slack(x: Floats | float, h: float) -> Floats:

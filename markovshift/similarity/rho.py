@@ -36,7 +36,7 @@ from markovshift.similarity.integrand import (
 from markovshift.similarity.line_integral import LineIntegral
 from markovshift.similarity.space_integral import SpaceIntegral, sum_over_atoms
 
-_RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
+_RTOL_LINE, _RTOL_SPACE = 1e-7, 0.01
 _REMEDY = "a chain's log_transition_density, or a law's log_density and from_scores,"
 _FEW = 8  # more normal components than this are quicker to integrate as one smooth density
 _RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
@@ -62,8 +62,8 @@ def rho(
     metric : {"euclidean", "chebyshev", "manhattan"}, FiniteMetric or square array, optional
         By default the laws' own, else Euclidean.
     rtol : float, optional
-        The relative error allowed: by default 1e-8 on the line, and 0.01 in more dimensions or
-        for a law that is simulated or computed from a chain's transition density.
+        The relative error allowed: by default 1e-7 on the line, where the quadrature aims at 1e-8,
+        and 0.01 in more dimensions or for a law that is simulated or computed from a kernel.
     log : bool
         Return log ρ, which cannot overflow.
     return_error : bool
@@ -190,7 +190,7 @@ def _report(
     distinct, places = np.unique(radii.ravel(), return_inverse=True)
     results = _integrate(integrand, target, distinct, rtol)
     for radius, result in zip(distinct, results, strict=True):
-        if math.isnan(result.value):
+        if math.isnan(result.value) or (integrand.reciprocal and result.error > 1):
             raise AccuracyError(f"{name} at h={radius:g} {_why_unsettled(integrand, target)}")
         _check_accuracy(f"{name} at h={radius:g}", result, math.inf if lenient else rtol, log)
     worst = max((result.error for result in results), default=0.0)
@@ -239,9 +239,6 @@ def _check_accuracy(subject: str, result: Estimate, rtol: float, log: bool) -> N
         raise AccuracyError(
             f"{subject} is about {size}, but its relative error of {result.error:.2g} is above "
             f"rtol={rtol:g}; pass a larger rtol to accept it"
-            if result.error < 1 or not subject.startswith("rho")
-            else f"{subject} may be infinite: it lies too far in the tails, where the error "
-            f"exceeds its estimate of {size}; effective_rho is always finite"
         )
     if overflows and not log:
         raise AccuracyError(f"{subject} is finite but overflows: it is {size}; pass log=True")

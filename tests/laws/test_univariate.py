@@ -103,3 +103,10 @@ def test_quantiles_without_a_formula_hold_in_the_tails():
     assert law.isf(tails) == pytest.approx(stats.halfnorm(scale=2).isf(tails), rel=1e-9)
     levels = np.array([0, 1e-6, 0.1, 0.5, 0.9, 1])
     assert law.ppf(levels) == pytest.approx(stats.halfnorm(scale=2).ppf(levels), rel=1e-9)
+
+
+def test_a_family_whose_tails_scipy_integrates_is_tabulated():
+    dist = stats.norminvgauss(0.1, 0.09)
+    law, x = as_law(dist), np.linspace(1499, 1501, 2001)
+    assert law.ball_mass(1500, 1) == pytest.approx(np.trapezoid(dist.pdf(x), x), rel=1e-8)
+    assert law.sf(law.isf([1e-30, 0.3])) == pytest.approx([1e-30, 0.3], rel=1e-8, abs=0)

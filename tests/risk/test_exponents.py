@@ -150,3 +150,20 @@ def test_alpha_is_read_before_rounding_spoils_the_far_tail():
     assert found.value == pytest.approx(3, abs=1e-4)
     assert found.low <= 3 <= found.high
     assert ms.alpha(stats.halfnorm(), stats.halfnorm()).value == pytest.approx(2, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    [
+        (stats.gennorm(1.5), 3),
+        (stats.gennorm(3), 1.5),
+        (stats.gennorm(1), np.inf),
+        (stats.gompertz(1), 1),
+        (stats.poisson(1e4), np.inf),
+    ],
+)
+def test_alpha_of_a_law_against_itself_follows_from_its_tails(law, expected):
+    assert ms.alpha(law, law).value == pytest.approx(expected, rel=1e-5)
+    if expected < np.inf and law.dist.name == "gennorm":
+        slope = np.diff(ms.rho(law, law, [1e-5, 1e-6], log=True))[0] / np.log(10)
+        assert slope == pytest.approx(expected, abs=0.01)

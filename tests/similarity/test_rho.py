@@ -4,6 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.integrate import quad
 from scipy.stats import beta, expon, norm, pareto, uniform
 
 from markovshift.errors import AccuracyError
@@ -278,3 +279,55 @@ def test_no_component_of_a_large_mixture_is_lost(outlier):
         lambda law: effective_rho(norm(), law, 0.1, 1000),
     ):
         assert similarity(target) == pytest.approx(np.mean([*map(similarity, laws)]), rel=1e-7)
+
+
+@pytest.mark.parametrize("shape", [2.2, 3])
+def test_a_lattice_under_a_power_tail_matches_a_sum_over_its_cells(shape):
+    """The ball of radius 0.6 holds k alone within 0.4 of it, and k and k + 1 between them."""
+
+    def cell(k):
+        alone = (k - 0.4) ** -shape - (k + 0.4) ** -shape
+        between = (k + 0.4) ** -shape - (k + 0.6) ** -shape
+        return alone * k**2 + between / (k**-2 + (k + 1) ** -2)
+
+    with mp.workdps(30):
+        first = cell(mp.mpf(1)) - (0.6**-shape - 1)  # the target starts at 1
+        # Far out a cell holds 0.9·shape·k^(1 − shape), whose sum is known.
+        rest = mp.fsum(cell(k) - 0.9 * shape * k ** (1 - shape) for k in mp.arange(2, 3000))
+        far = 0.9 * shape * (mp.zeta(shape - 1) - 1)
+        exact = float(mp.zeta(2) * (first + rest + far))
+    assert rho(stats.zipf(2), pareto(shape), 0.6) == pytest.approx(exact, rel=1e-6)
+
+
+def test_wide_balls_of_a_lattice_match_plain_sums():
+    k = np.arange(1, 200_001)
+    below = np.r_[0, np.cumsum(stats.zipf(1.5).pmf(np.arange(1, 200_051)))]
+    exact = stats.zipf(5).pmf(k) @ (1 / (below[k + 50] - below[(k - 51).clip(0)]))
+    assert rho(stats.zipf(1.5), stats.zipf(5), 50) == pytest.approx(exact, rel=1e-9)
+
+
+def test_a_wide_poisson_law_is_nearly_normal():
+    wide = stats.poisson(1e8)
+    exact = effective_rho(norm(), norm(), 1, 100)
+    assert effective_rho(wide, wide, 1e4, 100) == pytest.approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("law", "same"),
+    [
+        (stats.rice(0), stats.rayleigh()),  # whose density underflows before ρ is complete
+        (stats.gennorm(2, scale=2**0.5), norm()),
+        (stats.weibull_max(3), stats.weibull_min(3)),  # whose log density overflows
+        (stats.skewnorm(0), norm()),  # whose tails are tabulated
+    ],
+)
+def test_one_law_under_two_names_has_one_rho(law, same):
+    assert rho(law, law, [0.3, 1]) == pytest.approx(rho(same, same, [0.3, 1]), rel=1e-8)
+
+
+def test_poles_of_a_high_order_are_not_refused():
+    h, law = 1e-3, beta(0.1, 0.1)
+    # Within h of an end the ball holds h + x; integrate that by parts.
+    edge = law.cdf(h) / (2 * h) + quad(lambda u: law.cdf(h * u) / (h * (1 + u) ** 2), 0, 1)[0]
+    exact = 2 * edge + (1 - 2 * law.cdf(h)) / (2 * h)
+    assert rho(uniform(), law, h) == pytest.approx(exact, rel=1e-6)

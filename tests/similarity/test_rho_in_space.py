@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 from scipy.spatial import cKDTree
-from scipy.stats import beta, binom, chi2, expon, lognorm, norm, t, uniform
+from scipy.stats import beta, binom, chi2, expon, laplace, lognorm, multivariate_t, norm, t, uniform
 
 import markovshift as ms
 from markovshift.errors import AccuracyError
@@ -235,3 +235,25 @@ def test_a_restarting_target_goes_where_its_residual_chain_does():
     assert wide == pytest.approx(np.mean(1 / ms.ball_mass(norm(0, 2), draws, 0.2)), rel=0.01)
     with pytest.raises(AccuracyError, match="may be infinite"):
         rho(norm(0.5, 0.49), target, 0.2)
+
+
+def test_a_winding_curve_against_itself_is_decided():
+    light, heavy = (EmbeddedLaw(law, _wave) for law in (norm(), laplace()))
+    high, low = rho(norm(), norm(), [0.3 / np.sqrt(2), 0.3])
+    assert low < rho(light, light, 0.3) < high
+    found = ms.alpha(light, light)
+    assert found.low <= 2 <= found.high
+    assert rho(heavy, heavy, 0.3) == np.inf
+
+
+def test_student_laws_diverge_from_the_critical_power_on():
+    source, critical, lighter = (multivariate_t([0, 0], df=df) for df in (1, 3, 4))
+    assert rho(source, critical, 0.5) == np.inf
+    # For small balls ρ·πh² is ∫ q/p, an integral over the squared radius.
+    ratio = integrate.quad(lambda s: np.pi * (1 + s / 4) ** -3 * (1 + s) ** 1.5, 0, np.inf)[0]
+    check(source, lighter, 0.01, ratio / (np.pi * 0.01**2))
+
+
+def test_a_ray_that_passes_the_centre_of_a_ring_is_no_sign_of_divergence():
+    wide, narrow = (ms.NoisyLaw(ms.SphereLaw(2), sd) for sd in (0.1, 0.05))
+    check(wide, narrow, 0.1, np.mean(1 / wide.ball_mass(narrow.sample(4000, rng=0), 0.1)))
