@@ -239,7 +239,7 @@ class Law:
             found = masses_by_density(self.log_density, self.cloud, x, h, metric, effort)
         else:
             found = self.cloud.masses(x, h, metric, effort)
-        return found._replace(unseen=found.unseen * (self._beyond_box(x)[:, None] <= h))
+        return found._replace(unseen=np.where(self._beyond_box(x)[:, None] <= h, found.unseen, 0.0))
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         """A lower and an upper bound on each point's distance from the support."""

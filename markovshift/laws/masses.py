@@ -158,7 +158,8 @@ def _integrate(
     )
     tilts = np.einsum("mij,mj->mi", frames, slopes) * (1 if metric == "chebyshev" else identity[0])
     left = h[:, None] + np.zeros(len(uniforms))
-    offsets, logs = np.empty((*left.shape, dim)), np.zeros(left.shape)
+    offsets = np.empty((*left.shape, dim))
+    logs: Floats = np.zeros(left.shape)
     for axis, u in enumerate(uniforms.T):
         tilt = tilts[:, axis, None]
         drop = np.maximum(2 * np.abs(tilt) * left, 1e-100)

@@ -47,13 +47,11 @@ def same_law(first: Law, second: Law) -> bool:
     with np.errstate(all="ignore"):
         if first.dim == 1 and first.has_density:
             path = first.ray(np.ones(1))
-            x = path.origin + path.first * np.outer([-1, 1], 1.7 ** np.arange(-8, 24)).reshape(
-                -1, 1
-            )
+            offsets = np.outer([-1, 1], 1.7 ** np.arange(-8, 24)).reshape(-1, 1)
+            x = path.origin + path.first * offsets
             ours, theirs = (np.array(law.log_density(x)) for law in (first, second))
-            return np.array_equal(ours, theirs, equal_nan=True) and np.array_equal(
-                first.intervals(), second.intervals()
-            )  # type: ignore[arg-type]
+            supports = np.array(first.intervals()), np.array(second.intervals())
+            return np.array_equal(ours, theirs, equal_nan=True) and np.array_equal(*supports)
         scores = survey(first.n_scores, np.random.default_rng(0))[::8]
         ours, theirs = (
             law.from_scores(scores, np.random.default_rng(0)) for law in (first, second)

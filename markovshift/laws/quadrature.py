@@ -87,7 +87,7 @@ def log_periodic_integrals(
             x = starts[cell[i]] + (first[i] + offset.clip(inset[i], width[i] - inset[i]))
             return log_f(x, panel[cell[i]])
 
-        value, error = log_integrals(inside, 0 * width, width, rtol, cell)
+        value, error = log_integrals(inside, np.zeros(len(width)), width, rtol, cell)
         return log_sums(value, cell, len(starts)), log_sums(error, cell, len(starts))
 
     def terms(offset: Floats, panel: Ints) -> tuple[Floats, Floats]:
@@ -101,7 +101,7 @@ def log_periodic_integrals(
     owners = None if groups is None else groups[long]
     sums = log_integrals(
         lambda offset, i: terms(offset, long[i]),
-        0.0 * long,
+        np.zeros(len(long)),
         whole[long],
         rtol,
         owners,
@@ -119,7 +119,7 @@ def _apply_rule(
     if discrete:
         offsets, weights, checks = _lattice_rules(np.round(high - low))
     else:
-        offsets, weights, checks = (high - low)[:, None] * _NODES, _WEIGHTS, _TO_COEFFICIENTS[-4:]
+        offsets, weights, checks = np.outer(high - low, _NODES), _WEIGHTS, _TO_COEFFICIENTS[-4:]
     points = low[:, None] + offsets
     flat = log_f(points.ravel(), np.repeat(panels, len(_NODES)))
     logs, rounding = (array.reshape(points.shape) for array in flat)

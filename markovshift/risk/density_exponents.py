@@ -6,6 +6,7 @@ largest index. r₀ comes from the index of the target against itself.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ def density_ratio_exponent(source: Any, target: Any) -> float:
         if start.target.shape:
             largest = max(largest, _between_directions(p, q, start))
     if largest.value < math.inf and (p.intervals() is None or q.intervals() is None):
-        _check_positive(p, q)
+        check_positive(p, q)
     return _over(1, largest)
 
 
@@ -180,26 +181,23 @@ def _between_directions(p: Law, q: Law, start: End) -> Estimate:
     return along(found.x)
 
 
-def _check_positive(p: Law, q: Law) -> None:
+def check_positive(p: Law, q: Law) -> None:
     """Rays miss the places where p vanishes inside the target's support, or at an edge of it."""
     rng = np.random.default_rng(0)
     if q.simulated:
         raise AccuracyError(f"g needs more of {q!r} than its draws; define its `from_scores`")
     depth = DEEPEST_SCORE if q.bounded else 5.0
 
-    def falls(scores: Floats) -> Floats:
+    def falls(limit: float, scores: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            logs = np.array(p.log_density(q.from_scores(scores.clip(-depth, depth), rng)))
+            logs = np.array(p.log_density(q.from_scores(scores.clip(-limit, limit), rng)))
         return np.where(np.isnan(logs), -np.inf, -logs)
 
     scores = survey(q.n_scores, rng).clip(-depth, depth)
     # Toward a zero the fall goes on however small the steps become. Tails would hide it.
     for starts in scores[np.abs(scores).max(axis=1) < 2], scores:
-        limit = np.abs(starts).max()
-        coarse, fine = (
-            climb(lambda z, limit=limit: falls(z.clip(-limit, limit)), starts, 0.5, rounds)[1]
-            for rounds in (20, 50)
-        )  # type: ignore[misc]
+        within = partial(falls, np.abs(starts).max())
+        coarse, fine = (climb(within, starts, 0.5, rounds)[1] for rounds in (20, 50))
         if not fine < coarse + 1:
             raise AccuracyError(
                 f"the density of {p!r} vanishes where {q!r} has mass. In several dimensions g "

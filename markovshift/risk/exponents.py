@@ -16,11 +16,12 @@ from markovshift._checks import Floats, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
+from markovshift.laws.mixture import Mixture
 from markovshift.laws.pairs import all_round, paired_factors, same_law, whitened
 from markovshift.laws.sampled import SampleLaw
 from markovshift.laws.tails import RESOLVED, UNRESOLVED, Tail, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
-from markovshift.risk.density_exponents import density_ratio_exponent
+from markovshift.risk.density_exponents import check_positive, density_ratio_exponent
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
 from markovshift.similarity.cylinders import periods_of
@@ -29,7 +30,7 @@ from markovshift.similarity.rho import rho
 
 _LADDER_ON_LINE = 10.0 ** -np.arange(1, 10)
 _LADDER_IN_SPACE = 4.0 ** -np.arange(1, 7)
-_WOBBLING = (1e-3, 1e-10)  # the range of a fit, in units of the laws' width
+_WOBBLING = (-7.0, -23.0)  # the range of log h in a fit, in units of the laws' width
 _FINEST_STEP = 0.25  # of log h; four to a period, if that is at least 1
 _DRAWS = (200_000, 20_000)  # of a source and of a target that are known by their draws alone
 _AT_ZERO = (0.0, 0.0)
@@ -146,6 +147,11 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
         return found
     if _integrable_ratio(source, target, metric):
         return _exactly(float(target.dim))
+    # α does not depend on a mixture's weights, and a tiny one would hide its part from the ladder.
+    if len(parts := target.components()) > 1:
+        return max((_from_laws(source, law, metric) for law, _ in parts), key=lambda e: e.value)
+    if len(parts := source.components()) > 1:
+        source = Mixture([law for law, _ in parts], np.ones(len(parts)))
     # A product's mass in a cube is exact and quick.
     cubes = len(source.factors()) > 1 and metric in NORMS
     return _from_ladder(source, target, "chebyshev" if cubes else metric)
@@ -169,17 +175,21 @@ def _against_itself(law: Law) -> Exponent | None:
 
 
 def _integrable_ratio(source: Law, target: Law, metric: Metric) -> bool:
-    """Whether ∫ q/p converges with room to spare. ρ is then that integral over a ball's volume."""
+    """Whether the target's mean of 1/p is safely finite. ρ is then that over a ball's volume."""
+    if not source.has_density or not (target.has_density or target.bounded):
+        return False
     try:
-        if not (source.has_density and target.has_density):
-            return False
-        if density_ratio_exponent(source, target) <= 1 + RESOLVED:
+        if not target.has_density:
+            check_positive(source, target)
+            if not np.isfinite(np.array(source.log_density(target.sample(64, rng=0)))).all():
+                return False
+        elif density_ratio_exponent(source, target) <= 1 + RESOLVED:
             return False
     except AccuracyError:
         return False
     h = _length(source, target) * _LADDER_IN_SPACE[-1]
-    parts = target.components() if target.dim > 1 else []
-    return all(Finiteness(source, law, metric)(h) for law, _ in parts)
+    parts = [law for law, _ in target.components() if law.dim > 1 and not law.discrete]
+    return all(Finiteness(source, law, metric)(h) for law in parts)
 
 
 def _along_curve(law: Law, metric: Metric) -> Exponent | None:
@@ -227,7 +237,8 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
                 break
             if found[-1].value == math.inf:
                 break
-        return radii[: len(found)], *np.reshape(found, (-1, 2)).T
+        logs, errors = np.reshape(found, (-1, 2)).T
+        return radii[: len(found)], logs, errors
 
     periods = periods_of(*laws)
     found, wobbles = UNRESOLVED, bool(periods)
@@ -238,11 +249,11 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
             slopes, noise = np.diff(logs) / step, max(1e-6, errors[-2:].sum() / step / 2)
             found, turns = limit_of(slopes, noise), np.diff(slopes)
             restless = on_line and found.error > 0.01 and (np.abs(turns) > 10 * noise).all()
-            wobbles = restless and len(set(np.sign(turns[-4:]))) > 1
+            wobbles = bool(restless) and len(set(np.sign(turns[-4:]))) > 1
     if wobbles:
         # In steps of one whole period ρ does not wobble at all.
         step = max(periods) * math.ceil(1 / max(periods)) if len(periods) == 1 else _FINEST_STEP
-        radii, logs, errors = descend(unit * np.exp(np.arange(*np.log(_WOBBLING), -step)))
+        radii, logs, errors = descend(unit * np.exp(np.arange(_WOBBLING[0], _WOBBLING[1], -step)))
         found = _mean_slope(radii, logs, errors)
     if (logs == math.inf).any():
         return Exponent(math.inf, math.inf, math.inf, (float(radii[-1]),) * 2, "laws")
@@ -271,10 +282,13 @@ def _mean_slope(radii: Floats, logs: Floats, errors: Floats) -> Estimate:
 
 
 def _length(*laws: Law) -> float:
-    """The smallest interquartile range of any coordinate that varies."""
-    quartiles = [np.quantile(law.sample(501, rng=0), [0.25, 0.75], axis=0) for law in laws]
-    widths = np.concatenate([high - low for low, high in quartiles])
-    return float(widths[widths > 0].min()) if widths.any() else 1.0
+    """The smallest scale of any component: an interquartile range, or that of a light tail."""
+    widths = []
+    for law in (part for whole in laws for part, _ in whole.components()):
+        widths += np.ptp(np.quantile(law.sample(501, rng=0), [0.25, 0.75], axis=0), axis=0).tolist()
+        if law.has_density and 1 < (tail := law.tail(np.eye(law.dim)[0])).shape < math.inf:
+            widths += [] if tail.bounded else [2 * tail.rate ** (-1 / tail.shape)]
+    return min((width for width in widths if width > 0), default=1.0)
 
 
 def _from_draws(source: Law, target: Law, metric: Metric) -> Exponent:

@@ -8,6 +8,7 @@ power, are extrapolated from their last octaves; everything else is adaptive qua
 The laws' tails say whether the integral converges. Where they are alike, the octaves do.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -128,7 +129,7 @@ class LineIntegral:
             return self.target.mode, self.target.width
         low, centre, high = self.target.quartiles
         # A power of 2 makes the far octaves meet a lattice at one phase.
-        return centre, 2.0 ** np.round(np.log2(max((high - low) / 2, EPS * abs(centre), 1e-100)))
+        return centre, 2.0 ** round(math.log2(max((high - low) / 2, EPS * abs(centre), 1e-100)))
 
     @cached_property
     def _parts(self) -> list[tuple[Law, float]]:

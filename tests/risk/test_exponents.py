@@ -167,3 +167,25 @@ def test_alpha_of_a_law_against_itself_follows_from_its_tails(law, expected):
     if expected < np.inf and law.dist.name == "gennorm":
         slope = np.diff(ms.rho(law, law, [1e-5, 1e-6], log=True))[0] / np.log(10)
         assert slope == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        (ms.NoisyLaw(ms.SphereLaw(2), 1e-4), ms.SphereLaw(2), 2),
+        (ms.Mixture([ms.NoisyLaw(ms.SphereLaw(2), 1e-4), [[0, 0]]], [1, 1]), ms.SphereLaw(2), 2),
+        (
+            ms.Mixture([ms.SphereLaw(3), stats.multivariate_normal([0] * 3)], [1, 1e6]),
+            ms.SphereLaw(3),
+            2,
+        ),
+        (
+            ms.Mixture([UNIFORM, stats.beta(4, 1)], [1e-30, 1]),
+            ms.Mixture([UNIFORM, [0.5]], [1, 1]),
+            1,
+        ),
+        (stats.beta(4, 1), ms.Mixture([UNIFORM, [0.5]], [1e-30, 1]), 3),
+    ],
+)
+def test_alpha_is_the_limit_below_every_scale_and_weight(source, target, expected):
+    assert ms.alpha(source, target).value == pytest.approx(expected, abs=0.03)
