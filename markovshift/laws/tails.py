@@ -209,6 +209,8 @@ def index(p: Tail, q: Tail, spread: int) -> Estimate:
     ours, theirs = (tail.error * max(1.0, abs(tail.rate)) for tail in (p, q))
     if (room := q.rate - spread) <= theirs:  # a power of a density need not be integrable
         return Estimate(math.inf) if p.rate - ours > room + theirs else UNRESOLVED
+    if p is q:  # the two errors are one, and mostly cancel
+        return Estimate(p.rate / room, abs(spread) * theirs / room**2)
     return Estimate(p.rate / room, (ours + abs(p.rate) / room * theirs) / room)
 
 

@@ -16,6 +16,7 @@ from markovshift._checks import Floats, check_number
 from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, as_radii, common_metric
+from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.mixture import Mixture
 from markovshift.laws.pairs import all_round, paired_factors, same_law, whitened
 from markovshift.laws.sampled import SampleLaw
@@ -24,7 +25,6 @@ from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.risk.density_exponents import check_positive, density_ratio_exponent
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
-from markovshift.similarity.cylinders import periods_of
 from markovshift.similarity.finiteness import Finiteness
 from markovshift.similarity.rho import rho
 
@@ -33,6 +33,7 @@ _LADDER_IN_SPACE = 4.0 ** -np.arange(1, 7)
 _WOBBLING = (-7.0, -23.0)  # the range of log h in a fit, in units of the laws' width
 _FINEST_STEP = 0.25  # of log h; four to a period, if that is at least 1
 _DRAWS = (200_000, 20_000)  # of a source and of a target that are known by their draws alone
+_FEW = 8  # components
 _AT_ZERO = (0.0, 0.0)
 
 
@@ -148,13 +149,19 @@ def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
     if _integrable_ratio(source, target, metric):
         return _exactly(float(target.dim))
     # α does not depend on a mixture's weights, and a tiny one would hide its part from the ladder.
-    if len(parts := target.components()) > 1:
-        return max((_from_laws(source, law, metric) for law, _ in parts), key=lambda e: e.value)
-    if len(parts := source.components()) > 1:
-        source = Mixture([law for law, _ in parts], np.ones(len(parts)))
+    if len(parts := _parts(target)) > 1:
+        return max((_from_laws(source, law, metric) for law in parts), key=lambda e: e.value)
+    if len(parts := _parts(source)) > 1:
+        source = Mixture(parts, np.ones(len(parts)))
     # A product's mass in a cube is exact and quick.
     cubes = len(source.factors()) > 1 and metric in NORMS
     return _from_ladder(source, target, "chebyshev" if cubes else metric)
+
+
+def _parts(law: Law) -> list[Law]:
+    """A mixture's components. Many of them stand for an infinite series, whose weights matter."""
+    parts = [part for part, _ in law.components()]
+    return parts if len(parts) <= _FEW else [law]
 
 
 def _against_itself(law: Law) -> Exponent | None:
@@ -176,7 +183,8 @@ def _against_itself(law: Law) -> Exponent | None:
 
 def _integrable_ratio(source: Law, target: Law, metric: Metric) -> bool:
     """Whether the target's mean of 1/p is safely finite. ρ is then that over a ball's volume."""
-    if not source.has_density or not (target.has_density or target.bounded):
+    whole_and_bounded = len(target.components()) == 1 and target.bounded
+    if not source.has_density or not (target.has_density or whole_and_bounded):
         return False
     try:
         if not target.has_density:
@@ -240,7 +248,7 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
         logs, errors = np.reshape(found, (-1, 2)).T
         return radii[: len(found)], logs, errors
 
-    periods = periods_of(*laws)
+    periods = _periods(*laws)
     found, wobbles = UNRESOLVED, bool(periods)
     if not periods:
         radii, logs, errors = descend(unit * (_LADDER_ON_LINE if on_line else _LADDER_IN_SPACE))
@@ -265,6 +273,20 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
     )
 
 
+def _periods(*laws: Law) -> set[float]:
+    """The periods in log h of the self-similar laws that these mix, multiply or map."""
+    periods = set()
+    for law in laws:
+        if law.copies:
+            periods.add(-math.log(law.copies.ratio))
+        elif isinstance(law, EmbeddedLaw):
+            periods |= _periods(law.base)
+        else:
+            parts = [*law.factors(), *(part for part, _ in law.components())]
+            periods |= _periods(*(part for part in parts if part is not law))
+    return periods
+
+
 def _mean_slope(radii: Floats, logs: Floats, errors: Floats) -> Estimate:
     """The mean of the slopes under a smooth window, in which a wobble cancels.
 
@@ -284,7 +306,7 @@ def _mean_slope(radii: Floats, logs: Floats, errors: Floats) -> Estimate:
 def _length(*laws: Law) -> float:
     """The smallest scale of any component: an interquartile range, or that of a light tail."""
     widths = []
-    for law in (part for whole in laws for part, _ in whole.components()):
+    for law in (part for whole in laws for part in _parts(whole)):
         widths += np.ptp(np.quantile(law.sample(501, rng=0), [0.25, 0.75], axis=0), axis=0).tolist()
         if law.has_density and 1 < (tail := law.tail(np.eye(law.dim)[0])).shape < math.inf:
             widths += [] if tail.bounded else [2 * tail.rate ** (-1 / tail.shape)]

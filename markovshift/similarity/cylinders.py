@@ -19,27 +19,12 @@ from scipy import special
 from markovshift._checks import EPS, Floats, Ints
 from markovshift.laws.base import Law
 from markovshift.laws.copies import Copies
-from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.quadrature import log_of, log_sums
 from markovshift.similarity.integrand import Integrand
 
 _CLEARANCE = 8  # a cell is judged by a ball this many times smaller, which misses its neighbours
 _MOST_DESCENDANTS = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-def periods_of(*laws: Law) -> set[float]:
-    """The periods in log h of the self-similar laws that these mix, multiply or map."""
-    periods = set()
-    for law in laws:
-        if law.copies:
-            periods.add(-math.log(law.copies.ratio))
-        elif isinstance(law, EmbeddedLaw):
-            periods |= periods_of(law.base)
-        else:
-            parts = [*law.factors(), *(part for part, _ in law.components())]
-            periods |= periods_of(*(part for part in parts if part is not law))
-    return periods
 
 
 @dataclass(frozen=True)
