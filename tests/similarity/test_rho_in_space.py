@@ -233,8 +233,7 @@ def test_a_restarting_target_goes_where_its_residual_chain_does():
     wide = rho(norm(0, 2), target, 0.2)
     draws = target.stationary.sample(20_000, rng=0)
     assert wide == pytest.approx(np.mean(1 / ms.ball_mass(norm(0, 2), draws, 0.2)), rel=0.01)
-    with pytest.raises(AccuracyError, match="may be infinite"):
-        rho(norm(0.5, 0.49), target, 0.2)
+    assert rho(norm(0.5, 0.49), target, 0.2) == np.inf  # its tails have the residual's sd of 0.5
 
 
 def test_a_winding_curve_against_itself_is_decided():
