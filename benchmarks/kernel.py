@@ -54,8 +54,8 @@ def quadrature_rows():
 
 def by_loop(n, rng):
     path, x = np.empty(n), 0.0
-    for t, shock in enumerate(rng.standard_normal(n)):
-        path[t] = x = mean(x) + shock
+    for t in range(n):
+        path[t] = x = mean(x) + rng.standard_normal()
     return path
 
 
@@ -88,6 +88,7 @@ def peer_rows():
 
     model = ms.ShiftModel(ms.AR1(0.5, sd=2), chain, np.sin, 0.5)
     fitted = ms.NadarayaWatsonRegressor(0.2).fit(*model.sample(5000, rng=0)[:2])
+    model.prediction_error(fitted, 2.0, [1, 10])
     for horizon in 1, 10:
         ours, (value, error) = best_time(
             lambda k=horizon: model.prediction_error(fitted, 2.0, k, return_error=True)
@@ -109,7 +110,7 @@ def main():
         table(list(quadrature_rows())),
         "The chain below is X′ = 1.5 tanh X + Z, written with NumPy functions. NumPy takes as many "
         "paths as it needs for an error of 1%, which is the default `rtol`. Our times leave out "
-        "the first call at a later horizon, which finds the nodes.",
+        "the first call, which finds the nodes.",
         table(list(peer_rows())),
     )
 

@@ -228,7 +228,7 @@ class Chain:
         -------
         float
         """
-        return self._plain("the absolute gap", self._solved("absolute_spectral_gap").absolute_gap)
+        return self._plain("the absolute gap", self._solved("absolute_spectral_gap").absolute_gap())
 
     def correlations(self, lags: ArrayLike) -> Floats:
         """s_k at each lag: the largest correlation between any g(X_0) and any g'(X_k).

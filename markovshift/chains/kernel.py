@@ -307,7 +307,6 @@ class Discretisation(ABC):
         value, error = self._limit(lambda chain: math.exp(chain.log_correlation(lag)), self.aim)
         return Estimate(max(value, (1 - self.ceiling.value) ** lag), error)
 
-    @cached_property
     def absolute_gap(self) -> Estimate:
         """1 − λ*."""
         return self._below(float, lambda chain: chain.absolute_gap, self.aim)

@@ -10,7 +10,6 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from markovshift._checks import EPS, Floats, check_count, check_number
-from markovshift.chains.base import Chain
 from markovshift.chains.lockstep import DrivenChain, per_coordinate
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
@@ -94,23 +93,27 @@ class Langevin(DrivenChain):
 
     @cached_property
     def is_reversible(self) -> bool:
-        return self.adjusted or Chain.is_reversible.func(self)
+        return self.adjusted or super().is_reversible
 
     @cached_property
     def stationary(self) -> Law:
-        return self._known_law() or Chain.stationary.func(self)
+        return self._known_law() or super().stationary
 
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        forward = self._log_proposal(x, y)
+        # Quadrature pairs each start with many ends in a row.
+        first = np.flatnonzero(np.r_[True, (x[1:] != x[:-1]).any(axis=1)][: len(x)])
+        counts = np.diff(first, append=len(x))
+        forward = self._log_normal(y - x - self._drift(x[first]).repeat(counts, axis=0))
         if not self.adjusted:
             return forward
-        return np.minimum(forward, self._log_p(y) - self._log_p(x) + self._log_proposal(y, x))
+        gain = self._log_p(y) - self._log_p(x[first]).repeat(counts)
+        return np.minimum(forward, gain + self._log_normal(x - y - self._drift(y)))
 
     def _known_law(self) -> Law | None:
         return self._law if self.adjusted else None
 
-    def _log_proposal(self, x: Floats, y: Floats) -> Floats:
-        squares = np.square(y - x - self._drift(x)) @ np.ones(self.dim)
+    def _log_normal(self, shocks: Floats) -> Floats:
+        squares = np.einsum("ij,ij->i", shocks, shocks)
         return (
             -squares / (4 * self.step_size) - self.dim * math.log(4 * math.pi * self.step_size) / 2
         )

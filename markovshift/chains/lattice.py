@@ -69,7 +69,7 @@ class Axis:
 
     @cached_property
     def _table(self) -> tuple[Floats, Floats]:
-        u = np.linspace(*self.span, 2**13)
+        u = np.linspace(self.span[0], self.span[1], 2**13)
         return self._straightened(self(u)[0]), u
 
 

@@ -112,7 +112,7 @@ class Line(Discretisation):
             return np.nan_to_num(-self._moving(at), nan=-1.0)
 
         stickiest = zoom(staying, around[[best]], around[[best + 2]], x[[best]], rounds=5)
-        starts = np.append(stickiest, self._far_starts(4.0 ** np.arange(1, 7)))
+        starts = np.append(stickiest, self._far_starts(np.geomspace(4, 4096, 6)))
         return min(1.0, self.kernel.restart_chance - float(staying(starts).max()))
 
     @cached_property
@@ -120,13 +120,12 @@ class Line(Discretisation):
         sides = [side for side, end in zip((-1, 1), self.support, strict=True) if math.isinf(end)]
         return min([Estimate(self.least_move), *map(self._walk_gap, sides)])
 
-    @cached_property
     def absolute_gap(self) -> Estimate:
         """In a power tail of mass x^(−κ), the function |x|^(κ/2) is slow, and just not in L².
 
         That puts E |X'/x|^(κ/2) in the spectrum, although no matrix that is cut off has it there.
         """
-        found, sides = Discretisation.absolute_gap.func(self), np.array([-1.0, 1.0])
+        found, sides = super().absolute_gap(), np.array([-1.0, 1.0])
         heavy = np.abs(self.meshes[0].edges[[0, -1]] - self.middle) > 1e3 * self.width
         growth, error = np.zeros((2, 2)), 0.0
         for i in np.flatnonzero(heavy & (found.value > 0)):
@@ -203,7 +202,9 @@ class Line(Discretisation):
                 self.middle - _ADRIFT * self.width, self.middle + _ADRIFT * self.width
             )
             t = np.arcsinh((np.array([low, high]) - self.middle) / self.width)
-            grid = np.append(np.linspace(*t, 33), best[:, None] + spacing * np.linspace(-1, 1, 9))
+            grid = np.append(
+                np.linspace(t[0], t[1], 33), best[:, None] + spacing * np.linspace(-1, 1, 9)
+            )
             grid = grid.clip(t[0] + 1e-13 * np.ptp(t), t[1] - 1e-13 * np.ptp(t))
             x = self.middle + self.width * np.sinh(grid)
             reach = np.array(
@@ -296,7 +297,7 @@ class Line(Discretisation):
                 def f(t: Floats, other: Any = anchor, flipped: bool = flipped) -> Floats:
                     return self.log_k(t, other) if flipped else self.log_k(other, t)
 
-                edges = Piecewise.fit(f, np.linspace(*span, 12), 1e-11, most=600).edges
+                edges = Piecewise.fit(f, np.linspace(span[0], span[1], 12), 1e-11, most=600).edges
                 widths = np.r_[np.inf, np.diff(edges), np.inf]
                 least = (widths[1:-1] < 0.9 * widths[:-2]) & (widths[1:-1] < 1.1 * widths[2:])
                 places.append(edges[1:][least & (widths[1:-1] < 1e-5 * self.width)])
@@ -462,7 +463,8 @@ class Line(Discretisation):
             errors.append(rules.errors)
         matrix = np.vstack(rows)
         if own and rtol == _RTOL and not self.resolved:
-            self.aliased |= dealias(matrix[: len(mesh.nodes)], mesh)
+            far = np.abs(mesh.nodes - mesh.nodes.clip(*self.homes)) > 20 * self.width
+            self.aliased |= dealias(matrix[: len(mesh.nodes)], mesh, far)
         if restarts is not None:
             matrix = np.hstack([matrix, np.tile(restarts.weights, (len(matrix), 1))])
         leaving = (1 - matrix.sum(axis=1)).clip(0)

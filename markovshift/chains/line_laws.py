@@ -12,11 +12,11 @@ step, and it also carries the law on into the tails. Beyond those, a tail keeps 
 import math
 from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
 from markovshift.chains.kernel import LEAST_LOG_MASS, Kernel
 from markovshift.chains.panels import ORDER, Mesh, Rules, integrate, smoothed
 from markovshift.errors import AccuracyError
@@ -75,7 +75,7 @@ def _terms(t: Floats, powers: tuple[float, ...]) -> Floats:
 
 
 def fit_tail(
-    log_density: Function, home: float, last: float, end: float, width: float
+    log_density: Function | Piecewise, home: float, last: float, end: float, width: float
 ) -> FittedTail:
     """The simplest form that fits a log density on its way from ``home`` to ``last``."""
     bounded, side = math.isfinite(end), math.copysign(1, last - home)
@@ -375,7 +375,7 @@ def _balanced(
     stays: bool,
     mesh: Mesh,
     logs: Floats,
-    free: Floats | None = None,
+    free: Any = None,
 ) -> Floats:
     """The log density at the nodes that the kernel keeps, from a guess. Only ``free`` ones move."""
     logs, whole = logs.copy(), free is None
@@ -396,7 +396,7 @@ def _balanced(
     for attempt in range(-2 * whole, 8):
         density = mesh.interpolant(logs)
 
-        def arriving(ends: Floats, row: Floats, x: Floats, density: Piecewise = density) -> Floats:
+        def arriving(ends: Floats, row: Ints, x: Floats, density: Piecewise = density) -> Floats:
             shared = len(x) > 1 and not x.strides[0]
             heights = density((x[:1] if shared else x).ravel()).reshape(-1, x.shape[1])
             return heights + kernel.between(x[..., None], ends[row, None, None])
@@ -406,7 +406,7 @@ def _balanced(
             for ends in np.array_split(y, 1 + len(y) * len(mesh) // 12_000)
         ]
         residual = np.concatenate([part.log_totals for part in parts]) - log_moving - logs[nodes]
-        change = np.nan_to_num(residual, nan=0.0, posinf=0.0, neginf=0.0)
+        change: Any = np.nan_to_num(residual, nan=0.0, posinf=0.0, neginf=0.0)
         if attempt >= 0:
             slopes = np.vstack([part.interpolated() for part in parts])[:, nodes]
             change = np.linalg.solve((1 + _DAMPING) * np.eye(len(y)) - slopes, change)

@@ -10,7 +10,7 @@ mean, and as much of its variance as weights of at least 0 can.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
@@ -125,7 +125,7 @@ def smoothed(mesh: Mesh, masses: Floats) -> Floats:
     return (logs + (log_of(masses.reshape(-1, ORDER).sum(axis=1)) - totals)[:, None]).ravel()
 
 
-def dealias(matrix: Floats, mesh: Mesh) -> bool:
+def dealias(matrix: Floats, mesh: Mesh, rows: Any) -> bool:
     """Spread each narrow peak that lands far from its start over the image of the start's cell.
 
     Otherwise some nodes would get the peaks of several starts and others of none, which reads as
@@ -139,7 +139,7 @@ def dealias(matrix: Floats, mesh: Mesh) -> bool:
         np.maximum(reach[peak], slopes.clip(max=1) * reach), np.abs(x[peak] - x) / 3
     )
     found = False
-    for i in np.flatnonzero(3 * spreads > reach[peak]):
+    for i in np.flatnonzero(rows & (3 * spreads > reach[peak])):
         row, apart = matrix[i], np.abs(x - x[peak[i]]) / spreads[i]
         near = (apart <= 1) | (np.abs(np.arange(len(x)) - peak[i]) <= 1)
         # A peak as wide as the spread has 0.68 of its mass that near.
@@ -193,7 +193,7 @@ class Rules(NamedTuple):
         if not self.row.size:
             return self.on_nodes
         weights = self.interpolated().reshape(*self.errors.shape, ORDER)
-        signed = (weights < 0).any(axis=2)
+        signed: Any = (weights < 0).any(axis=2)
         weights[signed] = 0.0
         weights, chosen = weights.reshape(self.on_nodes.shape), signed[self.row, self.panel]
         x, (places, gaps) = self.mesh.nodes, self.mesh.neighbours
@@ -207,7 +207,7 @@ class Rules(NamedTuple):
 
         def gathered(nodes: Ints, values: Floats) -> Floats:
             sums = np.bincount((base + nodes).ravel(), values.ravel(), weights.size)
-            return sums.reshape(weights.shape)
+            return sums.reshape(weights.shape).astype(np.float64, copy=False)
 
         moved = mass * apart / gaps[side, node]
         weights += gathered(node, mass - moved) + gathered(places[side, node], moved)
@@ -292,7 +292,7 @@ def integrate(log_f: LogIntegrand, mesh: Mesh, hints: Floats, rtol: float) -> Ru
     )
 
 
-def _judge(logs: Floats, low: Floats, high: Floats) -> tuple[Floats, ...]:
+def _judge(logs: Floats, low: Floats, high: Floats) -> tuple[Any, ...]:
     """Each piece's log integral, log error and top; if that is rounding; if it hides a peak."""
     top, width = logs.max(axis=1), high - low
     shift = np.where(top > -np.inf, top, 0.0)

@@ -19,6 +19,7 @@ from markovshift.chains.lattice import REACH, Axis, Chart, Surface
 from markovshift.chains.plane_law import PlaneLaw
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
+from markovshift.laws.density import log_values
 from markovshift.laws.piecewise import last_true
 from markovshift.laws.tabulated import UNDERFLOWING
 
@@ -115,10 +116,9 @@ class Plane(Discretisation):
                     return 0.0
         return 1.0
 
-    @cached_property
     def absolute_gap(self) -> Estimate:
         """A heavy tail adds spectrum that a matrix lacks, but that shows in its correlations."""
-        value, error = Discretisation.absolute_gap.func(self)
+        value, error = super().absolute_gap()
         if self.chart.log_stretch(self.level(0).points).max() > 1:
             fall = np.diff([self.level(0).cut(0.95).log_correlation(lag) for lag in (2, 4)])[0]
             error += max(value + math.expm1(fall / 2), 0.0)
@@ -255,7 +255,7 @@ class Plane(Discretisation):
             matrix[np.diag_indices_from(matrix)] += stay
         root = int(np.abs(u - self.chart.coordinates(self.kernel.states[:1])).sum(axis=1).argmin())
         if law is not None and known:
-            logs = np.nan_to_num(law.log_density(x), nan=-np.inf, neginf=-np.inf) + log_areas
+            logs = log_values("the law", law.log_density, x) + log_areas
             logs -= np.logaddexp.reduce(logs)
         else:
             logs = log_invariant(matrix, root)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,7 +105,7 @@ class DensityLaw(TabulatedLaw):
         return f"DensityLaw({name}, support=({self.support[0]:g}, {self.support[1]:g}))"
 
 
-def log_values(name: str, f: Callable[..., ArrayLike], *points: Floats) -> Floats:
+def log_values(name: str, f: Callable[..., Any], *points: Floats) -> Floats:
     """A user's log density at (n, d) points, as (n,). What is not finite counts as density 0.
 
     Far out, formulas overflow by design, and outside the support they take logs of negatives.

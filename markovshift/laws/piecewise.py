@@ -1,7 +1,7 @@
 """A function on the line as Chebyshev series on panels, which are halved until they fit it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -60,7 +60,7 @@ class Piecewise(NamedTuple):
             width = high - low
             values = f((low[:, None] + width[:, None] * (_ROOTS + 1) / 2).ravel())
             values = values.reshape(len(low), -1)
-            finite = np.isfinite(values)
+            finite: Any = np.isfinite(values)
             whole, top = finite.all(axis=1), np.where(finite, values, -np.inf).max(axis=1)
             values = np.where(whole[:, None], values, 0.0)
             coefficients = values @ _TO_COEFFICIENTS.T
@@ -82,7 +82,7 @@ class Piecewise(NamedTuple):
         return cls(np.append(low[order], edges[-1]), coefficients[order].T.copy(), errors[order])
 
 
-def last_true(holds: Function, inside: Floats, outside: Floats, rounds: int = 60) -> Floats:
+def last_true(holds: Callable[[Floats], Any], inside: Floats, outside: Floats, rounds: int = 60) -> Floats:
     """Bisect between points where something holds and points where it does not."""
     for _ in range(rounds):
         middle = inside + (outside - inside) / 2

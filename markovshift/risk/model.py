@@ -256,9 +256,7 @@ class ShiftModel:
             raise ValueError(f"last_state must be a state of the target, got {last_state!r}")
         state, error = self.target.sample(1, start=last_state, rng=0)[0], self._error(fitted)
         laws = [self.target.law_after(state, steps) for steps in _horizons(horizon)]
-        found = np.array(
-            [expectation(law, error, "the prediction error", rtol, rng) for law in laws]
-        )
+        found = np.array([_prediction_mean(law, error, rtol, rng) for law in laws])
         value, spread = (shaped(column, horizon) for column in found.T)
         return Estimate(value, spread) if return_error else value
 
@@ -493,6 +491,16 @@ class ShiftModel:
     def __repr__(self) -> str:
         f, sigma = (getattr(value, "__name__", value) for value in (self.f, self.sigma))
         return f"ShiftModel({self.source!r}, {self.target!r}, f={f}, sigma={sigma})"
+
+
+def _prediction_mean(law: Law, error: Integrand, rtol: float, rng: Seed) -> Estimate:
+    """On the line `expectation` aims at a tenth of its tolerance, too dear for each horizon."""
+    mean = partial(expectation, law, error, "the prediction error")
+    if law.n_scores == 1 and not law.simulated:
+        found = mean(10 * check_number("rtol", rtol, 0, math.inf, "(]"), rng)
+        if not found.error > rtol * found.value:
+            return found
+    return mean(rtol, rng)
 
 
 def _as_chain(name: str, chain: Any) -> Chain:
