@@ -29,6 +29,7 @@ from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.piecewise import Piecewise, last_true
 from markovshift.laws.tabulated import UNDERFLOWING, zoom
+from markovshift.laws.tails import Tail
 
 _RTOL = 1e-9  # of a row
 _SEARCH_RTOL = 1e-5  # while the mesh is sought
@@ -155,7 +156,14 @@ class Line(Discretisation):
             return Estimate(1.0)
         if self.kernel.restarts is not None:
             return Estimate(1.0)
-        tail = (self.law or self._invariant).tail(np.array([float(side)]))
+        # Twice the depth lies twice as far out in an exponential tail, and much further in a power.
+        depths, distances = (
+            self.level(0).depths[0],
+            side * (self.meshes[0].nodes - self.homes.mean()),
+        )
+        half, whole = (distances[depths < share].max() for share in (0.45, 0.9))
+        heavy = self.law is None and whole > 8 * half > 0
+        tail = Tail(0.0) if heavy else (self.law or self._invariant).tail(np.array([float(side)]))
         if not tail.slope < math.inf:
             return Estimate(1.0)
 

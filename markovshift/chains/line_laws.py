@@ -392,6 +392,7 @@ def _balanced(
             np.r_[mesh.edges[::4], mesh.low[0] - span, mesh.high[-1] + span].clip(*support)
         )
         log_moving = rules_from(kernel, y, Mesh(edges[:-1], edges[1:]), _RTOL).log_totals
+    size = math.inf
     # Plain steps first: they smooth a noisy guess, and move no mass between far wells.
     for attempt in range(-2 * whole, 8):
         density = mesh.interpolant(logs)
@@ -408,6 +409,10 @@ def _balanced(
         residual = np.concatenate([part.log_totals for part in parts]) - log_moving - logs[nodes]
         change: Any = np.nan_to_num(residual, nan=0.0, posinf=0.0, neginf=0.0)
         if attempt >= 0:
+            # A residual that has stopped falling is noise, which a slow chain would amplify.
+            before, size = size, np.abs(change).max()
+            if before / 4 < size < _DAMPING:
+                break
             slopes = np.vstack([part.interpolated() for part in parts])[:, nodes]
             change = np.linalg.solve((1 + _DAMPING) * np.eye(len(y)) - slopes, change)
         logs[nodes] += change.clip(-20, 20)
@@ -432,8 +437,10 @@ def _carried_on(
     ):
         heavy = abs(edge - home) > 1e4 * width
         if math.isinf(end) and not heavy and density(np.array([last]))[0] - logs.max() > -_DEEP:
-            tails[side] = fit_tail(density, home, last, end, width)
-            edges.append(home + (edge - home) * np.array([1.25, 1.6]))
+            fitted = fit_tail(density, home, last, end, width)
+            if fitted.powers != (0.0,):  # a power has its final form already
+                tails[side] = fitted
+                edges.append(home + (edge - home) * np.array([1.25, 1.6]))
     if not tails:
         return None
     cuts = np.unique(np.concatenate(edges))

@@ -126,7 +126,9 @@ class Metropolis(Chain):
             return Gap(value, low, high, 1, "quadrature")
         # A heavy tail or a pole in one coordinate is one of the whole law, and no path shows it.
         axes = np.vstack([np.eye(self.dim), -np.eye(self.dim)])
-        asked: list[tuple[Law, Floats]] = [(law, side) for law in self._curves for side in (np.ones(1), -np.ones(1))]
+        asked: list[tuple[Law, Floats]] = [
+            (law, side) for law in self._curves for side in (np.ones(1), -np.ones(1))
+        ]
         tails = [law.tail(axis) for law, axis in asked or [(self.law, axis) for axis in axes]]
         if any(tail.slope == 0 for tail in tails) or any(law.poles for law in self._curves):
             return Gap(0.0, 0.0, 0.0, 1, "quadrature")
