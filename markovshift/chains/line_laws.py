@@ -95,7 +95,7 @@ def fit_tail(
         coefficients = np.linalg.lstsq(terms, np.nan_to_num(falls, posinf=0))[0]
         residual = np.abs(terms @ coefficients - falls).max() / (np.ptp(falls) + 1)
         leading = coefficients[0] * np.ptp(terms[:, 0]) / (np.ptp(falls) + 1)
-        leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.05)
+        leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.01)
         return coefficients[:-1], residual + 1e-9 if leads else math.inf
 
     span = min(span, max(4.0, span ** (_DEEP / 8 / (1 + abs(at_last)))))

@@ -82,7 +82,9 @@ class Piecewise(NamedTuple):
         return cls(np.append(low[order], edges[-1]), coefficients[order].T.copy(), errors[order])
 
 
-def last_true(holds: Callable[[Floats], Any], inside: Floats, outside: Floats, rounds: int = 60) -> Floats:
+def last_true(
+    holds: Callable[[Floats], Any], inside: Floats, outside: Floats, rounds: int = 60
+) -> Floats:
     """Bisect between points where something holds and points where it does not."""
     for _ in range(rounds):
         middle = inside + (outside - inside) / 2
