@@ -41,8 +41,9 @@ _CLASS_BOOKKEEPING = {
     "__annotate__",
     "__annotate_func__",
     "__annotations_cache__",
-    "__dataclass_fields__",
     "__annotations__",
+    "__classdictcell__",
+    "__dataclass_fields__",
     "__dict__",
     "__doc__",
     "__firstlineno__",
@@ -169,7 +170,8 @@ class Fingerprints:
             return self._package(module), recipe, getattr(value, "__wrapped__", None)
         build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
         if isinstance(state, dict):
-            kept = [name for name in sorted(state, key=str) if not _is_cache(kind, str(name))]
+            names = sorted(state.keys() - {"__annotate__"}, key=str)
+            kept = [name for name in names if not _is_cache(kind, str(name))]
             state = [(name, state[name]) for name in kept] or None
         return kind, build, arguments, state, list(items or ()), list(pairs or ())
 

@@ -95,6 +95,9 @@ def _is_own_figure(path: Path) -> bool:
 def _encoded(result: xr.Dataset) -> bytes:
     """HDF5 does not survive a failed write, so it writes to memory and Python to the disk."""
     content = io.BytesIO()
+    # Beside pandas 3, an older xarray cannot write text that is held as objects.
+    text = {name: v.astype(str) for name, v in result.variables.items() if v.dtype == object}
+    result = result.assign(text)
     with h5netcdf.File(content, "w") as file:
         result.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w", lock=_NO_LOCK))
     return content.getvalue()

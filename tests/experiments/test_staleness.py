@@ -134,11 +134,12 @@ def test_what_cannot_be_read_is_said(spec, computed):
 
 def test_an_annotated_class_resumes(spec, computed, tmp_path):
     (tmp_path / "typed.py").write_text(
-        "import abc, dataclasses, typing\nimport numpy as np\nimport markovshift as ms\n"
+        "import abc, dataclasses, functools, typing\nimport numpy as np\nimport markovshift as ms\n"
         "class Pair(typing.NamedTuple):\n a: float\n b: float = 0.0\n"
         "@dataclasses.dataclass\nclass Slope(abc.ABC):\n a: float = 2.0\n"
         " def of(self, X: np.ndarray) -> np.ndarray: return Pair(self.a).a * X\n"
-        "def f(X: np.ndarray) -> np.ndarray: return Slope().of(X)\n"
+        "@functools.cache\ndef slope(a: float) -> Slope: return Slope(a)\n"
+        "def f(X: np.ndarray) -> np.ndarray: return slope(2.0).of(X)\n"
         "class Walk(ms.Chain):\n initial_state: float = 0.0\n"
         " def __init__(self, phi: float) -> None: self.phi = phi\n"
         " def step(self, x: np.ndarray, rng) -> np.ndarray: return self.phi * x + rng.normal()\n"

@@ -157,13 +157,17 @@ def test_opening_and_plotting_import_nothing_that_a_result_names(
     (tmp_path / "unwanted.py").write_text("def f(X): return X")
     monkeypatch.syspath_prepend(tmp_path)
     spec["regression"]["function"] = "unwanted:f"
-    result.assign_attrs(spec=tomli_w.dumps(spec)).to_netcdf(tmp_path / "theirs.nc")
+    result.assign_attrs(spec=tomli_w.dumps(spec)).to_netcdf(
+        tmp_path / "theirs.nc", engine="h5netcdf"
+    )
     ms.plots.plot_result(open_result(tmp_path / "theirs.nc"))
     assert "unwanted" not in sys.modules
 
 
 def test_a_newer_format_or_another_file_is_refused(spec, computed, tmp_path):
-    computed(spec)[0].assign_attrs(format_version=2).to_netcdf(tmp_path / "newer.nc")
+    computed(spec)[0].assign_attrs(format_version=2).to_netcdf(
+        tmp_path / "newer.nc", engine="h5netcdf"
+    )
     with pytest.raises(ValueError, match="format version 2"):
         open_result(tmp_path / "newer.nc")
     with pytest.raises(ValueError, match="is not a result"):
