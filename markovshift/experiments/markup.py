@@ -6,11 +6,13 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from markovshift._estimate import Estimate
 from markovshift.tables.printable import printable
 
-_MOST_DIGITS = 6
-_PLAIN = range(-5, 6)  # the powers of ten that are written without an exponent
+_DIGITS, _MOST_DIGITS = 4, 6  # of an exact number, and of one with a tiny error
+_PLAIN = range(-4, 6)  # the powers of ten that are written without an exponent
 _FORMULA = re.compile(r"(?<!\\)(\$.+?(?<!\\)\$)")
 _TEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -80,6 +82,7 @@ def as_latex(blocks: list[Block]) -> str:
         columns = "l" * keys + "r" * (len(header) - keys)
         head, *body = (" & ".join(map(_tex_cell, row)) + r" \\" for row in [header, *rows])
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+        lines += [r"\small\setlength{\tabcolsep}{4pt}"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
         lines += [r"\bottomrule", r"\end{tabular}"]
         lines += [rf"\par\smallskip{{\footnotesize {note}\par}}" for note in notes]
@@ -124,7 +127,9 @@ def _rounded(cell: Any) -> tuple[list[str], int]:
     lead = math.floor(math.log10(max(abs(value), error) or 1))
     power = 0 if lead in _PLAIN else lead
     if not error:
-        return [f"{value / 10.0**power:.{max(4, lead - power + 1)}g}"], power
+        digits = max(_DIGITS, lead - power + 1)
+        shown = np.format_float_positional(value / 10.0**power, digits, fractional=False, trim="-")
+        return [shown], power
     last = max(math.floor(math.log10(error)) - 1, lead - _MOST_DIGITS + 1)
     numbers = value, max(error, 10.0**last)
     return [f"{number / 10.0**power:z.{max(0, power - last)}f}" for number in numbers], power

@@ -35,6 +35,7 @@ Names = str | Sequence[str] | None
 
 PAPER_SUFFIXES = (".tex", ".md")
 _MAX_ACROSS = 6  # means with their errors that fit the width of a page
+_SHORT = {size: size for size in ("n_source", "n_target", "n_unlabelled")}  # to head a column
 _RISKS = ("risk", "prediction_error", "exact_risk")
 
 
@@ -77,7 +78,7 @@ class ResultTable:
 
     def _blocks(self, escape: Any) -> list[Block]:
         written = markup.with_formulas(escape) if self._tex else escape
-        words = Wording(self._data, self._labels, escape, written)
+        words = Wording(self._data, {**_SHORT, **self._labels}, escape, written)
         blocks = []
         for part in self._parts:
             blocks.append(self._means(part, words))
@@ -143,8 +144,8 @@ class ResultTable:
         columns = [
             ("difference", [found.difference, found.standard_error]),
             ("ratio", [found.ratio]),
-            (words.plain("lower in, %"), [(100 * found.lower).round()]),
-            ("p", [found.pvalue]),
+            (words.plain("lower (%)"), [(100 * found.lower).round()]),
+            ("p", [xr.apply_ufunc(_two_digits, found.pvalue, vectorize=True)]),
         ]
         rows = [dim for dim in (*part.rows, *part.columns) if dim != "estimator"]
         caption = (
@@ -165,6 +166,10 @@ class ResultTable:
         name = words.name(part.name)
         name = re.sub(r"^[a-z](?=[a-z]+ )", lambda start: start[0].upper(), name)  # not a symbol
         return f"{name} ({fixed})" if fixed else name
+
+
+def _two_digits(number: float) -> float:
+    return float(f"{number:.2g}")
 
 
 def _places(values: xr.DataArray, dims: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -24,6 +24,7 @@ from markovshift.experiments.figure import Wording, measured
 from markovshift.experiments.schema import Panel
 from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, log_ticks
 
+LEGEND: Any = {"fontsize": 8, "edgecolor": "none", "labelspacing": 0.3, "columnspacing": 1}
 _THEORY_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)))
 _LOG_SPAN = 8  # an axis is logarithmic where its values span this factor
 _MAX_LEGEND = 10
@@ -247,13 +248,7 @@ class PanelPlot:
                 entries[label] = handle
         if entries:
             wide = len(entries) > 5 and max(map(len, entries)) < 16
-            look: Any = {
-                "fontsize": 8,
-                "edgecolor": "none",
-                "labelspacing": 0.3,
-                "columnspacing": 1,
-            }
-            self.ax.legend(entries.values(), entries, ncols=1 + wide, **look)
+            self.ax.legend(entries.values(), entries, ncols=1 + wide, **LEGEND)
 
 
 def _suited_scale(values: Any) -> tuple[str, dict[str, float]]:

@@ -9,12 +9,13 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from markovshift.experiments.figure import Wording, read_figure, selected
 from markovshift.experiments.results import OWN_FIGURE, figure_path, figures_set_aside
 from markovshift.experiments.schema import FigureTable, Panel
-from markovshift.plots.panel import Legends, PanelPlot
-from markovshift.plots.style import DPI, PANEL_INCHES, literal, new_panels, styled
+from markovshift.plots.panel import LEGEND, Legends, PanelPlot
+from markovshift.plots.style import DPI, MARKERS, PANEL_INCHES, literal, new_panels, styled
 from markovshift.tables.atomic import replacing
 
 _TITLE_POINTS, _PRINT_POINTS = 10.5, 8
@@ -68,7 +69,10 @@ def plot_result(result: xr.Dataset, ax: Axes | None = None, **figure: Any) -> Fi
         title = f"({letter}) {title}" if count > 1 else title or description
         _finish(own_axes, title, inches)
     drawn = axes[0].figure
-    return drawn if isinstance(drawn, Figure) else drawn.figure
+    drawn = drawn if isinstance(drawn, Figure) else drawn.figure
+    if ax is None:
+        _uncover(drawn, may_grow=not (table.size and table.size[1]))
+    return drawn
 
 
 def save_own_figure(figure: Figure, result_file: Path) -> Path:
@@ -116,6 +120,33 @@ def _grid(count: int, table: FigureTable) -> tuple[list[Axes], float | None]:
     for spare in axes[count:]:
         spare.remove()
     return axes[:count], inches[0] / columns if inches else None
+
+
+def _uncover(figure: Figure, may_grow: bool) -> None:
+    """Move below its panel each legend that hides a measurement even in its best place."""
+    figure.draw_without_rendering()
+    added: dict[float, float] = {}
+    for ax in figure.axes:
+        if (legend := ax.get_legend()) is None:
+            continue
+        box, texts = legend.get_window_extent(), legend.get_texts()
+        marked = (line.get_xydata() for line in ax.lines if line.get_marker() in MARKERS)
+        if not any(box.count_contains(ax.transData.transform(points)) for points in marked):
+            continue
+        depth = (ax.bbox.y0 - ax.xaxis.label.get_window_extent().y0) / figure.dpi
+        below = ax.transAxes + ScaledTranslation(0, -depth, figure.dpi_scale_trans)
+        entry = box.width / len({round(text.get_window_extent().x0) for text in texts})
+        moved = ax.legend(
+            list(filter(None, legend.legend_handles)),
+            [text.get_text() for text in texts],
+            **LEGEND | {"fontsize": texts[0].get_fontsize(), "loc": "upper center"},
+            ncols=max(1, int(ax.bbox.width // entry)),
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+        )
+        row = round(ax.bbox.y0)
+        added[row] = max(added.get(row, 0), moved.get_window_extent().height / figure.dpi)
+    figure.set_figheight(figure.get_figheight() + may_grow * sum(added.values()))
 
 
 def _finish(ax: Axes, title: str, inches: float | None) -> None:

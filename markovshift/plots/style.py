@@ -57,7 +57,7 @@ class _LogTicks(LogLocator):
     def tick_values(self, vmin: float, vmax: float) -> Any:
         low, high = sorted((vmin, vmax))
         if low <= 0 or high > 100 * low:
-            ticks = super().tick_values(vmin, vmax)
+            ticks = np.asarray(super().tick_values(vmin, vmax))
             if low <= 0 or np.sum((low <= ticks) & (ticks <= high)) > 1:
                 return ticks
         decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
@@ -65,7 +65,7 @@ class _LogTicks(LogLocator):
             ticks = np.outer(decades, steps).ravel()
             if len(ticks := ticks[(low <= ticks) & (ticks <= high)]) >= least:
                 return ticks[:: -(-len(ticks) // 8)]
-        ticks = MaxNLocator(4, min_n_ticks=2, steps=[1, 2, 5, 10]).tick_values(low, high)
+        ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high))
         return ticks[ticks > 0]
 
 

@@ -9,10 +9,9 @@ import tomli_w
 import xarray as xr
 from scipy import stats
 
+from markovshift import compare, export, result_table
 from markovshift._estimate import Estimate
-from markovshift.experiments.analysis import compare
 from markovshift.experiments.markup import plain_cell
-from markovshift.experiments.tables import export, result_table
 
 N = np.array([1000, 10, 100])
 
@@ -114,6 +113,8 @@ def test_users_text_stays_text_unless_a_label_asks_for_tex(result):
         (Estimate(np.inf, np.nan), "inf"),
         (123456.0, "123456"),
         (0.0, "0"),
+        (8.25e-5, "8.25e-5"),
+        (999999.7, "1000000"),
     ],
 )
 def test_a_mean_is_rounded_at_its_errors_second_digit(cell, text):

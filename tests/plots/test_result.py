@@ -136,3 +136,15 @@ def test_a_log_axis_of_any_range_has_two_distinct_labels(rng):
         ax.set_ylim(low, high := low * 10**decades)
         shown = [t.get_text() for t in ax.get_yticklabels() if low <= t.get_position()[1] <= high]
         assert 2 <= len(set(shown) - {""}) == len(shown) <= 9
+
+
+def test_a_legend_that_would_hide_a_measurement_goes_below(rng):
+    risk = ("n_source", "estimator"), rng.uniform(1, 2, (40, 4))
+    names = [f"estimator number {i}" for i in range(4)]
+    crowded = xr.Dataset({"risk": risk}, {"n_source": range(40), "estimator": names})
+    figure = plot_result(crowded, size="one-column")
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    box = ax.get_legend().get_window_extent()
+    assert 0 <= box.y0 < box.y1 <= ax.xaxis.label.get_window_extent().y0
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
