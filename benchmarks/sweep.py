@@ -68,12 +68,15 @@ def compare(n_jobs, repeats):
     theirs = np.reshape(theirs, (*map(len, grid), 2)).swapaxes(-1, -2)
     seconds, risks = timed(lambda: ours(repeats, ["risk"], n_jobs=n_jobs))
     np.testing.assert_allclose(risks[..., : repeats // 10], theirs, rtol=1e-9)
+    start, _ = timed(lambda: ours(1, ["risk"], n_jobs=n_jobs))
     return {
         "cores": "one" if n_jobs == 1 else "all",
         "repeats": repeats,
         "markovshift, s": seconds,
+        "with one repeat, s": start,
         "script, s": 10 * peer,
         "ratio": 10 * peer / seconds,
+        "ratio once started": 10 * peer / (seconds - start) * (repeats - 1) / repeats,
         "goal": GOAL,
     }
 
@@ -91,8 +94,9 @@ def main():
         "`NearestNeighbors` with NumPy for the balance rule, under joblib. It is timed on a tenth "
         "of the repeats and scaled up, with its workers already started and its rows already "
         "drawn. Our time includes simulating the chains, saving the result and, on all cores, "
-        f"starting the workers, which weighs on a run as short as the quickstart's {repeats} "
-        "repeats.",
+        "starting the workers. The run with one repeat shows that fixed cost, nearly all of which "
+        "is each worker importing NumPy, SciPy, scikit-learn and numba. The ratio once started "
+        "compares the further repeats alone, as the script's time does.",
         table(rows),
         f"The whole quickstart, with its gaps, ρ and bound, takes {whole:.1f} s on all cores.",
     )

@@ -57,8 +57,8 @@ class Estimator(NamedTuple):
             raise DoesNotApply("the theory is of unweighted estimators")
         if not isinstance(first, tuple(KINDS.values())):
             raise DoesNotApply(f"the theory is of local estimators, not of {type(first).__name__}")
-        given = first.get_params()
-        degree = max(_degree(candidate.get_params()) for candidate in self.candidates)
+        given = parameters_of(first)
+        degree = max(_degree(parameters_of(candidate)) for candidate in self.candidates)
         if given.get("rule") == "constant" or isinstance(given.get("k"), Real | tuple):
             return "constant_knn", degree
         return "local_knn" if "rule" in given else "nadaraya_watson", degree
@@ -173,7 +173,7 @@ def _defaults(kind: type, context: Context) -> dict[str, Any]:
 
 def _note_other_metric(regressor: Any, given: Mapping[str, Any], context: Context) -> None:
     if isinstance(regressor, tuple(KINDS.values())) and "metric" not in given:
-        metric = regressor.metric
+        metric = parameters_of(regressor)["metric"]
         learnt = isinstance(metric, str) and metric == "auto"
         if as_metric("euclidean" if learnt else metric) != context.metric:
             message = f"{regressor!r} keeps its own metric, while ρ and the bounds use the spec's"

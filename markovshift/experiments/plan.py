@@ -49,6 +49,7 @@ class Group(NamedTuple):
 
     tasks: tuple[Task, ...]
     repeat: Any = None
+    rows: int = 0
 
 
 class Layout(NamedTuple):
@@ -187,7 +188,7 @@ class Plan:
                 self._entries[name][index + place] = getattr(entry, "key", entry)
         if shared:
             repeat = partial(Repeat, design_of(point, self._measure))
-            self.groups.append(Group(tuple(shared), repeat))
+            self.groups.append(Group(tuple(shared), repeat, sum(point.sizes)))
 
     def _note_estimators(self, point: Point) -> None:
         """Which estimators can be had here, and which of the theory's curves are theirs."""

@@ -123,11 +123,12 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
     """Recompute a sample of the stored cells that ran the user's code; return the tasks to drop.
 
     A chain's or a function's answers are in the key, so one cell of each variable is enough for
-    them. An estimator's or a measurement's are not, so there each task is checked.
+    them: of the largest sample, which has seen the most. An estimator's or a measurement's are
+    not, so there each task is checked.
     """
     expected: dict[tuple[str, int], Cell] = {}
     sampled, jobs = set(), []
-    for tasks, data in plan.groups:
+    for tasks, data, _ in sorted(plan.groups, key=lambda group: -group.rows):
         chosen = defaultdict(list)
         for task in tasks:
             origin = plan.origins[task.key]
@@ -158,7 +159,7 @@ def _sample(stored: list[Cell]) -> list[Cell]:
 
 def _jobs(groups: Iterable[Group], results: Results) -> Iterator[Job]:
     """The missing cells. Repeats that lack the same tasks go together."""
-    for tasks, data in groups:
+    for tasks, data, _ in groups:
         missing = zip(*(results.missing(task.key).tolist() for task in tasks), strict=True)
         repeats = defaultdict(list)
         for repeat, lacks in enumerate(missing):

@@ -100,7 +100,8 @@ def _values(key: str, values: Any) -> list[Any]:
 
 def as_coordinate(values: list[Any]) -> np.ndarray:
     """Numbers where they all are and a float holds them exactly, and otherwise text."""
-    if all(isinstance(v, Real) and not isinstance(v, bool) and abs(v) < 2**53 for v in values):
+    numbers = all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
+    if numbers and all(abs(value) < 2**53 for value in values):
         whole = all(float(value).is_integer() for value in values)
         return np.array(values, dtype=np.int64 if whole else np.float64)
     return np.array([label(value) for value in values], dtype=object)

@@ -82,16 +82,18 @@ def estimated_weights(X: Floats, unlabelled: Floats, metric: Any) -> Floats:
     """The odds that a neighbour of a row is an unlabelled target row, scaled to a mean of 1.
 
     The row is among its own k neighbours, which keeps the odds finite and makes them unbiased
-    where the ratio is flat. k = N^(2/(2 + d)) is the best order for a Lipschitz ratio.
+    where the ratio is flat. The noise is that of the smaller sample, of m rows, so a ball holds
+    m^(2/(2 + d)) of those on average: the best order for a Lipschitz ratio.
     """
     pooled = np.vstack([X, unlabelled])
-    k = math.ceil(len(pooled) ** (2 / (2 + X.shape[1])))
+    m, dim = min(len(X), len(unlabelled)), X.shape[1]
+    k = math.ceil(len(pooled) * m ** (-dim / (2 + dim)))
     if isinstance(metric, str):  # a column's unit must not decide who is near
         spread = np.subtract(*np.quantile(pooled, [0.75, 0.25], axis=0))
         spread = np.where(spread > 0, spread, pooled.std(axis=0))
         pooled = pooled / np.where(spread > 0, spread, 1.0)
     is_target = np.repeat([0.0, 1.0], [len(X), len(unlabelled)])
-    neighbours = LocalKNeighborsRegressor(k=max(k, 2), metric=metric, n_jobs=1)
+    neighbours = LocalKNeighborsRegressor(k=k, metric=metric, n_jobs=1)
     share = neighbours.fit(pooled, is_target).predict(pooled[: len(X)]).clip(min=0)
     odds = share / (1 - share)
     # Rows that all lie far from the target are all equally useless.

@@ -224,6 +224,7 @@ class Workers:
         again: deque[Job] = deque()
         waiting, pool = iter(jobs), self._pool
         running: dict[Future[Any], Job] = {}
+        finished: list[Cell] = []
         while True:
             capacity = pool.capacity if pool else 1
             while len(running) < capacity and (
@@ -235,13 +236,16 @@ class Workers:
                     cells = perform(job)
                     again.extend(job.after(cells))
                     yield cells
+            if finished:  # only once the workers have more to do, as saving waits for the disk
+                yield finished
+                finished = []
             if not (pool and running):
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 pool.release(future)
                 cells, left = _outcome(running.pop(future), future, pool.deaths)
                 again.extend(left)
-                yield cells
+                finished += cells
 
     def close(self) -> None:
         """End the local workers."""

@@ -179,6 +179,13 @@ def test_estimated_weights_follow_the_ratio_in_any_units(rng):
     np.testing.assert_allclose(estimated_weights(X * units, target * units, "euclidean"), found)
 
 
+def test_a_few_target_rows_give_useful_weights_in_three_dimensions(rng):
+    X, target = rng.normal(size=(5000, 3)), rng.normal([1, 0, 0], [0.6, 1, 1], (50, 3))
+    exact = stats.norm(1, 0.6).pdf(X[:, 0]) / stats.norm.pdf(X[:, 0])
+    found = estimated_weights(X, target, "euclidean")
+    assert np.abs(found - exact).mean() < 0.6 * np.abs(1 - exact).mean()
+
+
 @pytest.mark.parametrize("noise", [{"kind": "ar1", "phi": 0.99}, "ar1-slow", ms.AR1(0.99)])
 def test_noise_may_be_a_chain(spec, noise):
     regression = {"function": np.zeros_like, "sigma": 1, "noise": noise}
