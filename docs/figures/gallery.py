@@ -1,11 +1,14 @@
 """Run the built-in experiments, and rewrite their figures and the tables of docs/gallery.md.
 
-python docs/figures/gallery.py [NAME ...]
+python docs/figures/gallery.py [NAME ... | tutorial]
 """
 
 import math
 import re
+import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import xarray as xr
@@ -25,6 +28,7 @@ HEADINGS = {
     "source_marginal_a": "a",
     "source_phi": "φ",
     "target_epsilon": "ε",
+    "target_law_df": "ν",
 }
 
 
@@ -103,6 +107,21 @@ def tails(result):
     }
 
 
+def against_theory(result):
+    g = {} if "g" in result.dims else {"g": result.density_ratio_exponent}
+    return {**g, "rate": rates(result), "theory": result.rate}
+
+
+def near_manifold(result):
+    result = result.sel(estimator="nw")
+    early, late = (result.sel(n_target=part) for part in (slice(1000), slice(10_000, None)))
+    return {
+        "rate up to n = 1,000": rates(early, "n_target"),
+        "rate from n = 10,000": rates(late, "n_target"),
+        "theory, in the limit": result.rate,
+    }
+
+
 def two_sample(result):
     n = xr.DataArray(result.n_source.values, dims="n")
     together = result.sel(n_source=n, n_target=n).assign_coords(n=n)
@@ -134,6 +153,10 @@ COLUMNS = {
     "prediction-error": prediction_error,
     "exponential-tails": tails,
     "pareto-tails": tails,
+    "cantor-weights": alpha_family,
+    "near-manifold": near_manifold,
+    "infinite-rho": lambda result: against_theory(result.sel(estimator="nw")),
+    "nonlinear-source": against_theory,
     "two-sample": two_sample,
     "gap-estimators": gap_estimators,
 }
@@ -148,8 +171,20 @@ def markdown(columns):
     return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
 
+def tutorial():
+    """Run the tutorial's own code, and keep the figure that it saves."""
+    text = (FIGURES.parent / "tutorials" / "run-a-study.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, capture_output=True)
+        shutil.copyfile(Path(folder, "ricker.png"), FIGURES / "ricker.png")
+
+
 def main(names):
-    for name in names or builtin_files("experiments"):
+    for name in names or ["tutorial", *builtin_files("experiments")]:
+        if name == "tutorial":
+            tutorial()
+            continue
         result = ms.run(name, out=FIGURES.parents[1] / "results")
         if result.attrs["failed_cells"]:
             sys.exit(f"{name} has failed cells")

@@ -25,6 +25,10 @@ REDUCED = {
     "pareto-tails": (3, {"n_source": [1000, 50_000]}),
     "two-sample": (3, {"n_source": [100, 30_000], "n_target": [0, 100, 30_000]}),
     "gap-estimators": (2, {"n_source": [30_000]}),
+    "cantor-weights": (1, {"n_source": [1000, 10_000]}),
+    "near-manifold": (1, {"n_target": [100, 300], "together": {"w": {"target.law.sd": [0]}}}),
+    "infinite-rho": (1, {"n_source": [1000, 10_000]}),
+    "nonlinear-source": (3, {"n_source": [1000, 50_000], "target.law.df": [2, 6]}),
 }
 
 
@@ -67,6 +71,7 @@ def test_slow_mixing_costs_at_small_sizes_only():
         ("singular-target", {"place": "itself"}, [2 / 5] * 3),
         ("exponential-tails", {"g": 1, "draws": "independent"}, [1 / 2, 2 / 3, 2 / 3]),
         ("exponential-tails", {"g": 1, "draws": "markov"}, [1 / 2, 2 / 3, 2 / 3]),
+        ("nonlinear-source", {"target_law_df": 6}, [2 / 3, 3 / 5, 2 / 3]),
         ("pareto-tails", {"shapes": "(1, 3)", "draws": "independent"}, [3 / 5, 2 / 3, 2 / 3]),
     ],
 )
