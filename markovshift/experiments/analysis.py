@@ -149,13 +149,18 @@ def theory_beside(result: xr.Dataset, over: str, name: str = "rate") -> xr.DataA
     )
 
 
-def why_nan(values: xr.DataArray) -> list[str]:
-    """A sentence for each reason why a variable lacks numbers."""
-    if values.dtype.kind != "f" or not values.isnull().any():
-        return []
-    lines = values.attrs.get("why_nan", "it does not apply, or a cell failed").splitlines()
-    starts = (" " if line.startswith("at ") else ": " for line in lines)
-    return [f"No {values.name}{start}{line}." for start, line in zip(starts, lines, strict=True)]
+def why_nan(*variables: xr.DataArray) -> list[str]:
+    """A sentence for each reason why some of the variables lack numbers."""
+    lacking: dict[str, list[str]] = {}
+    for values in variables:
+        if values.dtype.kind == "f" and values.isnull().any():
+            reasons = values.attrs.get("why_nan", "it does not apply, or a cell failed")
+            for reason in reasons.splitlines():
+                lacking.setdefault(reason, []).append(str(values.name))
+    return [
+        f"No {', '.join(names)}{' ' if reason.startswith('at ') else ': '}{reason}."
+        for reason, names in lacking.items()
+    ]
 
 
 def _variable(result: xr.Dataset | xr.DataArray, name: str) -> xr.DataArray:

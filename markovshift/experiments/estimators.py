@@ -25,12 +25,14 @@ from markovshift.experiments.schema import Positive, StrictTable
 from markovshift.experiments.store import DoesNotApply
 from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
+from markovshift.regression.local_polynomial import LocalPolynomialRegressor
 from markovshift.regression.nadaraya_watson import NadarayaWatsonRegressor
 from markovshift.tables.toml import check_arguments, check_keys, within
 
 KINDS: dict[str, Any] = {
     "nadaraya-watson": NadarayaWatsonRegressor,
     "local-knn": LocalKNeighborsRegressor,
+    "local-polynomial": LocalPolynomialRegressor,
 }
 THEORY = "theory"
 _WEIGHTS = ("none", "oracle", "estimated")

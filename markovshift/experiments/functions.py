@@ -93,6 +93,7 @@ class Holder(NamedFunction):
     """Weierstrass' shape Σ 2^(−jβ)·cos(2^j · frequency · x + j), of smoothness β and no more.
 
     It is as rough at every place and scale, so a fit of high enough degree has a bias of order h^β.
+    At a whole β, a fit of degree β − 1 loses a logarithm.
     """
 
     beta: float = 1.0

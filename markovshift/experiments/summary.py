@@ -63,7 +63,7 @@ def summary(result: xr.Dataset) -> Summary:
     if any(str(cell).endswith(_FLAGGED) for cell in table[list(columns)].values.flat):
         notes.append(f"{_FLAGGED} some of these estimates are flagged, as from too short a path")
     notes += _left_out(result, names, table, len(whole))
-    return Summary(table, notes + [line for values in result.values() for line in why_nan(values)])
+    return Summary(table, notes + why_nan(*result.values()))
 
 
 def _left_out(result: xr.Dataset, names: list[str], table: pd.DataFrame, rows: int) -> list[str]:
@@ -91,11 +91,12 @@ def _means(result: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _thinned(table: pd.DataFrame, x: str | None) -> pd.DataFrame:
-    """Of a long table, the two ends and the middle of each curve."""
+    """Of a long table, the two ends and the middle of each curve, or as many of those as fit."""
     if len(table) <= _FEW_ROWS or x not in table or table[x].dtype.kind not in "iuf":
         return table
     values = np.unique(table[x])
-    return table[table[x].isin(values[[0, len(values) // 2, -1]])]
+    parts = [table[table[x].isin(values[at])] for at in ([0, len(values) // 2, -1], [0, -1], [-1])]
+    return next((part for part in parts if len(part) <= _MAX_ROWS), parts[-1])
 
 
 def _by_estimator(name: str, values: xr.DataArray) -> dict[str, xr.DataArray]:

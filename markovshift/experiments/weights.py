@@ -15,9 +15,10 @@ from markovshift.errors import Notice
 from markovshift.experiments.store import DoesNotApply
 from markovshift.laws.base import Law
 from markovshift.laws.lattice import LatticeLaw
-from markovshift.regression.local_knn import LocalKNeighborsRegressor
+from markovshift.neighbors.index import build_index
 
 _NEGLIGIBLE = 1e-9  # target mass outside the source, as from nodes that round onto an edge
+_BALL = 2  # on shifted normal laws, weights were nearer the truth with this constant than with 1
 
 
 def oracle_weights(X: Floats, source: Law, target: Law, sizes: tuple[int, int]) -> Floats:
@@ -79,22 +80,26 @@ def _log_height(law: Law, X: Floats) -> Floats:
 
 
 def estimated_weights(X: Floats, unlabelled: Floats, metric: Any) -> Floats:
-    """The odds that a neighbour of a row is an unlabelled target row, scaled to a mean of 1.
+    """The ratio of target rows to training rows in a ball about each, scaled to a mean of 1.
 
-    The row is among its own k neighbours, which keeps the odds finite and makes them unbiased
-    where the ratio is flat. The noise is that of the smaller sample, of m rows, so a ball holds
-    m^(2/(2 + d)) of those on average: the best order for a Lipschitz ratio.
+    The ball grows until it holds a fixed share of either sample, so it is small wherever one of the
+    two laws is dense. For m rows in the smaller sample, the share that is best for a Lipschitz
+    ratio is of order m^(−d/(2 + d)).
     """
-    pooled = np.vstack([X, unlabelled])
-    m, dim = min(len(X), len(unlabelled)), X.shape[1]
-    k = math.ceil(len(pooled) * m ** (-dim / (2 + dim)))
+    samples, dim = (X, unlabelled), X.shape[1]
     if isinstance(metric, str):  # a column's unit must not decide who is near
+        pooled = np.vstack(samples)
         spread = np.subtract(*np.quantile(pooled, [0.75, 0.25], axis=0))
         spread = np.where(spread > 0, spread, pooled.std(axis=0))
-        pooled = pooled / np.where(spread > 0, spread, 1.0)
-    is_target = np.repeat([0.0, 1.0], [len(X), len(unlabelled)])
-    neighbours = LocalKNeighborsRegressor(k=k, metric=metric, n_jobs=1)
-    share = neighbours.fit(pooled, is_target).predict(pooled[: len(X)]).clip(min=0)
-    odds = share / (1 - share)
+        unit = np.where(spread > 0, spread, 1.0)
+        samples = X / unit, unlabelled / unit
+    share = min(1, _BALL * min(map(len, samples)) ** (-dim / (2 + dim)))
+    indexes = [build_index(rows, metric=metric, n_jobs=1) for rows in samples]
+    radii = [
+        index.nearest(samples[0], math.ceil(share * len(rows))).radius
+        for index, rows in zip(indexes, samples, strict=True)
+    ]
+    own, targets = (index.within(samples[0], np.minimum(*radii)).count for index in indexes)
+    ratio = targets / own
     # Rows that all lie far from the target are all equally useless.
-    return odds / odds.mean() if odds.any() else np.ones(len(X))
+    return ratio / ratio.mean() if ratio.any() else np.ones(len(X))

@@ -91,7 +91,7 @@ class PanelPlot:
         if hue not in where:
             return otherwise
         place = self._hues.index(where[hue])
-        many = len(self._hues) >= len(COLORS)
+        many = len(self._hues) > len(COLORS)
         color = colormaps["viridis"](0.9 * place / len(self._hues)) if many else COLORS[place]
         self._colors.setdefault(self._words.setting(hue, where[hue]), {"color": color})
         return color

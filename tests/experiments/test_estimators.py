@@ -198,3 +198,30 @@ def test_dependent_noise_is_drawn_and_not_averaged(spec):
     drawn = run(spec).risk
     spec["measure"]["average_noise"] = True
     assert run(spec).risk.equals(drawn)
+
+
+@pytest.mark.parametrize(("degree", "power"), [(0, 1 / 3), (1, 1 / 5), (2, 1 / 7), ("auto", 1 / 7)])
+def test_a_local_polynomial_gets_the_bandwidth_of_its_degree(spec, degree, power):
+    table = {"kind": "local-polynomial", "degree": degree, "bandwidth": "theory"}
+    laws = {"source": stats.uniform(), "target": stats.uniform()}
+    fitted = fit_of(spec, table, regression={"beta": 3}, **laws)
+    assert fitted.bandwidth == pytest.approx(200**-power, rel=0.01)
+
+
+def test_an_unresolved_exponent_gives_no_rate_and_no_bandwidth(spec):
+    """α is infinite here, and a path of any length would show a finite one."""
+
+    class Walk(ms.Chain):
+        initial_state = 0.0
+
+        def step(self, x, rng):
+            return rng.standard_normal(1)
+
+    spec.update(source=Walk(), target=stats.norm(0, 1.3), sweep={}, n_source=50)
+    spec["measure"]["variables"] = ["rate"]
+    rate = run(spec).rate
+    assert np.isnan(rate).all()
+    assert "α is unknown" in rate.why_nan
+    spec["estimators"]["nw"]["bandwidth"] = "theory"
+    with pytest.raises(ValueError, match="the theory gives no bandwidth"):
+        run(spec)
