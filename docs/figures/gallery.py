@@ -25,6 +25,7 @@ HEADINGS = {
     "estimators_nw_bandwidth": "h",
     "n_source": "n",
     "place": "target",
+    "regression_beta": "β",
     "source_marginal_a": "a",
     "source_phi": "φ",
     "target_epsilon": "ε",
@@ -34,7 +35,7 @@ HEADINGS = {
 
 def plus_minus(value, standard_error):
     """Text such as 0.512 ± 0.004: three digits at most, and the error rounded up."""
-    places = -math.floor(max(math.log10(standard_error), math.log10(value) - 2))
+    places = max(0, -math.floor(max(math.log10(standard_error), math.log10(value) - 2)))
     return f"{value:.{places}f} ± {math.ceil(standard_error * 10**places) / 10**places:.{places}f}"
 
 
@@ -122,6 +123,23 @@ def near_manifold(result):
     }
 
 
+def smoothness(result):
+    fitted, columns = rates(result), {}
+    for degree, name in enumerate(result.estimator.values):
+        columns[f"degree {degree}"] = fitted.sel(estimator=name)
+        columns[f"theory for {degree}"] = result.rate.sel(estimator=name)
+    return columns
+
+
+def reweighting(result):
+    risks = measured(result)
+    return {
+        f"φ = {phi:g}, n = {n}": risks.sel(source_phi=phi, n_source=n)
+        for phi in result.source_phi.values
+        for n in (100, 800)
+    }
+
+
 def two_sample(result):
     n = xr.DataArray(result.n_source.values, dims="n")
     together = result.sel(n_source=n, n_target=n).assign_coords(n=n)
@@ -157,6 +175,8 @@ COLUMNS = {
     "near-manifold": near_manifold,
     "infinite-rho": lambda result: against_theory(result.sel(estimator="nw")),
     "nonlinear-source": against_theory,
+    "smoothness": smoothness,
+    "reweighting": reweighting,
     "two-sample": two_sample,
     "gap-estimators": gap_estimators,
 }

@@ -25,6 +25,8 @@ REDUCED = {
     "pareto-tails": (3, {"n_source": [1000, 50_000]}),
     "two-sample": (3, {"n_source": [100, 30_000], "n_target": [0, 100, 30_000]}),
     "gap-estimators": (2, {"n_source": [30_000]}),
+    "smoothness": (1, {"n_source": [1000, 20_000], "regression.beta": [0.5, 3]}),
+    "reweighting": (3, {"n_source": [100, 300], "source.phi": [0.0]}),
     "cantor-weights": (1, {"n_source": [1000, 10_000]}),
     "near-manifold": (1, {"n_target": [100, 300], "together": {"w": {"target.law.sd": [0]}}}),
     "infinite-rho": (1, {"n_source": [1000, 10_000]}),
@@ -72,6 +74,8 @@ def test_slow_mixing_costs_at_small_sizes_only():
         ("exponential-tails", {"g": 1, "draws": "independent"}, [1 / 2, 2 / 3, 2 / 3]),
         ("exponential-tails", {"g": 1, "draws": "markov"}, [1 / 2, 2 / 3, 2 / 3]),
         ("nonlinear-source", {"target_law_df": 6}, [2 / 3, 3 / 5, 2 / 3]),
+        ("smoothness", {"regression_beta": 0.5}, [1 / 2] * 3),
+        ("smoothness", {"regression_beta": 3}, [2 / 3, 4 / 5, 6 / 7]),
         ("pareto-tails", {"shapes": "(1, 3)", "draws": "independent"}, [3 / 5, 2 / 3, 2 / 3]),
     ],
 )
@@ -114,6 +118,12 @@ def test_the_prediction_error_of_a_sticky_chain_relaxes_to_the_risk():
     stays = (1 - result.target_epsilon) ** (result.horizon - 1)
     expected = result.risk + stays * (result.prediction_error.sel(horizon=1) - result.risk)
     assert (abs(result.prediction_error - expected) < 0.1 * (result.risk + expected)).all()
+
+
+def test_weights_mend_a_wrong_model():
+    risk = reduced("reweighting").risk.sel(n_source=300).mean("repeat")
+    plain, *weighted = risk.sel(estimator=["line", "line-oracle", "line-estimated"]).values.ravel()
+    assert max(weighted) < plain / 3
 
 
 def test_long_paths_give_the_gap():
