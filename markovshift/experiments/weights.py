@@ -18,7 +18,6 @@ from markovshift.laws.lattice import LatticeLaw
 from markovshift.neighbors.index import build_index
 
 _NEGLIGIBLE = 1e-9  # target mass outside the source, as from nodes that round onto an edge
-_BALL = 2  # on shifted normal laws, weights were nearer the truth with this constant than with 1
 
 
 def oracle_weights(X: Floats, source: Law, target: Law, sizes: tuple[int, int]) -> Floats:
@@ -93,7 +92,7 @@ def estimated_weights(X: Floats, unlabelled: Floats, metric: Any) -> Floats:
         spread = np.where(spread > 0, spread, pooled.std(axis=0))
         unit = np.where(spread > 0, spread, 1.0)
         samples = X / unit, unlabelled / unit
-    share = min(1, _BALL * min(map(len, samples)) ** (-dim / (2 + dim)))
+    share = min(map(len, samples)) ** (-dim / (2 + dim))
     indexes = [build_index(rows, metric=metric, n_jobs=1) for rows in samples]
     radii = [
         index.nearest(samples[0], math.ceil(share * len(rows))).radius

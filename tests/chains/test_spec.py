@@ -128,7 +128,7 @@ def test_an_edit_is_seen_and_folders_do_not_mix(tmp_path):
         ('kind = "ar1"\nchain = "beta"', "not both"),
         ('chain = "ar1-slw"', "Did you mean 'ar1-slow'"),
         ('chain = "circle"\nbase.phi = 2', "in circle: in base: phi must be"),
-        ('chain = "circle"\nembed = "sphere"', "'circle', 'pad'"),
+        ('chain = "circle"\nembed = "sphere"', "'circle', 'helix', 'pad'"),
         ('chain = "circle"\nembed = "nowhere:f"', "cannot import 'nowhere:f'"),
         ('chain = "circle"\nembed = "numpy:sine"', "numpy has no function 'sine'"),
         ('chain = "pareto"\nmarginal = "normal"', "did you mean 'norm'"),

@@ -1,5 +1,6 @@
 """Each measurement against a closed form, and the user's own."""
 
+import re
 import time
 
 import numpy as np
@@ -164,8 +165,8 @@ def test_every_nan_is_explained_in_the_result_and_the_summary(spec, computed, tm
     assert result.risk.why_nan == "at n_source = 0 and n_target = 0: there are no training rows"
     assert "it is no tree" in result.depth.why_nan
     notes = "\n".join(summary(result).notes)
-    assert "No rate at estimator = tree: the theory is of local estimators, not of Decis" in notes
-    assert all(f"No {name}" in notes for name in result)
+    assert "No rate, order at estimator = tree: the theory is of local estimators, not of" in notes
+    assert all(re.search(rf"^No (\w+, )*{name}\b", notes, re.MULTILINE) for name in result)
 
 
 def test_an_unresolved_exponent_gives_no_rate_and_no_bandwidth(spec, monkeypatch):

@@ -327,7 +327,7 @@ def test_a_default_variable_out_of_reach_is_a_notice_and_is_not_tried_again(spec
     spec.update(source=Sticky(0.5), target=stats.uniform(), n_source=200, sweep={})
     spec["measure"] = {"rtol": 1e-6}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("markovshift.laws.cloud._PART_SIZES", (64,) * 5)
+        patch.setattr("markovshift.laws.masses._DRAWS", (64,) * 5)
         with pytest.warns(ms.Notice, match="rho is NaN where it is out of reach.*rtol=1e-06"):
             result, _ = computed(spec)
     assert result.attrs["failed_cells"] == 0
