@@ -238,7 +238,7 @@ class Line(Discretisation):
                     )
                 if np.isinf(seen[-1]).all() or (step and not moving.any()):
                     low, high = np.where(np.abs(seen[-1]) < 1e-9 * self.width, 0.0, seen[-1])
-                    return self._with_restarts(low, high)
+                    return self._tidied(low, high)
             with np.errstate(all="ignore"):
                 last = seen[4] - seen[2]
                 ratio = last / (seen[2] - seen[0])
@@ -248,9 +248,15 @@ class Line(Discretisation):
             ends = np.where(np.isfinite(ahead) & moving & (ratio > 0), seen[4] + ahead, seen[4])
         return -math.inf if moving[0] else ends[0], math.inf if moving[1] else ends[1]
 
-    def _with_restarts(self, low: float, high: float) -> tuple[float, float]:
+    def _tidied(self, low: float, high: float) -> tuple[float, float]:
         states = self.kernel.states
-        return min(float(low), states.min()), max(float(high), states.max())
+        # A strict inequality in the density puts an end one rounding short of a round number.
+        ends = np.array([min(low, states.min()), max(high, states.max())])
+        rounded = [float(f"{end:.10g}") for end in ends]
+        low, high = np.where(
+            np.isclose(rounded, ends, rtol=4 * EPS, atol=0), rounded, ends
+        ).tolist()
+        return low, high
 
     def _reach(self, x: Floats, side: int) -> Floats:
         """``side`` times the farthest state to which each x can move."""

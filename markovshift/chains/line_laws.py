@@ -34,6 +34,7 @@ _TRUSTED = 0.02  # the largest error of log p that is still better than the fitt
 _MOST_ERROR = 1e-3  # in total variation; beyond it, simulation does as well
 _LOG_SQUARED = -1.0  # stands among the powers for log² t, as in a lognormal tail
 _FAR = 1e6  # widths, at which a power tail has its final form
+_GRADED = 160  # panels that follow log p to within 1e-12 of two singular ends
 _DEEP = 400.0  # −log of a tail mass to which the law is carried
 
 
@@ -132,7 +133,8 @@ class ComputedLaw(TabulatedLaw):
         middles = logs.edges[:-1] / 2 + logs.edges[1:] / 2
         heights = logs(middles) + np.log(np.diff(logs.edges))
         masses = np.exp(heights - heights.max())
-        self.accuracy = float(masses @ errors(middles).clip(max=1) / masses.sum()) + 1e-11
+        doubts = errors(middles) + logs.errors
+        self.accuracy = float(masses @ doubts.clip(max=1) / masses.sum()) + 1e-11
         if not self.accuracy < _MOST_ERROR:
             raise AccuracyError(f"quadrature gives {name} only to {self.accuracy:.2g}")
         quartiles = np.interp([0.25, 0.75], np.cumsum(masses) / masses.sum(), logs.edges[1:])
@@ -141,7 +143,7 @@ class ComputedLaw(TabulatedLaw):
         sizes = np.diff(logs.edges)
         gaps = np.abs(middles[:, None] - ends) - 1e-9 * np.abs(ends)
         crowded = (gaps.min(axis=1) < sizes) & (sizes < 1e-3 * sizes[masses.argmax()])
-        sound = np.flatnonzero((errors(middles) < _TRUSTED) & (heights > LEAST_LOG_MASS) & ~crowded)
+        sound = np.flatnonzero((doubts < _TRUSTED) & (heights > LEAST_LOG_MASS) & ~crowded)
         self.name, self._logs, self._errors = name, logs, errors
         lasts = logs.edges[[sound[0], sound[-1] + 1]]
         width = min(np.ptp(quartiles) + np.diff(logs.edges)[masses.argmax()] / 4, np.ptp(lasts))
@@ -248,7 +250,9 @@ def invariant_law(
     errors = _errors(fine, logs[1], rough(fine.nodes), support)
     if not smooth:
         errors = _held_to(errors, best, solutions[0].mesh, solutions[1])
-    fitted = Piecewise.fit(best, fine.edges, 1e-11, most=3 * len(fine), floor=LEAST_LOG_MASS)
+    fitted = Piecewise.fit(
+        best, fine.edges, 1e-11, most=3 * len(fine) + _GRADED, floor=LEAST_LOG_MASS
+    )
     return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
 
 
@@ -294,13 +298,13 @@ def later_law(
         mesh = coarse.mesh
         best = partial(_mixed, kernel, fine.mesh.nodes, earlier)
         logs, rough = best(mesh.nodes), log_of(coarse.masses) - mesh.log_weights
-        fitted = Piecewise.fit(best, mesh.edges, 1e-10, most=3 * len(mesh), floor=-100)
+        fitted = Piecewise.fit(best, mesh.edges, 1e-10, most=3 * len(mesh) + _GRADED, floor=-100)
     else:
         mesh = fine.mesh
         logs = smoothed(mesh, fine.masses / total)
         rough = coarse.mesh.interpolant(smoothed(coarse.mesh, coarse.masses / total))(mesh.nodes)
         fitted = mesh.interpolant(logs)
-    errors = _errors(mesh, logs, rough, support, np.asarray(fitted.errors) if fine.smooth else None)
+    errors = _errors(mesh, logs, rough, support)
     mode = mesh.nodes[np.argmax(logs)]
     return ComputedLaw(f"a later law of {kernel.name}", fitted, errors, support, np.full(2, mode))
 
@@ -341,13 +345,7 @@ def _sound_range(mesh: Mesh, logs: Floats, support: tuple[float, float]) -> tupl
     return sound.low[0], sound.high[-1]
 
 
-def _errors(
-    mesh: Mesh,
-    logs: Floats,
-    rough: Floats,
-    support: tuple[float, float],
-    misfits: Floats | None = None,
-) -> Piecewise:
+def _errors(mesh: Mesh, logs: Floats, rough: Floats, support: tuple[float, float]) -> Piecewise:
     """The error of log p on each panel, as a step function."""
     with np.errstate(invalid="ignore"):
         errors = (

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.integrate import tanhsinh
+from scipy.special import beta
 
 import markovshift as ms
 from markovshift import NonlinearAR
@@ -100,6 +101,27 @@ def test_a_density_that_vanishes_at_the_end_of_its_support():
     assert [law.tail(-UP)[:2], law.tail(UP)[:2]] == pytest.approx(
         np.array([(0, 1), (1, 1)]), abs=1e-3
     )
+
+
+def test_a_polynomial_kernel_on_an_interval():
+    def density(x, y):
+        k = np.arange(6)
+        terms = stats.binom.pmf(k, 5, x) * y ** (1 + k) * (1 - y) ** (7 - k) / beta(2 + k, 8 - k)
+        return np.log(terms.sum(axis=1) * ((y > 0) & (y < 1))[:, 0])
+
+    chain = Own(lambda x, rng: rng.beta(2 + (k := rng.binomial(5, x)), 8 - k), density)
+    law, x = chain.stationary, np.array([1e-5, 0.3, 0.9])
+    assert (chain.absolute_spectral_gap(), law.support) == (pytest.approx(0.5), (0, 1))
+    assert law.cdf(x) == pytest.approx(stats.beta(2, 3).cdf(x), rel=1e-8, abs=0)
+    assert [law.tail(-UP).rate, law.tail(UP).rate] == pytest.approx([1, 2], rel=1e-3)
+
+
+def test_a_lognormal_tail_is_told_from_a_power():
+    chain = Own(
+        lambda x, rng: x**0.6 * np.exp(0.8 * rng.standard_normal()),
+        lambda x, y: normal(np.log(y / x**0.6), 0.8) - np.log(y[:, 0]),
+    )
+    assert chain.stationary.tail(UP)[:2] == chain.stationary.tail(-UP)[:2] == (0, math.inf)
 
 
 def test_a_reflected_walk_is_as_slow_as_its_tail():
