@@ -119,7 +119,8 @@ def _apply_rule(
     if discrete:
         offsets, weights, checks = _lattice_rules(np.round(high - low))
     else:
-        offsets, weights, checks = np.outer(high - low, _NODES), _WEIGHTS, _TO_COEFFICIENTS[-4:]
+        offsets, weights = np.outer(high - low, _NODES), _WEIGHTS
+        checks = np.asarray(_TO_COEFFICIENTS[-4:], dtype=np.float64)
     points = low[:, None] + offsets
     flat = log_f(points.ravel(), np.repeat(panels, len(_NODES)))
     logs, rounding = (array.reshape(points.shape) for array in flat)

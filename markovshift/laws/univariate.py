@@ -318,7 +318,11 @@ class ScipyLaw(UnivariateLaw):
         extreme = (
             ~((tail > 1e-280) & (tail < 0.9999)) & (x > self.support[0]) & (x < self.support[1])
         )
-        logs[extreme] = self.evaluate(f"log{method}", x[extreme])
+        if not self._lacks(f"log{method}"):
+            logs[extreme] = self.evaluate(f"log{method}", x[extreme])
+        elif (most := extreme & (tail > 0.5)).any():
+            rest = self.evaluate("sf" if method == "cdf" else "cdf", x[most])
+            logs[most] = np.log1p(-rest.clip(0, 0.5))
         return logs
 
     def ppf(self, p: ArrayLike) -> Floats:

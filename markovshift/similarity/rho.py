@@ -39,6 +39,7 @@ from markovshift.similarity.space_integral import SpaceIntegral, sum_over_atoms
 _RTOL_LINE, _RTOL_SPACE = 1e-7, 0.01
 _REMEDY = "a chain's log_transition_density, or a law's log_density and from_scores,"
 _FEW = 8  # more normal components than this are quicker to integrate as one smooth density
+_RTOL_DRAWN = 0.1  # beyond it, balls that no draw fell in may carry ρ
 _RTOL_ROUGH = 1e-3  # on the line, for a function that may oscillate all along a heavy tail
 
 
@@ -64,6 +65,7 @@ def rho(
     rtol : float, optional
         The relative error allowed: by default 1e-7 on the line, where the quadrature aims at 1e-8,
         and 0.01 in more dimensions or for a law that is simulated or computed from a kernel.
+        Where draws fall short of that default, up to 0.1 is returned with a `Notice`.
     log : bool
         Return log ρ, which cannot overflow.
     return_error : bool
@@ -184,15 +186,16 @@ def _report(
     """Integrate, refuse what is not settled, and shape the result like ``h``."""
     radii = as_radii(h)
     laws = [*integrand.laws, target]
-    # A bounded integral is known to within its error, however few the draws.
-    lenient = rtol is None and not integrand.reciprocal and any(law.simulated for law in laws)
+    lenient = rtol is None and any(law.simulated for law in laws)
+    # A bounded integral is known to within its error, however few the draws, and ρ is not.
+    tolerated = _RTOL_DRAWN if integrand.reciprocal else math.inf
     rtol = check_number("rtol", _default_rtol(integrand, laws) if rtol is None else rtol, 0, 1)
     distinct, places = np.unique(radii.ravel(), return_inverse=True)
     results = _integrate(integrand, target, distinct, rtol)
     for radius, result in zip(distinct, results, strict=True):
         if math.isnan(result.value) or (integrand.reciprocal and result.error > 1):
             raise AccuracyError(f"{name} at h={radius:g} {_why_unsettled(integrand, target)}")
-        _check_accuracy(f"{name} at h={radius:g}", result, math.inf if lenient else rtol, log)
+        _check_accuracy(f"{name} at h={radius:g}", result, tolerated if lenient else rtol, log)
     worst = max((result.error for result in results), default=0.0)
     if lenient and worst > rtol and not return_error:
         message = (

@@ -89,3 +89,11 @@ def test_effective_rho_gives_what_the_draws_allow():
     with warnings.catch_warnings(action="error"):
         value, error = ms.effective_rho(DRAWN, *arguments, return_error=True)
     assert abs(value - ms.effective_rho(norm(), *arguments)) < error
+
+
+def test_rho_says_so_where_the_draws_fall_a_little_short():
+    target = uniform(2, 1)
+    with pytest.warns(ms.Notice, match="known only by its draws"):
+        assert ms.rho(DRAWN, target, 0.1) == pytest.approx(ms.rho(norm(), target, 0.1), rel=0.05)
+    with pytest.raises(ms.AccuracyError):
+        ms.rho(DRAWN, uniform(4, 0.5), 0.01)
