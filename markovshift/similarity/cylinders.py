@@ -64,7 +64,8 @@ class Cylinders:
         depth = max(ahead, self._levels_to(max(h / self.width, EPS)))
         count = max(1, size // len(copies.offsets) ** ahead)
         # The cells of all replicates lie in one array. Each stands for ``picks`` equal draws.
-        cells, logs = np.zeros((replicates, len(copies.corner))), np.zeros(replicates)
+        cells: Floats = np.zeros((replicates, len(copies.corner)))
+        logs: Floats = np.zeros(replicates)
         owners, picks = np.arange(replicates), np.full(replicates, count)
         for level in range(depth - ahead):
             cells = (cells[:, None] + ratio**level * copies.shifts).reshape(-1, cells.shape[1])
@@ -77,7 +78,8 @@ class Cylinders:
             totals = log_sums(logs + promise, owners, replicates)[owners]
             picks = _resample(np.exp(logs + promise - totals), count, replicates, rng)
             logs = totals - promise + log_of(picks / count)
-            cells, logs, owners, picks = (a[picks > 0] for a in (cells, logs, owners, picks))
+            kept = picks > 0
+            cells, logs, owners, picks = cells[kept], logs[kept], owners[kept], picks[kept]
         shifts, shares = copies.nested(ahead)
         cells = cells.repeat(picks, axis=0).reshape(replicates, 1, count, -1)
         cells = (cells + ratio ** (depth - ahead) * shifts[:, None]).reshape(-1, cells.shape[-1])
