@@ -1,4 +1,4 @@
-"""The chains on which ``estimate_gap`` is tuned. ``gap_families.py`` has the held-out ones."""
+"""The chains on which ``estimate_gap`` is tuned. ``gap_held_out.py`` has the held-out ones."""
 
 import math
 from typing import NamedTuple

@@ -1,8 +1,4 @@
-"""The held-out judges of ``estimate_gap``: families of chains, drawn at random from a seed.
-
-They are run to report, never to tune. A family that prompts a change to the estimator moves to
-``gap_chains.py``, and a new one takes its place.
-"""
+"""Families of chains, drawn at random from a seed, on which ``estimate_gap`` is tuned."""
 
 import math
 
@@ -64,7 +60,7 @@ def metropolis_mixtures(rng):
     return models.metropolis(log_density, between(rng, 0.6, 4), ends), length(rng)
 
 
-def _visited(weights, rng):
+def visited(weights, rng):
     model = models.finite(weights)
     if rng.random() < 0.5:
         model = models.seen_through(model, lambda x, _: x.astype(str))
@@ -73,13 +69,13 @@ def _visited(weights, rng):
 
 def sparse_matrices(rng):
     size = int(between(rng, 10, 150))
-    return _visited(models.sparse_weights(size, rng.integers(3, 9), rng), rng)
+    return visited(models.sparse_weights(size, rng.integers(3, 9), rng), rng)
 
 
 def dense_matrices(rng):
     size = int(between(rng, 5, 120))
     weights = rng.dirichlet(np.full(size, between(rng, 0.2, 3)), size)
-    return _visited(weights + rng.choice([0, between(rng, 0.1, 3)]) * np.eye(size), rng)
+    return visited(weights + rng.choice([0, between(rng, 0.1, 3)]) * np.eye(size), rng)
 
 
 def queues(rng):
