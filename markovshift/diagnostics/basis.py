@@ -196,9 +196,8 @@ class Spread(Combinations):
         return np.concatenate([version.moments(pairs, size) for version in self.versions])
 
     def contributions(self, weights: Floats, runs: Runs) -> Floats:
-        return np.bincount(
-            self.sources, (weights[1:] @ self.directions[: len(weights) - 1]) ** 2, len(runs.names)
-        )
+        entries = weights[1:] @ self.directions[: len(weights) - 1]
+        return np.bincount(self.sources, entries**2, len(runs.names)).astype(np.float64)
 
 
 def spread_basis(scores: Scores, blocks: Blocks) -> Spread:

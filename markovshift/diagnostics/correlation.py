@@ -10,6 +10,8 @@ a long lag that clearly breaks this shows memory which lag k missed, and then gi
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -40,7 +42,8 @@ def quantile(level: float, blocks: int = BLOCKS) -> float:
     return float(stdtrit(blocks - 1, 1 - (1 - level) / 4))
 
 
-class Correlation(NamedTuple):
+@dataclass(eq=False)
+class Correlation:
     """ŝ at one lag: on rows left out, on all rows, and the most that any promising basis gave."""
 
     lag: int
@@ -49,17 +52,17 @@ class Correlation(NamedTuple):
     ceiling: float
     error: float
     pairs: int
-    influence: Floats = np.zeros(BLOCKS)
+    influence: Floats = field(default_factory=lambda: np.zeros(BLOCKS))
     basis: int = 0
     level: int = 0
-    weights: Floats = np.zeros(0)
+    weights: Floats = field(default_factory=lambda: np.zeros(0))
     counted: bool = False
 
     @property
     def optimism(self) -> float:
         return max(0.0, self.fitted - self.held_out)
 
-    @property
+    @cached_property
     def value(self) -> float:
         """Midway between the held-out correlation and the fitted one.
 
@@ -74,7 +77,7 @@ class Correlation(NamedTuple):
         value = max(0.0, self.held_out + min(max(0.0, top - self.held_out) / 2, room))
         return min(value, top) if self.counted else value
 
-    @property
+    @cached_property
     def cautious(self) -> float:
         """Lower by the optimism again: among many functions, noise alone scores well on folds."""
         return min(self.held_out, self.fitted) - self.optimism
@@ -128,6 +131,7 @@ class Correlogram:
         self.clear = float(stdtrit(blocks.count - 1, 1 - FALSE_ALARM / 2 / len(blocks.runs.names)))
         self.levels = [len(basis.sizes) for basis in bases]  # how many of each are still tried
         self.measured: dict[int, Correlation] = {}
+        self._excesses: dict[int, list[tuple[Correlation, float]]] = {}
         self.doublings = [self.at(1), *self._double(2)]
         self.long_lags = list(self.doublings)
         season, size = echo
@@ -165,7 +169,7 @@ class Correlogram:
         low = min([low, *(found.gap(lag) for found in self._hints(lag, HINT))])
         value = own.gap(lag)
         if source is not own:
-            value = min(source.gap(lag), self.gap_of_slope(lag, self.errors))
+            value = min(source.gap(lag), self.gap_of_slope(lag, 1))
         lasting = [f.lag for f in self.long_lags if self.band(f)[0] > own.value ** (f.lag // lag)]
         return GapFit(value, low, high, lag, source, own, max(lasting, default=1))
 
@@ -261,9 +265,10 @@ class Correlogram:
 
     def _longer(self, lag: int, errors: float) -> list[Correlation]:
         """The correlations that exceed what this lag's explains by so many standard errors."""
-        own = self.at(lag)
-        longer = (found for found in self.long_lags if found.lag >= 2 * lag)
-        return [found for found in longer if _excess(found.cautious, found, own) > errors]
+        if lag not in self._excesses:
+            longer = (found for found in self.long_lags if found.lag >= 2 * lag)
+            self._excesses[lag] = [(f, _excess(f.cautious, f, self.at(lag))) for f in longer]
+        return [found for found, excess in self._excesses[lag] if excess > errors]
 
     def _hints(self, lag: int, errors: float) -> list[Correlation]:
         """Those of them that stand above the noise. Further out, a weak sign is only noise."""

@@ -26,7 +26,7 @@ from markovshift.diagnostics.correlation import HINT, Correlogram, GapFit, find_
 from markovshift.diagnostics.counts import CountMatrix, fit_counts
 from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.summary import largest_inflation, summarise
-from markovshift.diagnostics.tails import slowest_tail
+from markovshift.diagnostics.tails import find_tails
 from markovshift.gap import Correlations, Gap, Trace
 
 _ENSEMBLE = 6  # the fewest runs that are likely to be an ensemble's walkers
@@ -217,12 +217,12 @@ def _by_count_matrix(
         counted = fit_counts(states.between(states.groups[-1]), level)
         low = counted.low if away and markov else min(counted.low, found.low)
         high = counted.high if away else max(counted.high, found.high)
-        own = found.source._replace(lag=counted.lag)
+        own = replace(found.source, lag=counted.lag)
         return GapFit(counted.value, low, high, counted.lag, own, own, 1)
     if markov and found.lag > 1 and found.own.band(1)[0] > 0 and found.high < 1 / found.lag:
         value, lag, _ = CountMatrix(states.between(states.groups[-1])).peak()
         if found.low < value < found.high:
-            own = found.own._replace(lag=lag)
+            own = replace(found.own, lag=lag)
             return GapFit(value, found.low, min(found.high, 1 / lag), lag, own, own, found.reach)
     return found
 
@@ -283,32 +283,25 @@ def _with_tails(
     runs, lag = correlogram.blocks.runs, found.lag
     numeric = [i for i, j in enumerate(scores.column) if runs.labels[j] is None]
     numeric = numeric[: 4 * basis.FEW_COLUMNS]
-    series, names = list(scores.values[numeric]), [runs.names[j] for j in scores.column[numeric]]
-    names = [f"column {name!r}" for name in names] + ["the slow function"]
+    series = [(scores.values[i], runs.values[:, scores.column[i]]) for i in numeric]
+    names = [f"column {runs.names[j]!r}" for j in scores.column[numeric]] + ["the slow function"]
     if labels or (found.source.basis and len(scores.values) > 1):
-        series.append(normal_scores(slow))
-    tail = slowest_tail(series, correlogram.blocks.pairs(lag), 1 - found.own.fitted)
-    if tail is None:
-        return found, ""
+        series.append((normal_scores(slow), slow))
+    rate, sentence = 1 - found.own.fitted, ""
 
-    def gap(rate: float) -> float:
-        return (1 - max(0.0, 1 - rate) ** 2) / lag
+    def gap(log_ratio: float) -> float:
+        return (1 - max(0.0, 1 - rate * math.exp(log_ratio)) ** 2) / lag
 
-    found = found._replace(low=min(found.low, gap(tail.least_rate(correlogram.errors))))
-    if (
-        tail.slower and tail.lead > HINT and not labels
-    ):  # finitely many states end the tail, which makes it faster
-        found = found._replace(value=min(found.value, gap(math.exp(tail.log_rate))))
-    doubt = tail.falls if labels else not tail.levels_off
-    return found, bool(tail.slower and doubt) * (
-        f"The chain forgets most slowly in a tail of {names[tail.series]}, and "
-        + (
-            f"the more so the further out it is. {flags.HEAVY_TAIL}"
-            if tail.falls
-            else "the run is too short to show whether it slows down for ever. The value holds if "
-            "that tail is exponential; if it is heavier, the gap is 0. Run 10 times longer."
-        )
-    )
+    tails = list(find_tails(series, correlogram.blocks.pairs(lag), rate))
+    if (tail := max(tails, key=lambda tail: tail.lead, default=None)) and tail.lead > 0:
+        found = found._replace(low=min(found.low, gap(tail.least(correlogram.errors))))
+        if tail.lead > HINT:
+            found = found._replace(value=min(found.value, gap(tail.log_rate)))
+        if tail.may_fall:
+            sentence = flags.UNSETTLED_TAIL.format(names[tail.series])
+    if tail := next((tail for tail in tails if tail.falls), None):
+        sentence = flags.FALLING_TAIL.format(names[tail.series])
+    return found, sentence
 
 
 def _described(

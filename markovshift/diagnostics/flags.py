@@ -32,6 +32,17 @@ NEVER_MOVES = (
     "No run ever moves, which says nothing of how the chain mixes. Check that the state is "
     "updated and saved, and for a sampler that its proposals are ever accepted."
 )
+_HEAVY_TAIL = (
+    "A sampler on a heavy-tailed law does so, and its gap may be 0: transform the variable, or "
+    "propose longer jumps."
+)
+FALLING_TAIL = "The further the chain goes into a tail of {}, the more slowly it forgets. "
+FALLING_TAIL += _HEAVY_TAIL
+UNSETTLED_TAIL = (
+    "The chain forgets most slowly in a tail of {}, and the run is too short to show whether it "
+    "slows down for ever. The value holds if that tail is exponential; if it is heavier, the gap "
+    "is 0. Run 10 times longer."
+)
 _PERIODIC = (
     "The slowest function cycles, and the run shows no sign of forgetting its phase. "
     "Remove the cycle, keep one step per period, or let the chain sometimes stay put."
@@ -232,7 +243,8 @@ class Checks:
     def _periodic(self) -> str:
         """A function that is slow because it drifts has batch means far from 0; a cycle has not."""
         source, slow, joined = self.found.source, self.slow[0], self.runs.joined
-        if not self._unresolved or source.cautious <= (CLEAR + 1) * source.error:
+        forgets = self._steps * self.found.value > RESOLVED / 2
+        if forgets or source.cautious <= (CLEAR + 1) * source.error:
             return ""
         turns = np.count_nonzero(np.diff(slow > 0) & joined)
         in_batches = self._batches.squares[0] / len(slow)
@@ -275,7 +287,7 @@ class Checks:
         ):
             return (
                 f"The chain spends {stay:,} steps on end in one tail, longer than this gap allows. "
-                f"{HEAVY_TAIL} {_longer(self._steps, 1 / stay)}"
+                f"{_HEAVY_TAIL} {_longer(self._steps, 1 / stay)}"
             )
         return _too_few(self._steps, int((runs.moved & runs.joined).sum()), self.found, 0)
 
@@ -288,12 +300,6 @@ class Checks:
             "the columns are not the whole state, or the basis misses the slow function. The "
             "value is corrected for that but may still be high; add any columns that you left out."
         )
-
-
-HEAVY_TAIL = (
-    "A sampler on a heavy-tailed law does so, and its gap may be 0: transform the variable, or "
-    "propose longer jumps."
-)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ class Halves:
         values = values[self.rows]
         with np.errstate(invalid="ignore"):  # an infinite value at an infinite median
             folded = np.nan_to_num(np.abs(values - np.median(values)))
-        return float(np.fmax(*map(self.ratio, normal_scores(np.array([values, folded]), _BLOM))))
+        place, spread = map(self.ratio, normal_scores(np.array([values, folded]), _BLOM))
+        return float(np.fmax(place, spread))
 
     def ratio(self, values: Floats) -> float:
         """The plain R-hat of values that are already in halves."""

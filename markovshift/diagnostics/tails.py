@@ -12,7 +12,7 @@ sets the gap. On a heavier one it falls for ever, and the gap is 0.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -21,26 +21,31 @@ from markovshift._checks import Floats
 from markovshift._estimate import Estimate
 from markovshift.diagnostics.basis import FEW_VISITS
 from markovshift.diagnostics.canonical import Pairs
-from markovshift.diagnostics.correlation import CLEAR, FALSE_ALARM
+from markovshift.diagnostics.correlation import CLEAR, FALSE_ALARM, HINT
 from markovshift.diagnostics.runs import Runs
 
 _START = math.log(10)  # a tail is the outer tenth
 _STEP = 1.2  # between the depths at which the rate is measured
 _BIAS = 0.06  # what the nearness of the bulk can add to a log rate, however long the run
 _HEAVY = 0.24  # the fall of log λ over the first step, for a random walk on Student's t(5)
-_RULED_OUT = 1.5  # standard errors: such a tail passes for an exponential one 7% of the time
-_SLOWER = 0.1  # the chance that a column's tail seems slower than the basis's function, at a tie
+_LONGER_JUMPS = 1.9  # a random walk's in a tail, where long ones are more often accepted
+_ENDED = 5  # of the blocks. Seen in so many, the most extreme value is the last that there is
+_EDGE = -float(ndtri(math.exp(-_START)))  # the normal score at which a tail starts
 
 
 class Tail(NamedTuple):
-    """The slowest tail: its series, the log of its rate at each depth, and what they show."""
+    """A tail of one of several series, and the log of its rate over the basis's, at each depth.
+
+    It is ``wide`` if the values spread further there than a normal law's, and the chain ``walks``
+    there if its jumps do not grow in step. ``luck`` is the lead that the slowest of so many tails
+    has by chance.
+    """
 
     series: int
     log_rates: list[Estimate]
-    lead: float = 0.0
-    """By how many standard errors it is slower than the basis's function."""
-    slower: bool = False
-    """Whether that is more than the slowest of so many tails would show by chance."""
+    luck: float
+    wide: bool = True
+    walks: bool = True
 
     @property
     def log_rate(self) -> float:
@@ -48,55 +53,87 @@ class Tail(NamedTuple):
         near, *far = self.log_rates[:2]
         return max([near.value, *(rate.value - rate.error for rate in far)])
 
-    def least_rate(self, errors: float) -> float:
-        """A lower bound, unless it ``falls``."""
-        return math.exp(
-            max(rate.value - errors * max(rate.error, _BIAS) for rate in self.log_rates[:2])
+    @property
+    def lead(self) -> float:
+        """By how many standard errors it is slower than the basis's function, beyond doubt.
+
+        A sampler on a normal law seems a little slower in the outer tenth than it is, and one that
+        walks on a wide tail is slower further out than it seems.
+        """
+        doubt = -0.5 if self.walks else 0 if self.wide else HINT
+        return -self.log_rate / self.log_rates[0].error - self.luck - doubt
+
+    def least(self, errors: float) -> float:
+        """A lower bound on the log rate. A run that missed the long excursions adds one error."""
+        return max(
+            rate.value - (errors + 1) * max(rate.error, _BIAS) for rate in self.log_rates[:2]
         )
 
-    def rise(self, start: int = 0, end: int = 1) -> Estimate:
-        """The change of the log rate between two depths. The deeper pairs are among the others."""
+    def rise(self, end: int) -> Estimate:
+        """The change of the log rate out to a depth, whose pairs are among the outer tenth's."""
         if end >= len(self.log_rates):
             return Estimate(0.0, math.inf)
-        near, far = self.log_rates[start], self.log_rates[end]
+        near, far = self.log_rates[0], self.log_rates[end]
         error = math.sqrt(max(far.error**2 - near.error**2, near.error**2, _BIAS**2))
         return Estimate(far.value - near.value, error)
 
     @property
     def falls(self) -> bool:
-        """Whether the rate is seen to fall with depth."""
-        rises = (self.rise(i, j) for j in range(len(self.log_rates)) for i in range(j))
-        return any(rise.value < -CLEAR * rise.error for rise in rises)
+        """Whether the rate is seen to fall with depth, to that of the basis or below."""
+        errors = self.luck + (HINT if self.walks else CLEAR + 1)
+        return any(
+            (rise := self.rise(end)).value < -errors * rise.error and rate.value < rate.error
+            for end, rate in enumerate(self.log_rates)
+        )
 
     @property
-    def levels_off(self) -> bool:
-        """Whether the run rules out the fall that a power tail shows."""
-        rise = self.rise()
-        return not self.falls and rise.value - _RULED_OUT * rise.error > -_HEAVY
+    def may_fall(self) -> bool:
+        """Whether it is the chain's slowest part, and the run leaves room for a power tail."""
+        rise, errors = self.rise(1), CLEAR if self.walks else HINT
+        return self.lead > CLEAR * (not self.walks) and rise.value - errors * rise.error < -_HEAVY
 
 
-def slowest_tail(series: list[Floats], pairs: Pairs, rate: float) -> Tail | None:
-    """Among these normal scores, the tail that is most surely slower than ``rate``, if any is."""
-    first = pairs.first
-    deepest = math.log(max(len(first) * rate / FEW_VISITS, 1))
-    depths = np.arange(_START, deepest, _STEP)
-    found, least = None, float(ndtri(0.5 / max(1, len(series))))
-    for number, scores in enumerate(series if len(depths) else []):
-        n, now, later = len(scores), scores[first], scores[first + pairs.lag]
-        outer = np.maximum(np.abs(now), np.abs(later)) > -ndtri(math.exp(_STEP / 2 - _START))
-        shares = ndtr(np.array([now[outer], later[outer]]))
-        for side in range(3):
-            ends = _depth(shares, side, n)
-            rates = _log_rates(ends, depths, rate)
-            near = next(rates, None)
-            if near is None or near.value - math.log(rate) >= least * near.error:
-                continue
-            usable = _usable(_depth(ndtr(scores), side, n), depths)
-            tail = Tail(number, [near, *rates][:usable])
-            if usable and (excess := (tail.log_rate - math.log(rate)) / near.error) < least:
-                slower = bool(excess < ndtri(_SLOWER / len(series)))
-                found, least = tail._replace(lead=-excess, slower=slower), excess
-    return found
+def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -> Iterator[Tail]:
+    """The tails that may be slower than ``rate``, of series given as normal scores and as values."""
+    depths = np.arange(_START, math.log(max(len(pairs.first) * rate / FEW_VISITS, 1)), _STEP)
+    luck = -float(ndtri(0.5 / max(1, len(series))))
+    for number, (scores, values) in enumerate(series if len(depths) else []):
+        n, outer = len(scores), np.abs(scores) > -ndtri(math.exp(_STEP / 2 - _START))
+        kept = np.flatnonzero((outer[: -pairs.lag] | outer[pairs.lag :])[pairs.first])
+        rows = pairs.first[kept] + np.array([[0], [pairs.lag]])
+        ends = scores[rows]
+        ended = [
+            len(set(np.searchsorted(pairs.edges, kept[ends[0] == end], "right").tolist())) >= _ENDED
+            for end in (scores.min(), scores.max())
+        ]
+        shares = ndtr(ends)
+        for side in np.flatnonzero(~np.array([*ended, all(ended)])):
+            tail = Tail(number, _log_rates(_depth(shares, side, n), depths, rate), luck)
+            if tail.log_rates and (tail.lead > 0 or tail.falls):
+                usable = tail.log_rates[: _usable(_depth(ndtr(scores), side, n), depths)]
+                if usable:
+                    shape = _shape(scores, values, side, pairs, usable[0].error)
+                    yield Tail(number, usable, luck, *shape)
+
+
+def _shape(
+    scores: Floats, values: Floats, side: int, pairs: Pairs, error: float
+) -> tuple[bool, bool]:
+    """Whether a tail is wide, and whether the chain walks there. A rate goes as a width squared."""
+
+    def width(rows: Any) -> float:
+        centred = scores[rows] - scores[rows].sum() / max(1, rows.sum())
+        return float(centred @ values[rows] / (centred @ centred))
+
+    with np.errstate(all="ignore"):  # a width that is not a number is no sign of a light tail
+        inner = np.abs(scores) <= _EDGE
+        tails = [[scores < -_EDGE], [scores > _EDGE], [scores < -_EDGE, scores > _EDGE]][side]
+        ratio = np.max([width(rows) for rows in tails]) / np.float64(width(inner))
+        jumps = np.abs(values[pairs.first + pairs.lag] - values[pairs.first])
+        far = np.any(tails, axis=0)[pairs.first]
+        sizes = [jumps[rows].sum() / np.count_nonzero(jumps[rows]) for rows in (far, ~far)]
+        wide = not np.log(ratio) <= error
+        return wide, wide and not sizes[0] / sizes[1] > min(ratio, _LONGER_JUMPS)
 
 
 def _depth(shares: Floats, side: int, n: int) -> Floats:
@@ -107,19 +144,22 @@ def _depth(shares: Floats, side: int, n: int) -> Floats:
 
 def _beyond(depth: Floats, level: float) -> Floats:
     """A soft threshold, which gives values on a lattice their fair share."""
-    return np.clip((depth - level) / _STEP + 0.5, 0, 1)
+    return np.minimum(np.maximum(depth / _STEP + (0.5 - level / _STEP), 0), 1)
 
 
-def _log_rates(ends: Floats, levels: Floats, rate: float) -> Iterator[Estimate]:
-    """log λ beyond each level. ``rate`` says how many visits the rows there stand for."""
-    middle, terms = (ends[0] + ends[1]) / 2, np.cosh((ends[1] - ends[0]) / 2) - 1
+def _log_rates(ends: Floats, levels: Floats, rate: float) -> list[Estimate]:
+    """log(λ/rate) beyond each level. ``rate`` also says how many visits the rows stand for."""
+    found = []
     for level in levels:
-        rows, counted = _beyond(ends, level).sum() / 2, _beyond(middle, level) * terms
+        ends = ends.compress(np.maximum(ends[0], ends[1]) > level - _STEP / 2, axis=1)
+        rows = _beyond(ends, level).sum() / 2
+        counted = _beyond((ends[0] + ends[1]) / 2, level) * (np.cosh((ends[1] - ends[0]) / 2) - 1)
         if not (total := counted.sum()) or rows * rate < FEW_VISITS:
-            return
+            break
         # The ranks err as the drift of a walk seen for that long does; a few long jumps add to it.
         variance = 2 / math.sqrt(rows * rate * total) + counted @ counted / total**2
-        yield Estimate(math.log(total / rows), math.sqrt(variance))
+        found.append(Estimate(math.log(total / rows / rate), math.sqrt(variance)))
+    return found
 
 
 def _usable(depth: Floats, levels: Floats) -> int:
