@@ -1,117 +1,155 @@
-"""The error, coverage and false alarms of ``estimate_gap``, beside the count matrix's error."""
+"""The error, coverage and false alarms of ``estimate_gap``, on held-out and on tuning chains."""
 
 import sys
 
 import numpy as np
-from joblib import Parallel, delayed
-from scipy.cluster.vq import vq
-from scipy.linalg import solve_discrete_lyapunov
-from sklearn.cluster import KMeans
+import pandas as pd
 
 import markovshift as ms
-from benchmarks.gap_chains import cases
+from benchmarks import gap_families, gap_held_out
+from benchmarks import gap_peers as peers
+from benchmarks.gap_chains import cases, hard_cases
 from benchmarks.harness import geometric_mean, publish, table
-from markovshift.gap import search_lags
 
 FIRST_SEED = 2_000_000  # the constants were tuned on seeds below 1,000
-REPEATS = 100
-CELLS = 100
+REPEATS = 60  # of a held-out family; the tuning chains get half as many
+LONG = 300  # n·γ from which a run is long
 
 
-def count_matrix_gap(cells):
-    """The gap of the maximum likelihood transition matrix."""
-    _, cells = np.unique(cells, return_inverse=True)
-    size = cells.max() + 1
-    # Closing the path into a loop leaves no state without a row, and makes π the visit shares.
-    counts = np.bincount(cells * size + np.roll(cells, -1), minlength=size**2).reshape(size, size)
-    root = np.sqrt(counts.sum(axis=1) / len(cells))
-    return gap_of_operator(counts / len(cells) / np.outer(root, root) - np.outer(root, root))
-
-
-def gap_of_operator(matrix):
-    """The gap of P − Π, written in an orthonormal basis."""
-
-    def decay(lag):
-        return 1 - np.linalg.norm(np.linalg.matrix_power(matrix, lag), 2) ** 2
-
-    absolute_gap = max(1e-12, 1 - np.abs(np.linalg.eigvals(matrix)).max())
-    return search_lags(decay, absolute_gap=absolute_gap, max_lag=1024, rtol=1e-4, budget=20).value
-
-
-def k_means_cells(x):
-    """Centres from about 5,000 of the rows, which changes the cells little and the time much."""
-    fit = KMeans(CELLS, n_init=1, random_state=0).fit(x[:: max(1, len(x) // 5_000)])
-    return vq(x, fit.cluster_centers_)[0]
-
-
-def model_gap(x):
-    """The gap of the VAR(1) that least squares fits."""
-    design = np.column_stack([x[:-1], np.ones(len(x) - 1)])
-    weights = np.linalg.lstsq(design, x[1:])[0]
-    A, noise = weights[:-1].T, np.atleast_2d(np.cov((x[1:] - design @ weights).T))
-    root = np.linalg.cholesky(solve_discrete_lyapunov(A, noise))
-    return gap_of_operator(np.linalg.solve(root, A @ root))
-
-
-def one_run(case, seed):
-    x = case.chain.sample(case.n, rng=seed)
+def judged(x, truth):
     gap = ms.estimate_gap(x)
-    counted = count_matrix_gap(x[:, 0] if case.kind == "finite" else k_means_cells(x))
-    modelled = model_gap(x) if case.kind == "linear" else np.nan
-    return gap.value, counted, modelled, gap.low, gap.high, gap.reliable
-
-
-def summary(name, case, runs):
-    truth = case.gap or case.chain.pseudo_spectral_gap().value
-    *estimates, low, high, reliable = np.array(runs).T
-    ours, counted, modelled = np.sqrt(np.mean((np.array(estimates) / truth - 1) ** 2, axis=1))
+    covers = gap.low <= truth * (1 + 1e-9) and truth <= gap.high * (1 + 1e-9)
     return {
-        "chain": name,
-        "d": case.chain.dim,
-        "n": case.n,
-        "gap": truth,
-        "bias": np.mean(estimates[0]) / truth - 1,
-        "RMSE": ours,
-        "count matrix ÷ ours": counted / ours,
-        "ours ÷ model fit": ours / modelled if case.kind == "linear" else "",
-        "coverage": np.mean((low <= truth * (1 + 1e-9)) & (truth <= high * (1 + 1e-9))),
-        "width in RMSEs": np.median(high - low) / truth / ours,
-        "unreliable": 1 - np.mean(reliable),
+        "truth": truth,
+        "long": gap.n_steps * truth >= LONG,
+        "flagged": not gap.reliable,
+        "misses": gap.reliable and not covers,
+        "error": gap.value / truth - 1 if truth else np.nan,
+        "width": (gap.high - gap.low) / truth if truth and gap.reliable else np.nan,
     }
 
 
-def verdicts(rows):
+def of_families(families, repeats):
+    return {
+        family.__name__.replace("_", " "): pd.DataFrame(
+            judged(*gap_families.draw(family, FIRST_SEED + i)) for i in range(repeats)
+        )
+        for family in families
+    }
+
+
+def of_hard_cases(repeats):
+    return {
+        name: pd.DataFrame(
+            judged(model.sample(n, np.random.default_rng(FIRST_SEED + i)), model.gap())
+            for i in range(repeats)
+        )
+        for name, (model, n) in hard_cases().items()
+    }
+
+
+def rates(results):
+    def figure(values, how):
+        return values.abs().agg(how) if values.notna().any() else ""
+
+    return table(
+        [
+            {
+                "chains": name,
+                "reliable, and misses": runs["misses"].mean(),
+                "flagged": runs["flagged"].mean(),
+                "median error": figure(runs["error"], "median"),
+                "worst error if reliable": figure(runs["error"][~runs["flagged"]], "max"),
+                "median width": figure(runs["width"], "median"),
+            }
+            for name, runs in results.items()
+        ]
+    )
+
+
+def beside_peers(case, truth, seed):
+    x = case.chain.sample(case.n, rng=seed)
+    if case.kind == "finite":
+        partitions = [np.unique(x[:, 0], return_inverse=True)[1]]
+    else:
+        partitions = [peers.k_means_cells(x, count) for count in (10, 100)]
+    return judged(x, truth) | {
+        "counted": peers.count_matrix_gap(partitions[-1]) / truth - 1,
+        "VAMP": peers.vamp_gap(x, *partitions) / truth - 1,
+        "modelled": peers.model_gap(x) / truth - 1 if case.kind == "linear" else np.nan,
+    }
+
+
+def of_case(name, case, seeds):
+    truth = case.gap or case.chain.pseudo_spectral_gap().value
+    runs = pd.DataFrame(beside_peers(case, truth, seed) for seed in seeds)
+    rmse = (runs[["error", "counted", "VAMP", "modelled"]] ** 2).mean() ** 0.5
+    return {
+        "chain": name,
+        "n": case.n,
+        "gap": truth,
+        "bias": runs["error"].mean(),
+        "RMSE": rmse["error"],
+        "count matrix ÷ ours": rmse["counted"] / rmse["error"],
+        "VAMP ÷ ours": rmse["VAMP"] / rmse["error"],
+        "ours ÷ model fit": rmse["error"] / rmse["modelled"] if case.kind == "linear" else "",
+        "reliable, and misses": runs["misses"].mean(),
+        "flagged": runs["flagged"].mean(),
+        "median width": runs["width"].median(),
+    }
+
+
+def verdicts(held_out, rows):
     def column(name):
         return [row[name] for row in rows if row[name] != ""]
 
-    gains, coverage = column("count matrix ÷ ours"), column("coverage")
+    misses = [runs["misses"].mean() for runs in held_out.values()]
+    healthy = pd.concat(list(held_out.values())[: len(gap_held_out.HEALTHY)]).query("long")
+    gains, over_vamp = column("count matrix ÷ ours"), column("VAMP ÷ ours")
     lines = [
-        ("count matrix ÷ ours, geometric mean", "at least 2", geometric_mean(gains)),
-        ("ours ÷ count matrix, worst chain", "at most 1.25", 1 / min(gains)),
-        ("ours ÷ model fit, worst chain", "at most 1.25", max(column("ours ÷ model fit"))),
-        ("coverage, overall", "at least 0.93", np.mean(coverage)),
-        ("coverage, worst chain", "at least 0.85", min(coverage)),
-        ("width in RMSEs, median chain", "at most 6", np.median(column("width in RMSEs"))),
-        ("runs called unreliable", "below 0.05", np.mean(column("unreliable"))),
+        ("held out: reliable and misses, overall", "at most 0.07", np.mean(misses)),
+        ("held out: the same, median family", "", np.median(misses)),
+        ("held out: the same, worst family", "at most 0.15", max(misses)),
+        ("held out: healthy, long runs flagged", "at most 0.05", healthy["flagged"].mean()),
+        ("tuning: count matrix ÷ ours, geometric mean", "at least 2", geometric_mean(gains)),
+        ("tuning: ours ÷ count matrix, worst chain", "at most 1.25", 1 / min(gains)),
+        ("tuning: VAMP ÷ ours, geometric mean", "", geometric_mean(over_vamp)),
+        ("tuning: ours ÷ VAMP, worst chain", "", 1 / min(over_vamp)),
+        ("tuning: ours ÷ model fit, worst chain", "at most 1.25", max(column("ours ÷ model fit"))),
     ]
     return [dict(zip(("figure", "goal", "measured"), line, strict=True)) for line in lines]
 
 
 def main(repeats=REPEATS):
-    rows = []
-    with Parallel(n_jobs=-1) as pool:
-        for number, (name, case) in enumerate(cases().items()):
-            seeds = [(FIRST_SEED + repeat, number) for repeat in range(repeats)]
-            rows.append(summary(name, case, pool(delayed(one_run)(case, seed) for seed in seeds)))
+    held_out, half = of_families(gap_held_out.FAMILIES, repeats), repeats // 2
+    rows = [
+        of_case(name, case, [(FIRST_SEED + i, number) for i in range(half)])
+        for number, (name, case) in enumerate(cases().items())
+    ]
     publish(
         "gap_accuracy",
         "Accuracy of the estimated gap",
-        f"{repeats} stationary runs of each chain in `benchmarks/gap_chains.py`, on seeds that "
-        "played no part in tuning. Bias and RMSE are relative to the true gap. The count matrix is "
-        f"the maximum likelihood matrix on {CELLS} k-means cells, or on a finite chain's own "
-        "states; the model fit is least squares on an AR(1) or VAR(1). The interval is the 95% "
-        "one, and its width is the median.",
-        table(verdicts(rows)),
+        "Errors, and the widths of the 95% intervals that were called reliable, are relative to the "
+        "true gap. A flagged run counts as no miss, so read the two shares together.",
+        table(verdicts(held_out, rows)),
+        "## Held-out families",
+        f"{repeats} random chains from each family of `benchmarks/gap_held_out.py`, which played no "
+        "part in tuning. The truths come from closed forms, matrices and quadrature. The first "
+        f"{len(gap_held_out.HEALTHY)} families are the healthy ones, and a run is long if its "
+        f"length times the gap is at least {LONG}. Power laws have gap 0, so every run that is not "
+        "flagged misses.",
+        rates(held_out),
+        "## Tuning families",
+        f"{half} chains from each family of `benchmarks/gap_families.py`, on fresh seeds.",
+        rates(of_families(gap_families.FAMILIES, half)),
+        "## Tuning chains whose slow function is easily missed",
+        f"{half} runs of each, from `benchmarks/gap_chains.py`.",
+        rates(of_hard_cases(half)),
+        "## Tuning chains beside other estimators",
+        f"{half} stationary runs of each. The count matrix is the maximum likelihood matrix on 100 "
+        "k-means cells, or on a finite chain's own states. VAMP takes whichever basis scores best "
+        "on five folds: the columns, their squares too, or 10 or 100 cells. The model fit is least "
+        "squares on an AR(1) or VAR(1). The ratios are of root mean square errors (RMSE).",
         table(rows),
     )
 

@@ -36,7 +36,8 @@ _QUADRATIC_COLUMNS = 5
 _RAMPS = {1: 13, 2: 9, 3: 8}  # per column, by the number of columns that get them
 _BARRIER = 5  # how much less often than is usual the level between two modes is crossed
 _SELDOM = 3  # visits. Two states seen less often can be perfectly correlated by chance
-_BATCHES = 1, 8, 64  # steps that are averaged in the search for a spread direction
+_SOLVED_COLUMNS = 128  # beyond so many, its directions are noisier than an iteration's
+_BATCHES = 8, 64  # steps that are averaged in the search for a spread direction
 _DIRECTIONS, _ITERATIONS = 4, 12  # for each of those
 _COARSE_BITS, _FINEST_BITS = 5, 13  # 32 cells keep 99.7% of a wave's variance
 _ROWS_PER_CELL = 16
@@ -129,13 +130,13 @@ def smooth_bases(scores: Scores, runs: Runs, *, rich: bool = True) -> list[Combi
         np.clip(out, 0, high - low, out=out)
         out /= high - low
     made_from = column[np.array(sources)]
-    singles = Singles(values[: 1 + count + len(few)], made_from, (2,), 1)
+    sizes = (1 + count,) * (count > 1) + (quadratic,) * rich
+    nested = Combinations(values, made_from, sizes + (len(values),) * bool(ramps), len(sizes))
+    singles = Singles(values[: 1 + count + len(few)], made_from, (2,), 1, nested if rich else None)
     if len(series) > count:
         rest = slice(count, MOST_COLUMNS)
         made = np.concatenate([made_from[: count + len(few)], np.column_stack([column[rest]] * 2)])
         singles = Singles(np.concatenate([singles.values, series[rest]]), made, (2,), 1)
-    sizes = (1 + count,) * (count > 1) + (quadratic,) * rich
-    nested = Combinations(values, made_from, sizes + (len(values),) * bool(ramps), len(sizes))
     return [singles, nested] if sizes else [singles]
 
 
@@ -210,7 +211,10 @@ def spread_basis(scores: Scores, blocks: Blocks) -> Spread:
     series -= series.mean(axis=1, keepdims=True)
     (count, n), fit_of_row, found = series.shape, blocks.fit_of_row, []
     fits = np.arange(FOLDS + 1)[:, None, None]
-    for steps in (steps for steps in _BATCHES if steps == 1 or n >= FEW_VISITS * steps):
+    batches = [steps for steps in _BATCHES if n >= FEW_VISITS * steps]
+    # Where least squares can take all the columns, it finds what single steps show.
+    wide = count > min(_SOLVED_COLUMNS, n // 8) or not batches
+    for steps in [1] * wide + batches:
         whole = series[:, : n - n % steps].reshape(count, -1, steps)
         means = series if steps == 1 else whole @ np.ones(steps, np.float32)
         kept = (fit_of_row[: n - steps + 1 : steps] != fits) & (
@@ -222,10 +226,10 @@ def spread_basis(scores: Scores, blocks: Blocks) -> Spread:
             directions = np.linalg.qr(_times(beside, means.T).mT)[0].mT
         found.append(directions)
     directions = np.concatenate(found, axis=1)
-    directions = np.concatenate(
-        [directions, _slowest(directions, series, fit_of_row != fits)], axis=1
-    )
-    sizes = directions.shape[1], directions.shape[1] + 1
+    sizes: tuple[int, ...] = (1 + directions.shape[1],)
+    if wide:
+        slowest = _slowest(directions, series, fit_of_row != fits)
+        directions, sizes = np.concatenate([directions, slowest], axis=1), (*sizes, sizes[0] + 1)
     versions = [
         Combinations(np.vstack([np.ones(n, np.float32), rows]), scores.column, sizes)
         for rows in _times(directions, series)
@@ -282,18 +286,20 @@ def finer_bases(scores: Scores, blocks: Blocks, smooth: dict[int, float]) -> lis
     repeats = len(runs) / max(1, runs.moved.sum())
     piece = np.cumsum(np.append(0, ~runs.joined[: rows - 1]))
     best, chosen = 0.0, None
+    cells = {i: _cells(scores.values[i, :rows], 1 << max(finest, 0)) for i in numeric}
     for grid in grids:
         coarse = _COARSE_BITS + (len(grid) > 1)
         ladder = range(finest, coarse, -2)[::-1]
         if not ladder:
             continue
-        codes = _interleaved(scores.values[grid, :rows], finest)
+        codes = _interleaved([cells[i] for i in grid], finest)
         for lag, correlation in smooth.items():
             within = piece[lag:] == piece[:-lag]
             ends = codes[:-lag][within], codes[lag:][within]
             for side in (0, 1):
                 keys = (ends[side] << coarse) + (ends[1 - side] >> finest - coarse)
-                table = np.bincount(keys, minlength=1 << finest + coarse).reshape(1 << finest, -1)
+                table: Any = np.bincount(keys, minlength=1 << finest + coarse)
+                table = table.astype(np.float32).reshape(1 << finest, -1)
                 for _ in ladder:
                     if (gain := _explained(table, repeats) - correlation**2) > best:
                         best, chosen = gain, (grid, side, ladder, coarse)
@@ -301,28 +307,32 @@ def finer_bases(scores: Scores, blocks: Blocks, smooth: dict[int, float]) -> lis
     if chosen is None:
         return []
     grid, side, ladder, coarse = chosen
-    codes, columns = _interleaved(scores.values[grid], finest), tuple(scores.column[grid].tolist())
-    cells = [(codes >> finest - bits, codes >> finest - coarse) for bits in ladder]
-    return [Cells(ends[side], ends[1 - side], columns, arbitrary=True) for ends in cells]
+    codes = _interleaved(list(_cells(scores.values[grid], 1 << finest)), finest)
+    columns = tuple(scores.column[grid].tolist())
+    rungs = [(codes >> finest - bits, codes >> finest - coarse) for bits in ladder]
+    return [Cells(ends[side], ends[1 - side], columns, arbitrary=True) for ends in rungs]
 
 
-def _interleaved(series: Floats, bits: int) -> Ints:
+def _interleaved(series: list[Ints], bits: int) -> Ints:
     """Cells numbered so that dropping the last bits merges neighbours, series by series."""
-    count, codes = len(series), np.zeros(series.shape[1], np.int64)
-    for turn, scores in enumerate(series):
+    if (count := len(series)) == 1:
+        return series[0]
+    codes = np.zeros_like(series[0])
+    for turn, own in enumerate(series):
         places = np.arange(bits - 1 - turn, -1, -count)[::-1]
         cells = np.arange(1 << len(places))[:, None]
         spaced = ((cells >> np.arange(len(places)) & 1) << places).sum(axis=1)
-        codes += spaced[_cells(scores, len(cells))]
+        codes += spaced[own >> bits - len(places)]
     return codes
 
 
-def _explained(table: Ints, repeats: float) -> float:
+def _explained(table: Floats, repeats: float) -> float:
     """A table's squared canonical correlation, less what noise can add at the edge of its law."""
-    total = max(1, int(table.sum()))
-    rows, columns = np.sqrt(table @ np.ones(table.shape[1])), np.sqrt(np.ones(len(table)) @ table)
-    scaled = table / np.maximum(rows, 2)[:, None] / np.maximum(columns, 4)  # rare cells count less
-    square = np.linalg.eigvalsh(scaled.T @ scaled)[-2]
+    rows = table @ np.ones(table.shape[1], table.dtype)
+    columns = np.ones(len(table), table.dtype) @ table
+    total, roots = max(1.0, float(rows.sum())), np.sqrt(np.maximum(columns, 16))
+    products = table.T @ (table / np.maximum(rows, 4)[:, None])  # rare cells count less
+    square = np.linalg.eigvalsh(products / roots / roots[:, None])[-2]
     noise = (np.sqrt(table.shape).sum() + 2) ** 2 * repeats / total
     return float(1 - (1 - square) / (1 - noise)) if noise < 1 else 0.0
 

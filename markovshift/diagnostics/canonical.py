@@ -10,7 +10,7 @@ Three kinds of basis share that scheme: ``Singles``, ``Combinations`` and ``Cell
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +25,7 @@ FOLDS = 5  # with more, the folds would agree on whichever of many equal columns
 DENSE = 150  # the order up to which LAPACK finds one singular vector faster than ARPACK
 _REDUNDANT = 1e-10  # a function counts for nothing when the others leave only this share of it
 _CHUNK = 2**17  # numbers copied at a time, which stay in the cache
-_ENOUGH_PAIRS = 2**15  # pairs k apart overlap, so beyond this many only one in k/2 is used
+_ENOUGH_PAIRS = 2**14  # pairs k apart overlap, so beyond this many only one in k/2 is used
 _UNEVEN = (1 + 5**0.5) / 4  # makes that stride irrational, so that it falls in step with no cycle
 
 
@@ -36,6 +36,8 @@ class Pairs(NamedTuple):
     first: Ints
     edges: Ints
     weights: Floats | None
+    moments: dict[Any, dict[int, Floats]]
+    """Those that each basis has summed over these pairs, by its size."""
 
     @property
     def fit_of_block(self) -> Ints:
@@ -45,7 +47,7 @@ class Pairs(NamedTuple):
     @property
     def training(self) -> Floats:
         """Which blocks each fit uses."""
-        return 1.0 * (np.arange(FOLDS + 1)[:, None] != self.fit_of_block)
+        return _training(len(self.edges) - 1)
 
     def chunks(self, values: Floats) -> Iterator[tuple[int, Floats]]:
         """A few pairs at a time: their block, and the functions now above the functions later."""
@@ -63,8 +65,14 @@ class Pairs(NamedTuple):
                 yield block, both if self.weights is None else both * np.sqrt(self.weights[rows])
 
 
+@cache
 def _fit_of_block(count: int) -> Ints:
     return 1 + np.arange(count) * FOLDS // count
+
+
+@cache
+def _training(count: int) -> Floats:
+    return 1.0 * (np.arange(FOLDS + 1)[:, None] != _fit_of_block(count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +121,7 @@ class Blocks:
             rows, room = rows[kept], room[kept]
         first = rows[room >= lag]
         edges = np.searchsorted(self.of_row[first], np.arange(self.count + 1, dtype=np.int8))
-        return Pairs(lag, first, edges, self.weights)
+        return Pairs(lag, first, edges, self.weights, {})
 
 
 class Fit(NamedTuple):
@@ -168,7 +176,11 @@ class Combinations:
 
     def moments(self, pairs: Pairs, size: int) -> Floats:
         """Sums of products by block, shape (versions, blocks, 2·size, 2·size)."""
-        return _products(self.values[:size], pairs)[None]
+        if size not in (kept := pairs.moments.setdefault(self, {})):
+            sums = kept[size] = np.zeros((1, len(pairs.edges) - 1, 2 * size, 2 * size))
+            for block, both in pairs.chunks(self.values[:size]):
+                sums[0, block] += both @ both.T
+        return kept[size]
 
     def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
         p = self.sizes[levels - 1]
@@ -211,14 +223,29 @@ class Combinations:
 
 @dataclass(frozen=True, eq=False)
 class Singles(Combinations):
-    """The best single function among the rows of ``values``, paired with itself."""
+    """The best single function among the rows of ``values``, paired with itself.
 
-    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
-        p, out = len(self.values), pairs.fit_of_block
-        sums = np.zeros((len(out), 5 * p))
+    Where they are the first functions of a larger basis, ``within`` which they lie, it has the sums.
+    """
+
+    within: Combinations | None = None
+
+    def _sums(self, pairs: Pairs) -> Floats:
+        """Of x, y, x², y² and xy by block, for each function x now and y later."""
+        p = len(self.values)
+        if self.within:
+            size = self.within.sizes[self.within.cheap - 1]
+            x, y = np.arange(p), size + np.arange(p)
+            rows, columns = np.array([[0 * x, 0 * x, x, y, x], [x, y, x, y, y]]).reshape(2, -1)
+            return self.within.moments(pairs, size)[0][:, rows, columns]
+        sums = np.zeros((len(pairs.edges) - 1, 5 * p))
         for block, both in pairs.chunks(self.values):
             parts = both @ both[0], np.vecdot(both, both), np.vecdot(both[:p], both[p:])
             sums[block] += np.concatenate(parts)
+        return sums
+
+    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
+        p, out, sums = len(self.values), pairs.fit_of_block, self._sums(pairs)
         totals = (pairs.training @ sums).reshape(-1, 5, p)
         x, y, xx, yy, xy = (totals / np.maximum(totals[:, :1, :1], 1e-300)).transpose(1, 0, 2)
         sx, sy = (np.sqrt(mm - m * m + _REDUNDANT * (mm + 1)) for m, mm in ((x, xx), (y, yy)))
@@ -321,13 +348,6 @@ def top_of_operator(
 
 def standard_error(influence: Floats) -> float:
     return math.sqrt(influence @ influence * len(influence) / (len(influence) - 1))
-
-
-def _products(values: Floats, pairs: Pairs) -> Floats:
-    sums = np.zeros((len(pairs.edges) - 1, 2 * len(values), 2 * len(values)))
-    for block, both in pairs.chunks(values):
-        sums[block] += both @ both.T
-    return sums
 
 
 def _table_pair(

@@ -22,7 +22,7 @@ from markovshift._checks import Floats, check_number
 from markovshift.diagnostics import basis, flags
 from markovshift.diagnostics.basis import Scores, States, normal_scores, standardised
 from markovshift.diagnostics.canonical import BLOCKS, Basis, Blocks, Cells
-from markovshift.diagnostics.correlation import HINT, Correlogram, GapFit, find_echo
+from markovshift.diagnostics.correlation import CLEAR, HINT, Correlogram, GapFit, find_echo
 from markovshift.diagnostics.counts import CountMatrix, fit_counts
 from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.summary import largest_inflation, summarise
@@ -65,7 +65,7 @@ def estimate_gap(
         The number of steps to drop from the start of each run.
     weights
         The whole number of steps that each row stands for, where a sampler stores a rejected
-        move as a count. They are laid out as ``x`` is, without its columns.
+        move as a count: laid out as ``x`` is, without its columns, or the name of a column.
 
     Returns
     -------
@@ -148,7 +148,9 @@ def _states(runs: Runs, scores: Scores, discrete: bool | None) -> tuple[States |
     # Numbers are more than names if a move's end depends on where in their order it starts.
     first = np.flatnonzero(moves)
     order = max(abs(np.mean(z[first] * z[first + 1])) for z in standardised(scores.values))
-    return States(runs), bool(order < 0.5 and (numbers == np.round(numbers)).all())
+    states, names = States(runs), bool(order < 0.5 and (numbers == np.round(numbers)).all())
+    # Several columns of counts make many rare rows, which only their numbers can relate.
+    return states, names and (numbers.shape[1] < 2 or states.unknown_share <= _UNKNOWN_SHARE)
 
 
 def _measure_numbers(
@@ -287,7 +289,7 @@ def _with_tails(
     names = [f"column {runs.names[j]!r}" for j in scores.column[numeric]] + ["the slow function"]
     if labels or (found.source.basis and len(scores.values) > 1):
         series.append((normal_scores(slow), slow))
-    rate, sentence = 1 - found.own.fitted, ""
+    rate = 1 - found.own.fitted
 
     def gap(log_ratio: float) -> float:
         return (1 - max(0.0, 1 - rate * math.exp(log_ratio)) ** 2) / lag
@@ -297,11 +299,11 @@ def _with_tails(
         found = found._replace(low=min(found.low, gap(tail.least(correlogram.errors))))
         if tail.lead > HINT:
             found = found._replace(value=min(found.value, gap(tail.log_rate)))
-        if tail.may_fall:
-            sentence = flags.UNSETTLED_TAIL.format(names[tail.series])
-    if tail := next((tail for tail in tails if tail.falls), None):
-        sentence = flags.FALLING_TAIL.format(names[tail.series])
-    return found, sentence
+    doubted = [tail for tail in tails if tail.falls or tail.may_fall]
+    if tail := max(doubted, key=lambda tail: tail.fall, default=None):
+        sentence = flags.FALLING_TAIL if tail.fall > CLEAR else flags.UNSETTLED_TAIL
+        return found, sentence.format(names[tail.series])
+    return found, ""
 
 
 def _described(

@@ -39,9 +39,9 @@ _HEAVY_TAIL = (
 FALLING_TAIL = "The further the chain goes into a tail of {}, the more slowly it forgets. "
 FALLING_TAIL += _HEAVY_TAIL
 UNSETTLED_TAIL = (
-    "The chain forgets most slowly in a tail of {}, and the run is too short to show whether it "
-    "slows down for ever. The value holds if that tail is exponential; if it is heavier, the gap "
-    "is 0. Run 10 times longer."
+    "The chain forgets slowly in a tail of {}, and the run is too short to show whether it slows "
+    "down for ever. The value holds if that tail is exponential or lighter; if it is heavier, the "
+    "gap is 0. Run 10 times longer."
 )
 _PERIODIC = (
     "The slowest function cycles, and the run shows no sign of forgetting its phase. "

@@ -29,6 +29,9 @@ _STEP = 1.2  # between the depths at which the rate is measured
 _BIAS = 0.06  # what the nearness of the bulk can add to a log rate, however long the run
 _HEAVY = 0.24  # the fall of log λ over the first step, for a random walk on Student's t(5)
 _LONGER_JUMPS = 1.9  # a random walk's in a tail, where long ones are more often accepted
+_LEANS = 1.3  # standard errors of a fall, where a random walk on a wide tail makes one likely
+_RULED_OUT = 2.5  # standard errors by which a rate must escape that fall
+_GLANCE, _HARMLESS = 2**12, 1.2  # pairs that show a log rate too high to fall to the basis's
 _ENDED = 5  # of the blocks. Seen in so many, the most extreme value is the last that there is
 _EDGE = -float(ndtri(math.exp(-_START)))  # the normal score at which a tail starts
 
@@ -57,10 +60,9 @@ class Tail(NamedTuple):
     def lead(self) -> float:
         """By how many standard errors it is slower than the basis's function, beyond doubt.
 
-        A sampler on a normal law seems a little slower in the outer tenth than it is, and one that
-        walks on a wide tail is slower further out than it seems.
+        A sampler on a normal law seems a little slower in the outer tenth than it is.
         """
-        doubt = -0.5 if self.walks else 0 if self.wide else HINT
+        doubt = 0 if self.wide else HINT
         return -self.log_rate / self.log_rates[0].error - self.luck - doubt
 
     def least(self, errors: float) -> float:
@@ -78,19 +80,20 @@ class Tail(NamedTuple):
         return Estimate(far.value - near.value, error)
 
     @property
+    def fall(self) -> float:
+        """By how many standard errors the rate falls with depth, to that of the basis or below."""
+        ends = [end for end, rate in enumerate(self.log_rates) if rate.value < rate.error]
+        return max((-rise.value / rise.error for rise in map(self.rise, ends)), default=0.0)
+
+    @property
     def falls(self) -> bool:
-        """Whether the rate is seen to fall with depth, to that of the basis or below."""
-        errors = self.luck + (HINT if self.walks else CLEAR + 1)
-        return any(
-            (rise := self.rise(end)).value < -errors * rise.error and rate.value < rate.error
-            for end, rate in enumerate(self.log_rates)
-        )
+        return self.fall > self.luck + (_LEANS if self.walks else CLEAR + 1)
 
     @property
     def may_fall(self) -> bool:
         """Whether it is the chain's slowest part, and the run leaves room for a power tail."""
-        rise, errors = self.rise(1), CLEAR if self.walks else HINT
-        return self.lead > CLEAR * (not self.walks) and rise.value - errors * rise.error < -_HEAVY
+        rise, lead = self.rise(1), 0 if self.walks else CLEAR
+        return self.lead > lead and rise.value - _RULED_OUT * rise.error < -_HEAVY
 
 
 def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -> Iterator[Tail]:
@@ -98,6 +101,8 @@ def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -
     depths = np.arange(_START, math.log(max(len(pairs.first) * rate / FEW_VISITS, 1)), _STEP)
     luck = -float(ndtri(0.5 / max(1, len(series))))
     for number, (scores, values) in enumerate(series if len(depths) else []):
+        if len(pairs.first) > 2 * _GLANCE and _is_fast(scores, pairs, rate):
+            continue
         n, outer = len(scores), np.abs(scores) > -ndtri(math.exp(_STEP / 2 - _START))
         kept = np.flatnonzero((outer[: -pairs.lag] | outer[pairs.lag :])[pairs.first])
         rows = pairs.first[kept] + np.array([[0], [pairs.lag]])
@@ -116,6 +121,14 @@ def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -
                     yield Tail(number, usable, luck, *shape)
 
 
+def _is_fast(scores: Floats, pairs: Pairs, rate: float) -> bool:
+    """Whether a sample of the pairs shows that no tail needs a closer look."""
+    rows = pairs.first[:: len(pairs.first) // _GLANCE | 1] + np.array([[0], [pairs.lag]])
+    shares, start = ndtr(scores[rows]), np.array([_START])
+    rates = (_log_rates(_depth(shares, side, len(scores)), start, 1) for side in range(3))
+    return all(near and near[0].value > math.log(rate) + _HARMLESS for near in rates)
+
+
 def _shape(
     scores: Floats, values: Floats, side: int, pairs: Pairs, error: float
 ) -> tuple[bool, bool]:
@@ -132,7 +145,7 @@ def _shape(
         jumps = np.abs(values[pairs.first + pairs.lag] - values[pairs.first])
         far = np.any(tails, axis=0)[pairs.first]
         sizes = [jumps[rows].sum() / np.count_nonzero(jumps[rows]) for rows in (far, ~far)]
-        wide = not np.log(ratio) <= error
+        wide = not 2 * np.log(ratio) <= CLEAR * error
         return wide, wide and not sizes[0] / sizes[1] > min(ratio, _LONGER_JUMPS)
 
 
@@ -185,12 +198,14 @@ def longest_stay(series: Floats, runs: Runs, rate: float, lag: int) -> int:
     """
     longest = 0
     for scores in series:
-        for side in (scores, -scores):
-            rows = np.flatnonzero(side > -ndtri(0.1))
+        for sign in (1, -1):
+            rows = np.flatnonzero(scores > _EDGE if sign > 0 else scores < -_EDGE)
             for share in (0.1, 0.03, 0.01, 0.003):
-                rows = rows[side[rows] > -ndtri(share)]
+                rows = rows[sign * scores[rows] > -ndtri(share)]
                 ends = np.flatnonzero((np.diff(rows) > 1) | ~runs.joined[rows[:-1]])
                 stay = int(np.diff(np.concatenate([[-1], ends, [len(rows) - 1]])).max())
+                if stay * rate < lag:  # no longer than the mean stay, and deeper ones are shorter
+                    break
                 leaving = rate * (1 - len(rows) / len(runs))
                 visits = max(len(rows) * leaving / lag, 1)
                 if visits * (1 - leaving) ** max(stay // lag - 1, 0) < FALSE_ALARM / len(series):
