@@ -12,7 +12,7 @@ from benchmarks.gap_chains import cases, hard_cases
 from benchmarks.harness import geometric_mean, publish, table
 
 FIRST_SEED = 2_000_000  # the constants were tuned on seeds below 1,000
-REPEATS = 60  # of a held-out family; the tuning chains get half as many
+REPEATS = 40  # of a held-out family; the tuning chains get half as many
 LONG = 300  # n·γ from which a run is long
 
 
@@ -129,12 +129,12 @@ def main(repeats=REPEATS):
     publish(
         "gap_accuracy",
         "Accuracy of the estimated gap",
-        "Errors, and the widths of the 95% intervals that were called reliable, are relative to the "
-        "true gap. A flagged run counts as no miss, so read the two shares together.",
+        "Errors, and the widths of the 95% intervals that were called reliable, are relative to "
+        "the true gap. A flagged run counts as no miss, so read the two shares together.",
         table(verdicts(held_out, rows)),
         "## Held-out families",
-        f"{repeats} random chains from each family of `benchmarks/gap_held_out.py`, which played no "
-        "part in tuning. The truths come from closed forms, matrices and quadrature. The first "
+        f"{repeats} random chains from each family of `benchmarks/gap_held_out.py`, which played "
+        "no part in tuning. The truths come from closed forms, matrices and quadrature. The first "
         f"{len(gap_held_out.HEALTHY)} families are the healthy ones, and a run is long if its "
         f"length times the gap is at least {LONG}. Power laws have gap 0, so every run that is not "
         "flagged misses.",

@@ -161,7 +161,7 @@ def autoregression(mean, scale=lambda x: 1.0, far=None):
             x = np.linspace(path.min() - 3 * path.std(), path.max() + 3 * path.std(), 200)
             widths = 1.0
         means, scales = (np.array([f(point) for point in x])[:, None] for f in (mean, scale))
-        kernel = stats.norm.pdf(x, means, scales) * widths
+        kernel = stats.norm.pdf(x, means, scales) * widths + 1e-280  # no node is out of reach
         return matrix_gap(kernel / kernel.sum(axis=1, keepdims=True), essential)
 
     return Model(sample, cache(gap))

@@ -1,12 +1,17 @@
 """The time of ``estimate_gap`` beside deeptime's VAMP, and its growth in time and memory."""
 
+import os
+import subprocess
+import sys
+import tempfile
+
 import numpy as np
 from deeptime.decomposition import VAMP
 
 import markovshift as ms
-from benchmarks.harness import best_time, geometric_mean, measure_process, publish, table
+from benchmarks.harness import ROOT, best_time, geometric_mean, measure_process, publish, table
 from markovshift.diagnostics.basis import column_scores, smooth_bases
-from markovshift.diagnostics.canonical import Blocks
+from markovshift.diagnostics.canonical import FOLDS, Blocks
 from markovshift.diagnostics.runs import read_runs
 
 SETTINGS = [  # steps, columns, φ of the slowest
@@ -24,6 +29,14 @@ def vamp(functions, lags):
     return [model.singular_values[0] for model in models]
 
 
+def cross_validated_vamp(functions, lag):
+    """One score on each fold, from the fit on the others."""
+    folds = np.array_split(functions, FOLDS)
+    for i, fold in enumerate(folds):
+        fit = VAMP(int(lag), dim=1, epsilon=1e-10).fit
+        fit(folds[:i] + folds[i + 1 :]).fetch_model().score(2, fit(fold).fetch_model())
+
+
 def beside_vamp(n, d, phi):
     x = ms.VAR1(np.diag(np.linspace(phi, 0.1, d))).sample(n, rng=0)
     lags = ms.estimate_gap(x).correlations.lags
@@ -32,6 +45,7 @@ def beside_vamp(n, d, phi):
     functions = np.column_stack([basis.evaluate(one) for one in np.eye(basis.sizes[-1])[1:]])
     ours, _ = best_time(lambda: ms.estimate_gap(x))
     theirs, their_values = best_time(lambda: vamp(functions, lags))
+    validating, _ = best_time(lambda: [cross_validated_vamp(functions, lag) for lag in lags])
 
     blocks = Blocks.in_sequence(runs)
     for lag, their_value in zip(lags, their_values, strict=True):
@@ -45,7 +59,29 @@ def beside_vamp(n, d, phi):
         "ours (ms)": 1e3 * ours,
         "VAMP (ms)": 1e3 * theirs,
         "speed-up": theirs / ours,
+        "speed-up on cross-validated VAMP": (theirs + validating) / ours,
     }
+
+
+def widths():
+    x = ms.AR1(0.9, dim=5_000).sample(5_000, rng=0)
+    seconds = {d: best_time(lambda d=d: ms.estimate_gap(x[:, :d]))[0] for d in (5, 50, 500, 5_000)}
+    return [
+        {"columns": d, "seconds": time, "÷ the row above": time / seconds.get(d // 10, time)}
+        for d, time in seconds.items()
+    ]
+
+
+def first_call():
+    """The time of a whole process with an empty compiler cache, over that of the next one."""
+    script = "import markovshift as m, numpy as n; m.estimate_gap(n.random.normal(size=(9999, 3)))"
+    with tempfile.TemporaryDirectory() as cache:
+        options = {"check": True, "cwd": ROOT, "env": os.environ | {"NUMBA_CACHE_DIR": cache}}
+        first, later = (
+            best_time(lambda: subprocess.run([sys.executable, "-c", script], **options), repeats=1)
+            for _ in range(2)
+        )
+    return first[0] / later[0]
 
 
 def growth(n):
@@ -66,15 +102,24 @@ def growth(n):
 def main():
     rows = [beside_vamp(*setting) for setting in SETTINGS]
     ratios = [row["speed-up"] for row in rows]
+    like_for_like = [row["speed-up on cross-validated VAMP"] for row in rows]
     publish(
         "gap_speed",
         "Speed of the estimated gap",
         "Our time is the whole call: ranks, nested bases, cross-validation, interval and flags. "
         "deeptime's VAMP is handed the largest of those bases ready made, and fits it once at each "
-        "lag that we measured. The two agree on that basis's correlation to 1e-6.",
+        "lag that we measured. The two agree on that basis's correlation to 1e-6. Cross-validated, "
+        "it also scores five folds at each lag, as we do.",
         f"Goal: 2 times faster. Measured: {geometric_mean(ratios):.1f} times as a geometric mean, "
-        f"and {min(ratios):.1f} times at worst.",
+        f"and {min(ratios):.1f} times at worst; against cross-validated VAMP, "
+        f"{geometric_mean(like_for_like):.1f} and {min(like_for_like):.1f} times.",
         table(rows),
+        "## The first call",
+        "Goal: a process with an empty compiler cache takes at most twice as long as the next. "
+        f"Measured: {first_call():.2f} times.",
+        "## Width",
+        "5,000 steps of equally slow columns.",
+        table(widths()),
         "## Growth",
         "A scalar AR(1) chain with φ = 0.99. Goals: a million steps in about a second, and ten "
         "million within 2 GB. Memory is the whole process's, the input included.",

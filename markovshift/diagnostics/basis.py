@@ -1,9 +1,9 @@
 """The functions of the state among which the slow one is sought, simplest first.
 
 Numbers enter by their normal scores, Φ⁻¹ of the rank, so that units and tails do not matter. The
-bases are the best single function; the slowest columns; their squares and products; ramps along
-them, which span the piecewise-linear functions; directions spread over many columns; and cells
-that are finer than any of these. Labels get the indicators of their states.
+bases are the best single function; the slowest columns; their squares and products, and a cube;
+ramps along them, which span the piecewise-linear functions; directions spread over many columns;
+and cells that are finer than any of these. Labels get the indicators of their states.
 """
 
 from dataclasses import dataclass, field
@@ -116,7 +116,10 @@ def smooth_bases(scores: Scores, runs: Runs, *, rich: bool = True) -> list[Combi
     ramped *= bool(np.count_nonzero(runs.moved) >= 10 * FEW_VISITS)
     knots = {i: _knots(series[i], runs, _RAMPS[len(ramped)]) for i in ramped}
     ramps = [(i, low, high) for i in ramped for low, high in pairwise(knots[i])]
-    sources = [(i, i) for i in range(count)] + factors + [(i, i) for i, _, _ in ramps]
+    cubed = ramped[:1]  # a sampler's slowest function grows faster in the tails than the score does
+    sources = [(i, i) for i in range(count)] + factors + [(i, i) for i in cubed]
+    quadratic = 1 + len(sources)
+    sources += [(i, i) for i, _, _ in ramps]
 
     # Rounding changes each function a little, which costs nothing but the memory that it saves.
     precision = np.float32 if len(sources) * len(runs) > 2**22 else np.float64
@@ -124,7 +127,8 @@ def smooth_bases(scores: Scores, runs: Runs, *, rich: bool = True) -> list[Combi
     values[0], values[1 : 1 + count] = 1, series[:count]
     for out, (i, j) in zip(values[1 + count :], factors, strict=False):
         np.multiply(series[i], series[j], out=out)
-    quadratic = 1 + count + len(factors)
+    for i in cubed:
+        values[quadratic - 1] = series[i] * series[i] * series[i]
     for out, (i, low, high) in zip(values[quadratic:], ramps, strict=True):
         np.subtract(series[i], low, out=out)
         np.clip(out, 0, high - low, out=out)

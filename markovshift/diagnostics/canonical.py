@@ -225,7 +225,7 @@ class Combinations:
 class Singles(Combinations):
     """The best single function among the rows of ``values``, paired with itself.
 
-    Where they are the first functions of a larger basis, ``within`` which they lie, it has the sums.
+    If they are the first functions ``within`` a larger basis, its sums serve for both.
     """
 
     within: Combinations | None = None

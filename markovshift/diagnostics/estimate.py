@@ -22,7 +22,7 @@ from markovshift._checks import Floats, check_number
 from markovshift.diagnostics import basis, flags
 from markovshift.diagnostics.basis import Scores, States, normal_scores, standardised
 from markovshift.diagnostics.canonical import BLOCKS, Basis, Blocks, Cells
-from markovshift.diagnostics.correlation import CLEAR, HINT, Correlogram, GapFit, find_echo
+from markovshift.diagnostics.correlation import HINT, Correlogram, GapFit, find_echo
 from markovshift.diagnostics.counts import CountMatrix, fit_counts
 from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.summary import largest_inflation, summarise
@@ -301,7 +301,7 @@ def _with_tails(
             found = found._replace(value=min(found.value, gap(tail.log_rate)))
     doubted = [tail for tail in tails if tail.falls or tail.may_fall]
     if tail := max(doubted, key=lambda tail: tail.fall, default=None):
-        sentence = flags.FALLING_TAIL if tail.fall > CLEAR else flags.UNSETTLED_TAIL
+        sentence = flags.FALLING_TAIL if tail.falls else flags.UNSETTLED_TAIL
         return found, sentence.format(names[tail.series])
     return found, ""
 

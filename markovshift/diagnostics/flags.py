@@ -243,8 +243,8 @@ class Checks:
     def _periodic(self) -> str:
         """A function that is slow because it drifts has batch means far from 0; a cycle has not."""
         source, slow, joined = self.found.source, self.slow[0], self.runs.joined
-        forgets = self._steps * self.found.value > RESOLVED / 2
-        if forgets or source.cautious <= (CLEAR + 1) * source.error:
+        forgets = source is self.found.own and self._steps * self.found.value > RESOLVED / 2
+        if forgets or not self._unresolved or source.cautious <= (CLEAR + 1) * source.error:
             return ""
         turns = np.count_nonzero(np.diff(slow > 0) & joined)
         in_batches = self._batches.squares[0] / len(slow)

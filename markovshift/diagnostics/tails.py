@@ -76,28 +76,31 @@ class Tail(NamedTuple):
         if end >= len(self.log_rates):
             return Estimate(0.0, math.inf)
         near, far = self.log_rates[0], self.log_rates[end]
-        error = math.sqrt(max(far.error**2 - near.error**2, near.error**2, _BIAS**2))
+        error = math.sqrt(max(far.error**2 - near.error**2, near.error**2))
         return Estimate(far.value - near.value, error)
 
     @property
     def fall(self) -> float:
         """By how many standard errors the rate falls with depth, to that of the basis or below."""
         ends = [end for end, rate in enumerate(self.log_rates) if rate.value < rate.error]
-        return max((-rise.value / rise.error for rise in map(self.rise, ends)), default=0.0)
+        falls = (-rise.value / max(rise.error, _BIAS) for rise in map(self.rise, ends))
+        return max(falls, default=0.0) - self.luck
 
     @property
     def falls(self) -> bool:
-        return self.fall > self.luck + (_LEANS if self.walks else CLEAR + 1)
+        """Whether that is beyond doubt."""
+        return self.fall > CLEAR + (not self.walks)
 
     @property
     def may_fall(self) -> bool:
-        """Whether it is the chain's slowest part, and the run leaves room for a power tail."""
-        rise, lead = self.rise(1), 0 if self.walks else CLEAR
-        return self.lead > lead and rise.value - _RULED_OUT * rise.error < -_HEAVY
+        """Whether it is slowest or seems to fall, and the run leaves room for a power tail."""
+        suspect = (self.lead > 0 or self.fall > _LEANS) if self.walks else self.lead > CLEAR
+        rise = self.rise(1)
+        return suspect and rise.value - _RULED_OUT * rise.error < -_HEAVY
 
 
 def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -> Iterator[Tail]:
-    """The tails that may be slower than ``rate``, of series given as normal scores and as values."""
+    """The tails that may be slower than ``rate``, of series given as scores and as values."""
     depths = np.arange(_START, math.log(max(len(pairs.first) * rate / FEW_VISITS, 1)), _STEP)
     luck = -float(ndtri(0.5 / max(1, len(series))))
     for number, (scores, values) in enumerate(series if len(depths) else []):
@@ -114,7 +117,7 @@ def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -
         shares = ndtr(ends)
         for side in np.flatnonzero(~np.array([*ended, all(ended)])):
             tail = Tail(number, _log_rates(_depth(shares, side, n), depths, rate), luck)
-            if tail.log_rates and (tail.lead > 0 or tail.falls):
+            if tail.log_rates and (tail.lead > 0 or tail.fall > _LEANS):
                 usable = tail.log_rates[: _usable(_depth(ndtr(scores), side, n), depths)]
                 if usable:
                     shape = _shape(scores, values, side, pairs, usable[0].error)

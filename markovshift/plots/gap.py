@@ -28,6 +28,22 @@ def plot_gap(gap: Gap | Chain, ax: Axes | Sequence[Axes] | None = None) -> Figur
         A result of ``estimate_gap``, or a chain. An exact ``Gap`` holds no s_k: pass its chain.
     ax
         One axes, which gets s_k alone, or three for an estimate's three panels.
+
+    Returns
+    -------
+    Figure
+        The figure that holds the axes.
+
+    References
+    ----------
+    Paulin, D. (2015). Concentration inequalities for Markov chains by Marton couplings and
+    spectral methods. Electronic Journal of Probability 20.
+
+    Examples
+    --------
+    >>> gap = ms.estimate_gap(ms.AR1(phi=0.9).sample(5_000, rng=0))
+    >>> len(ms.plots.plot_gap(gap).axes)
+    3
     """
     gap, correlations = _gap_and_correlations(gap)
     if ax is None:

@@ -142,3 +142,26 @@ def test_a_slow_function_spread_thinly_over_a_thousand_columns(rng):
     assert gap.reliable
     assert gap.low <= 0.0975 <= gap.high < 0.17
     assert abs(np.corrcoef(gap.slow_function, x @ direction)[0, 1]) > 0.95
+
+
+@pytest.mark.parametrize("view", [np.positive, np.exp])
+def test_a_sampler_on_a_normal_law_has_no_slow_tail(view):
+    """At this step the outer tenth seems slower than the gap, as a heavy tail does."""
+    model = models.metropolis(lambda x: -x * x / 2, 1.2, (-7, 7))
+    gaps = estimates(models.seen_through(model, lambda x, _: view(x)), 10_000, 20)
+    assert sum(not gap.reliable for gap in gaps) <= 2
+    assert misses(gaps, model.gap()) <= 0.15
+
+
+def test_a_tail_whose_last_state_is_well_visited_is_not_extended():
+    model = models.finite(models.ladder_weights(np.full(9, 0.3), np.full(9, 0.5)))
+    gaps = estimates(model, 20_000)
+    assert all(gap.reliable for gap in gaps)
+    assert median(gaps) == pytest.approx(model.gap(), rel=0.05)
+
+
+def test_several_columns_of_counts_are_numbers(rng):
+    gap = ms.estimate_gap(rng.poisson(3, (5000, 3)))
+    assert gap.reliable
+    assert gap.low > 0.8
+    assert gap.value > 0.95

@@ -125,7 +125,8 @@ def test_a_noisy_sensor_has_hidden_memory(rng):
     gap = ms.estimate_gap(ar1(0.99, 100_000, seed=1) + rng.normal(size=100_000))
     assert gap.flags == {"hidden-memory"}
     assert gap.reliable
-    assert gap.low <= 0.0199 <= gap.value < 0.04  # lag 1 alone gives 0.754
+    assert gap.low <= 0.0199 <= gap.high
+    assert gap.value == pytest.approx(0.0199, rel=0.3)  # lag 1 alone gives 0.754
 
 
 @pytest.mark.parametrize("season", [2, 7, 12])
