@@ -300,7 +300,7 @@ def _with_tails(
         if tail.lead > HINT:
             found = found._replace(value=min(found.value, gap(tail.log_rate)))
     doubted = [tail for tail in tails if tail.falls or tail.may_fall]
-    if tail := max(doubted, key=lambda tail: tail.fall, default=None):
+    if tail := max(doubted, key=lambda tail: tail.falls, default=None):  # at a tie, a column
         sentence = flags.FALLING_TAIL if tail.falls else flags.UNSETTLED_TAIL
         return found, sentence.format(names[tail.series])
     return found, ""
