@@ -66,7 +66,7 @@ class Copies:
         """The shifts and the log probabilities of the copies ``levels`` deep, in order."""
         shifts, logs = np.zeros((1, len(self.corner))), np.zeros(1)
         for _ in range(levels):
-            shifts = np.vstack(self.shifts[:, None] + self.ratio * shifts)
+            shifts = (self.shifts[:, None] + self.ratio * shifts).reshape(-1, shifts.shape[1])
             logs = np.add.outer(np.log(self.probabilities), logs).ravel()
         return shifts, logs
 

@@ -111,16 +111,18 @@ class EmbeddedLaw(Law):
         return self._plain.landmarks() if self._plain else super().landmarks()
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        return (self._plain or self._surface or super()).masses(x, h, metric, effort)
+        known = self._plain or self._surface
+        return (known.masses if known else super().masses)(x, h, metric, effort)
 
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
-        return (self._plain or self._surface or super()).distance(x, metric)
+        known = self._plain or self._surface
+        return known.distance(x, metric) if known else super().distance(x, metric)
 
     def log_density(self, x: Floats) -> Floats | None:
         return self._plain.log_density(x) if self._plain else None
 
     def tail(self, direction: Floats) -> Tail:
-        return (self._plain or super()).tail(direction)
+        return self._plain.tail(direction) if self._plain else super().tail(direction)
 
     @cached_property
     def _pieces(self) -> list[tuple[Law, float]]:

@@ -147,6 +147,9 @@ class UnivariateMixture(Mixture, UnivariateLaw):
         logs = [getattr(law, method)(x) + np.log(weight) for law, weight in self.components()]
         return np.logaddexp.reduce(logs, axis=0)
 
+    def log_density(self, x: Floats) -> Floats:
+        return self.logpdf(x[:, 0])
+
     def logpdf(self, x: ArrayLike) -> Floats:
         return self._log_mean("logpdf", x)
 

@@ -93,7 +93,8 @@ class SelfSimilarLaw(Law):
             return FiniteLaw([1.0], places / (1 - ratio))
         self = super().__new__(SelfSimilarOnLine if places.shape[1] == 1 else SelfSimilarLaw)
         self.ratio, self.offsets, self.probabilities = ratio, offsets, shares
-        self.copies = Copies(ratio, places, np.bincount(which.ravel(), shares[shares > 0]))
+        merged = np.bincount(which.ravel(), shares[shares > 0]).astype(np.float64)
+        self.copies = Copies(ratio, places, merged)
         self.dim, self.n_scores = places.shape[1], 1
         return self
 
@@ -198,7 +199,7 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
         if not self.copies.separate:
             x[inner] = np.interp(1 - p[inner] if upper else p[inner], *self._tables[0][::-1])
             inner &= self._tabulated(np.full(x.shape, low), x)[1] > tolerance_at(_CDF_EFFORT) / 8
-            ends = np.full((2, inner.sum()), [[low], [high]])
+            ends = np.full(p[inner].shape, low), np.full(p[inner].shape, high)
             x[inner] = invert_tail(self.logsf if upper else self.logcdf, *ends, p[inner])
         elif upper:
             x[inner] = high - self._mirrored.walk(p[inner])[:, 0]

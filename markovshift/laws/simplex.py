@@ -28,7 +28,7 @@ class DirichletLaw(Law):
     def __init__(self, alpha: ArrayLike) -> None:
         self.alpha = np.array(alpha, dtype=np.float64)
         if len(self.alpha) < 2 or not np.isfinite(self.alpha).all():
-            raise ValueError(f"a dirichlet needs two or more finite alpha, got {alpha}")
+            raise ValueError(f"a dirichlet needs two or more finite alpha, got {self.alpha}")
         self.dim, self.n_scores = len(self.alpha), len(self.alpha) - 1
         self._shares = list(zip(self.alpha, np.cumsum(self.alpha[::-1])[-2::-1], strict=False))
 
@@ -99,7 +99,7 @@ class DirichletLaw(Law):
         return f"dirichlet({self.alpha.tolist()})"
 
 
-def _facing(a: float, b: float, upper: Floats) -> tuple[Floats, Floats]:
+def _facing(a: float, b: float, upper: ArrayLike) -> tuple[Floats, Floats]:
     """The parameters of a Beta share or, for its upper tail, of 1 minus that share."""
     return np.where(upper, b, a), np.where(upper, a, b)
 

@@ -39,7 +39,8 @@ class _OnSphere(Law):
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         if metric != "euclidean":
-            return (self._surface or super()).masses(x, h, metric, effort)
+            masses = self._surface.masses if self._surface else super().masses
+            return masses(x, h, metric, effort)
         offsets = x - self.center
         lengths, gaps = np.linalg.norm(offsets, axis=1, keepdims=True), self._gaps(x)[:, None]
         with np.errstate(all="ignore"):
@@ -52,9 +53,8 @@ class _OnSphere(Law):
         if metric != "euclidean" and self._surface:
             return self._surface.distance(x, metric)
         gaps, root = self._gaps(x), math.sqrt(self.dim)
-        return gaps / (root if metric == "chebyshev" else 1), gaps * (
-            root if metric == "manhattan" else 1
-        )
+        least, most = {"chebyshev": (1 / root, 1), "manhattan": (1, root)}.get(str(metric), (1, 1))
+        return least * gaps, most * gaps
 
     def _gaps(self, x: Floats) -> Floats:
         gaps = np.abs(np.linalg.norm(x - self.center, axis=1) - self.radius)

@@ -43,10 +43,13 @@ class Surface:
         self.trace = partial(law.from_scores, rng=np.random.default_rng(0))
         self._grid = np.stack(np.meshgrid(*[_SAMPLES] * n_scores, indexing="ij"), axis=-1)
         self._to_net = reduce(np.kron, [_TO_NET] * n_scores)
-        self.mesh = self._first_levels()
-        self._first = Mesh(*(field.copy() for field in self.mesh))
-        self._size = len(self.mesh.log)
+        self._first = self._first_levels()
+        self._start_again()
         self._most = _MOST_NUMBERS // sum(field[0].size for field in self.mesh)
+
+    def _start_again(self) -> None:
+        self.mesh = Mesh._make(field.copy() for field in self._first)
+        self._size = len(self.mesh.log)
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
         tolerance = tolerance_at(effort)
@@ -82,8 +85,7 @@ class Surface:
         found = np.empty((len(rows[0]), 3))
         for start in range(0, len(found), _BALLS):
             if self._size >= self._most:
-                self.mesh = Mesh(*(field.copy() for field in self._first))
-                self._size = len(self.mesh.log)
+                self._start_again()
             waiting = np.arange(start, min(start + _BALLS, len(found)))
             while waiting.size:
                 wanted, room = np.zeros(self._size, bool), self._most - self._size
@@ -159,8 +161,9 @@ class Surface:
             scores = np.full((len(ladder), self.n_scores), 0.1)
             scores[:, axis] = ladder if side else -ladder
             points = self.trace(scores)
-            count = max(1, np.argmin(np.r_[(np.abs(points) < _FARTHEST_POINT).all(axis=1), False]))
-            shallow = min(count, np.searchsorted(ladder, DEEPEST_SCORE))
+            mapped = (np.abs(points) < _FARTHEST_POINT).all(axis=1)
+            count = max(1, int(np.argmin(np.r_[mapped, False])))
+            shallow = min(count, int(np.searchsorted(ladder, DEEPEST_SCORE)))
             spreads = np.ptp(points[:count], axis=0) > 2 * np.ptp(points[:shallow], axis=0)
             limits[side, axis] = scores[(count if spreads.any() else shallow) - 1, axis]
         # Off centre, so that no sample falls on 0, where a map such as x / ‖x‖ has no value.

@@ -19,7 +19,7 @@ from markovshift.similarity.rho import rho
 
 _NAMES = "source $P$", "target $Q$"
 _RECIPROCAL = "$1/P(B(x, h))$"
-_BARS = 60
+_BARS, _STEPS = 60, 32  # and the points of a curve across each
 _LARGEST_LOG = math.log(1e200)  # of a reciprocal that a logarithmic axis can still show
 
 
@@ -119,7 +119,8 @@ def _span(panels: list[Axes], draws: list[Floats], x: Floats, h: float) -> Float
             ax.set_xscale("asinh", linear_width=bulk, subs=None)
         ax.set_xlim(low, high)
     scale = panels[0].xaxis.get_transform()
-    return scale.inverted().transform(np.linspace(*scale.transform([low, high]), 32 * _BARS + 1))
+    start, stop = scale.transform([low, high])
+    return scale.inverted().transform(np.linspace(start, stop, _STEPS * _BARS + 1))
 
 
 def _verdict(source: Law, target: Law, h: float, metric: Metric) -> str:
@@ -163,10 +164,10 @@ def _draw_curve(ax: Axes, x: Floats, weights: Floats, values: Floats, grid: Floa
     ax.plot(x[held], values[held], ".", color=COLORS[1], markersize=3)
     ax.set(yscale="log", ylabel=f"{_RECIPROCAL} over the target")
     if not held.all():
-        _mark_empty(ax, x[~held], np.full(np.sum(~held), 0.98), transform=ax.get_xaxis_transform())
+        _mark_empty(ax, x[~held], np.full_like(x[~held], 0.98), transform=ax.get_xaxis_transform())
         return
     bars, shares = ax.twinx(), weights * values / (weights @ values)
-    bars.hist(x, grid[:: len(grid) // _BARS], weights=shares, color=GREY, alpha=0.25)
+    bars.hist(x, grid[::_STEPS].tolist(), weights=shares, color=GREY, alpha=0.25)
     bars.set_ylabel("share of the mean (bars)", color=GREY)
     bars.yaxis.set_major_formatter(PercentFormatter(1))
     bars.spines["top"].set_visible(False)

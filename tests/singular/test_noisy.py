@@ -58,3 +58,9 @@ def test_plain_laws_stay_plain():
     assert ms.NoisyLaw([-1, 1], 2).cdf(0.5) == pytest.approx(stats.norm([-1, 1], 2).cdf(0.5).mean())
     with pytest.raises(ValueError, match="sd must be"):
         ms.NoisyLaw(CIRCLE, -1)
+
+
+def test_alpha_sees_a_thin_blur_and_a_light_component():
+    assert ms.alpha(ms.NoisyLaw(CIRCLE, 1e-4), CIRCLE).value == pytest.approx(2, abs=0.01)
+    mostly_plane = ms.Mixture([stats.multivariate_normal([0, 0]), CIRCLE], [1e6, 1])
+    assert ms.alpha(mostly_plane, CIRCLE).value == pytest.approx(1, abs=0.01)
