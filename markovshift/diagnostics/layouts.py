@@ -130,9 +130,9 @@ def _stack(x: Any, chain_axis: int | None) -> _Stack:
             _refuse_chain_axis(chain_axis, "an xarray object, whose dimensions have names")
             table = _xarray_table(x)
             return _Stack(table, np.bincount(run_numbers(table, table.with_role("run"))))
-    if _has_fields(x) and (joined := _labelled(x)) is not None:
-        return _stack(joined, chain_axis)
     if _has_fields(x):
+        if (joined := _labelled(x)) is not None:
+            return _stack(joined, chain_axis)
         return _stack_variables(dict(_variables(x)), chain_axis)
     if chain_axis is None and (frame := as_frame(x)) is not None:
         return _Stack(frame, np.array([len(frame)]))
@@ -245,6 +245,8 @@ def _xarray_table(x: Any) -> Table:
 def _stack_list(items: list[Any]) -> _Stack:
     kinds = set(map(type, items))
     if items and all(map(_has_fields, items)):
+        if not any(array.ndim for _, array in _variables(items[0])):  # a record for each step
+            return _stack(pd.DataFrame(items), None)
         stacks = [_stack(item, None) for item in items]
         frames = [pd.DataFrame(stack.rows) for stack in stacks]
         return _stack_list(frames)._replace(lengths=np.concatenate([s.lengths for s in stacks]))

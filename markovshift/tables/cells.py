@@ -62,6 +62,8 @@ def _unsigned(text: str, decimal: str) -> float | None:
 
 def is_number(text: str) -> bool:
     """Whether the cell is a number under either decimal mark."""
+    if _PLAIN["."].fullmatch(text):
+        return True
     return read_number(text, ".") is not None or read_number(text, ",") is not None
 
 

@@ -21,6 +21,7 @@ from markovshift.tables.dates import (
     SURE_ROWS,
     YEARS,
     date_parts,
+    falls,
     named_parts,
     packed_dates,
 )
@@ -99,14 +100,8 @@ def calendar(table: Table) -> tuple[list[str], Floats | None]:
             parts[name] = table.numbers_so_far(name)[0]
         elif kind == "label":
             parts[name] = named_parts(table.labels(name))
-    stamps = {
-        name: min((times for times, _ in table.times(name)), key=_falls) for name in dated[:1]
-    }
+    stamps = {name: min((times for times, _ in table.times(name)), key=falls) for name in dated[:1]}
     return date_parts(parts, stamps)
-
-
-def _falls(times: Floats) -> int:
-    return int(np.sum(~(np.diff(times) >= 0)))
 
 
 def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
@@ -126,9 +121,9 @@ def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> st
         values, steps = values[::-1], -steps[::-1]
     if not _one_way(steps) or not steps.any():
         return None
-    if is_id or is_clock_name(name) or (states and _TIME_WORD.search(name)):
+    if is_id or is_clock_name(name) or (states and _tells_time(name, values)):
         return "row counter" if np.median(steps) == 1 else "time stamp"
-    if states and whole and values.min() in YEARS and values.max() in YEARS and _repeat(steps):
+    if states and whole and values.min() in YEARS and values.max() in YEARS and _stay_alike(steps):
         return "time stamp"
     if table.in_memory or (not states and re.fullmatch(r"x_?\d*", name)):
         return None
@@ -141,18 +136,31 @@ def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> st
     return "time stamp" if states and _ticks(values, steps, whole) else None
 
 
-def _repeat(steps: Floats) -> bool:
-    """Whether the values are those of years beside finer data: each stays, and then the next."""
-    return bool((steps == 0).mean() >= 0.5 and np.median(steps[steps != 0]) == 1)
+def _tells_time(name: str, values: Floats) -> bool:
+    """Whether a rising column is named for time, as ``days_since_rain`` is not."""
+    return bool(_TIME_WORD.fullmatch(name) or (_TIME_WORD.search(name) and not _is_age(values)))
+
+
+def _is_age(values: Floats) -> bool:
+    """Whether the column starts again from the bottom at random, and soon, as runs do not."""
+    steps = _steps(values)
+    lives = np.diff(np.flatnonzero((steps < 0) & (values[1:] <= values.min() + np.median(steps))))
+    return bool(len(lives) and lives.min() < min(SURE_ROWS, lives.max() / 2))
+
+
+def _stay_alike(steps: Floats) -> bool:
+    """Whether the values stay about equally long, as years do and a stuck chain does not."""
+    stays = np.diff(np.flatnonzero(steps))
+    usual = np.median(stays) if len(stays) > 1 else 0
+    return bool(usual > 1 and np.mean(np.abs(stays - usual) <= usual / 10) >= 0.75)
 
 
 def _ticks(values: Floats, steps: Floats, whole: bool) -> bool:
-    """Whether the column rises evenly. A count that starts again at random is an age, a state."""
-    restarts = np.flatnonzero(steps <= 0) + 1
-    lengths = np.diff(restarts, prepend=0)
-    if len(restarts) and whole and (np.ptp(lengths) or lengths[0] < SURE_ROWS):
+    """Whether the column rises evenly. A count that halts or starts again at random is a state."""
+    usual, lengths = np.median(steps), np.diff(np.flatnonzero(steps <= 0), prepend=-1)
+    uneven = len(lengths) and (lengths.min() < SURE_ROWS or (usual == 1 and np.ptp(lengths)))
+    if (whole and uneven) or _is_age(values):
         return False
-    usual = np.median(steps)
     if usual > 0 and (np.abs(steps - usual) <= 0.01 * usual).mean() >= MOSTLY:
         return True
     # Rounding makes the steps uneven, but leaves the values on a line.
@@ -176,11 +184,11 @@ def _steps(values: Floats) -> Floats:
 
 
 def _goes_back(steps: Floats) -> bool:
-    return bool((steps < 0).sum() > (steps > 0).sum())
+    return bool(np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0))
 
 
 def _one_way(steps: Floats) -> bool:
-    fewer, more = sorted([(steps < 0).sum(), (steps > 0).sum()])
+    fewer, more = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
     return bool(fewer <= (1 - MOSTLY) * more)
 
 
@@ -258,7 +266,7 @@ def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
     apart = "" if several else ", name the column that tells the runs apart with --runs"
     remedy = f"sort them by it{apart}, or pass --clock none if it is no clock"
     if table.in_memory:
-        remedy = "sort them by it, pass a list of runs, or drop it if it is no clock"
+        remedy = "sort them by it, pass a list of runs, or rename it if it is no clock"
         if table.roles.get(clock.name) == "index":
             remedy = "sort them by it, or drop it if it is no clock: .reset_index(drop=True)"
     return (
@@ -300,10 +308,10 @@ def _readings(
 def _keeps_time(table: Table, name: str, order: Ints, same_run: NDArray[np.bool_]) -> bool:
     """A reaction time or a step size is no clock: one runs one way, or is a shuffled count."""
     named = is_clock_name(name) or _is_index(table, name)
-    if not named and not _TIME_WORD.search(name):
-        steps = _steps(table.numbers_so_far(name)[0][order])[same_run]
-        return _one_way(steps) and as_counter(table, name, order, states=True) is not None
     values = table.numbers_so_far(name)[0][order]
+    if not named and not _tells_time(name, values):
+        rises = _one_way(_steps(values)[same_run])
+        return rises and as_counter(table, name, order, states=True) is not None
     known = np.isfinite(values)
     if known.mean() < MOSTLY:
         return False

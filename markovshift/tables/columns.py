@@ -9,10 +9,11 @@ import pandas as pd
 from markovshift._checks import Floats, Ints
 from markovshift.tables.clock import as_counter, calendar, is_clock_name
 from markovshift.tables.codes import FEW_LEVELS
+from markovshift.tables.frames import RUN_NAMES
 from markovshift.tables.options import MAX_CELLS
 from markovshift.tables.table import Table, counted, listing, name_key
 
-_RUN_NAME = re.compile(r"\.?(?:chain|run|walker|trajectory)(?:[ ._]?id|__)?")
+_RUN_NAME = re.compile(rf"\.?(?:{'|'.join(RUN_NAMES)})(?:[ ._]?id|__)?")
 _REMARKS_NAME = re.compile(r"(?:remark|comment)s?|notes")
 
 

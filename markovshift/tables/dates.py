@@ -8,6 +8,7 @@ import math
 import re
 import warnings
 from collections.abc import Container, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -39,7 +40,7 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
     if column.dtype.kind == "M":
         yield _seconds(column), False
         return
-    texts = column.astype(str).fillna("").str.strip()
+    texts = pd.Series([str(cell).strip() for cell in column.tolist()], dtype=object)
     sample = [text for text in texts.iloc[:: 1 + len(texts) // 1000] if is_time(text)]
     example = sample[len(sample) // 2] if sample else next(filter(is_time, texts))
     if re.match(_TIME_OF_DAY, example):
@@ -119,6 +120,11 @@ def _days(months: Floats) -> Floats:
     return (months.astype(np.int64) - 12 * 1970).astype("M8[M]").astype("M8[D]").astype(np.float64)
 
 
+def falls(times: Floats) -> int:
+    """How many steps go back, or cannot be read."""
+    return int(np.sum(~(np.diff(times) >= 0)))
+
+
 def named_parts(labels: pd.Categorical) -> Floats:
     """Months, weekdays and quarters as numbers, and NaN for any other label."""
     places = [_PLACES.get(label[:3].lower(), np.nan) for label in labels.categories]
@@ -176,8 +182,8 @@ def _in_order(whole: dict[str, Floats], dates: Container[str]) -> tuple[list[str
         """Whether the other column moves on just when this wheel starts again."""
         if wheels[name][1] < 24 and (other in wheels or other in dates):
             return False  # only a year has so few parts, so these are stations or the like
-        falls, moves = steps[name] < 0, steps[other]
-        together = np.sum(falls & (moves != 0)) >= MOSTLY * np.sum(falls | (moves != 0))
+        turns, moves = steps[name] < 0, steps[other]
+        together = np.sum(turns & (moves != 0)) >= MOSTLY * np.sum(turns | (moves != 0))
         return bool(together and (other in wheels or np.sum(moves > 0) > np.sum(moves < 0)))
 
     def chain(name: str, below: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -185,8 +191,9 @@ def _in_order(whole: dict[str, Floats], dates: Container[str]) -> tuple[list[str
         if len(parts) == 6:  # from the year to the second
             return parts
         others = [other for other in whole if other not in parts] if name in wheels else []
-        larger = [other for other in others if carries(name, other)][:2]
-        return max([parts, *(chain(other, parts) for other in larger)], key=len)
+        # A weekday moves on at midnight too, but it is the date that tells the days apart.
+        larger = sorted(filter(partial(carries, name), others), key=lambda n: falls(whole[n]))
+        return max([parts, *(chain(other, parts) for other in larger[:2])], key=len)
 
     chains = [found for found in map(chain, wheels) if len(found) > 1]
     if not chains:
@@ -213,11 +220,11 @@ def _wheel(values: Floats, cycles: set[int] = _CYCLES) -> tuple[Floats, float] |
     if values.max() > _YEAR[-1] and (values % 100 < 60).all():  # hours and minutes, as in 2350
         values = values // 100 * 60 + values % 100
     steps = np.diff(values)
-    rises, falls = steps[steps > 0], -steps[steps < 0]
-    if falls.tolist() == [11] and not len(rises):  # December, and then January
+    rises, drops = steps[steps > 0], -steps[steps < 0]
+    if drops.tolist() == [11] and not len(rises):  # December, and then January
         return values - 1, 12
     # An age starts again too, but from anywhere.
-    if not len(falls) or len(rises) < len(falls) or np.median(falls) < 0.7 * np.ptp(values):
+    if not len(drops) or len(rises) < len(drops) or np.median(drops) < 0.7 * np.ptp(values):
         return None
     span = np.ptp(values) + rises.min()  # of a long cycle, the very ends may be absent
     fits = [cycle for cycle in cycles if 0.97 * cycle <= span <= cycle]

@@ -20,7 +20,9 @@ NO_SEPARATOR = "\x1f"  # for a table of one column
 _SAMPLE_COLUMNS = 500
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 100_000
+_FORMAT_ROWS = 20  # fewer may have been typed
 _SURE_COMMENT = re.compile(r"\s*(?:#+(?:[ =-]|$)|```)|\"?sep=.\"?$")
+_DECIMAL = re.compile(r"[+-]?\d++[.,]?(\d*)(?:[eE][+-]?\d+)?")
 _TAGGED = re.compile(r"#(?!N/A|[A-Z/0]+[!?])\w")
 _UNIT = re.compile(
     r"[\[(].*[\])]|(?!#|[Nn]/[Aa]$|\W?[\d.]+(?!/)).*[/%°].*|units?|[kcmµ]?(?:m|g|s|W|Wh)|min|h|K|h?Pa|deg\w*|:?-+:?"
@@ -33,6 +35,7 @@ class Row(NamedTuple):
     cells: list[str]
     line: int
     last_line: int
+    quoted: bool  # its first cell is
 
     @property
     def filled(self) -> list[str]:
@@ -178,15 +181,19 @@ def _find_header(rows: list[Row], separator: str, remarks: list[str]) -> tuple[R
     """The header, if there is one, and the first line of the data."""
     data = _lower_half(rows)
     width = mode(len(row.filled) for row in data)
+    if separator == " ":
+        rows = _below_prose(rows, width)
     above = _rows_above_data(rows, width)
     candidates = [row for row in above if _could_name(row, data, separator)]
     if not candidates:
         first = _below_title(rows, above, separator)
-        if _numbers_its_columns(first, rows[rows.index(first) + 1 :]):
+        if _numbers_its_columns(first, below := rows[rows.index(first) + 1 :]):
             remarks.append(f"line {first.line} is read as column names (--header 0 keeps it)")
             return first, first.last_line + 1
+        if _is_unlike(first, below):
+            first = below[0]
         if any(is_number(cell) for row in rows[: rows.index(first)] for cell in row.cells):
-            remarks.append(f"what stands above line {first.line} is read as a title")
+            remarks.append(f"what stands above line {first.line} is a title (--header 0 keeps it)")
         return None, first.line
     # What a blank line sets apart from a later candidate is a title.
     for earlier, later in list(pairwise(candidates)):
@@ -195,6 +202,19 @@ def _find_header(rows: list[Row], separator: str, remarks: list[str]) -> tuple[R
             candidates = candidates[candidates.index(later) :]
     header = max(candidates, key=lambda row: _likeness_to_names(row, data))
     return header, header.last_line + 1
+
+
+def _below_prose(rows: list[Row], width: int) -> list[Row]:
+    """A log's table starts at the names under its last sentence. No row of it stands above them."""
+    upper = rows[: len(rows) // 2]
+    start = max((i + 1 for i, row in enumerate(upper) if len(row.cells) > width), default=0)
+    names = rows[start].cells
+    named = len(set(names)) == width and all(map(is_word, names)) and not _is_units(rows[start])
+    return rows[start:] if named and all(map(_has_words, rows[:start])) else rows
+
+
+def _has_words(row: Row) -> bool:
+    return any(map(is_word, row.cells))
 
 
 def _below_title(rows: list[Row], above: list[Row], separator: str) -> Row:
@@ -221,6 +241,25 @@ def _below_title(rows: list[Row], above: list[Row], separator: str) -> Row:
     return next((row for row in rows[: len(rows) // 2] if not is_title(row)), None) or max(
         first, data[0], key=lambda row: row.line
     )
+
+
+def _is_unlike(row: Row, below: list[Row]) -> bool:
+    """Whether a row of numbers is written otherwise than those below, in most columns of fractions.
+
+    A program that pads to fixed decimals does so on every row. Elsewhere a number must be both
+    shorter than usual, and further from the others than they are from each other.
+    """
+    verdicts = []
+    for column in zip(row.cells[:_SAMPLE_COLUMNS], *(other.cells for other in below), strict=False):
+        own, *others = found = [_DECIMAL.fullmatch(cell) for cell in column]
+        places = [len(other[1]) for other in others if other]
+        if own and len(places) >= _FORMAT_ROWS and mode(places):
+            value, *values = (float(cell[0].replace(",", ".")) for cell in found if cell)
+            low, high = min(values), max(values)
+            padded = len(set(places)) == 1 and any(o and o[1].endswith("0") for o in others)
+            remote = len(own[1]) < mode(places) and not 2 * low - high <= value <= 2 * high - low
+            verdicts.append(remote or (padded and len(own[1]) != places[0]))
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _below_units(rows: list[Row], header: Row, remarks: list[str]) -> int:
@@ -306,7 +345,7 @@ def _could_name(row: Row, data: list[Row], separator: str) -> bool:
     if separator == " " and len(row.cells) > width:
         return False
     fits = len(row.cells) >= min(width, filled) or _lacks_row_name(row.cells, data, separator)
-    return fits and 2 * len(row.filled) >= filled and any(map(is_word, row.cells))
+    return fits and 2 * len(row.filled) >= filled and _has_words(row)
 
 
 def _likeness_to_names(row: Row, data: list[Row]) -> tuple[bool, int, bool]:
@@ -344,13 +383,15 @@ def _numbers_its_columns(row: Row, below: list[Row]) -> bool:
 
 
 def _lacks_row_name(names: list[str], data: list[Row], separator: str) -> bool:
-    """R writes no name above its row names. Between commas, the extra cell may be decimals."""
-    if separator == "," or any(len(row.cells) != len(names) + 1 for row in data):
+    """R writes no name above its row names. Unquoted, a cell after a comma may be decimals."""
+    first = [row.cells[0] for row in data]
+    if any(len(row.cells) != len(names) + 1 for row in data) or len(set(first)) < len(first):
         return False
     if not any(row.cells[-1] for row in data):
         return False
-    first = [row.cells[0] for row in data]
-    return _counts_up(first) or (len(set(first)) == len(first) and all(map(is_word, first)))
+    if all(row.quoted for row in data) and all(cell.isdecimal() or is_word(cell) for cell in first):
+        return True
+    return separator != "," and (_counts_up(first) or all(map(is_word, first)))
 
 
 def _first_lines(text: str, skipped: int) -> list[str]:
@@ -392,7 +433,8 @@ def _split_rows(lines: Sequence[str], separator: str) -> list[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
     for cells in reader:
-        rows.append(Row([cell.strip() for cell in cells], line, reader.line_num))
+        quoted = lines[line - 1].startswith('"')
+        rows.append(Row([cell.strip() for cell in cells], line, reader.line_num, quoted))
         line = reader.line_num + 1
     return [row for row in rows if row.filled]
 

@@ -11,6 +11,7 @@ from markovshift.tables.arrays import column_names, entry_names
 from markovshift.tables.options import check_shape
 from markovshift.tables.table import Role, Table, unique_names
 
+RUN_NAMES = ("chain", "walker", "run", "trajectory")
 _TIME_DIMENSIONS = ("draw", "time", "step")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal"}
 
@@ -69,8 +70,10 @@ def _unnested(name: str, column: pd.Series) -> list[tuple[str, pd.Series, Role |
 
 
 def dataset_table(name: str, dataset: Any, time: str, **known: Any) -> Table:
-    """xarray's variables along ``time``, and ``chain`` if there is one, a row to a step."""
-    dims = ["chain", time] if "chain" in dataset.sizes and time != "chain" else [time]
+    """xarray's variables along ``time``, and along the runs if there are any, a row to a step."""
+    runs = [dim for dim in RUN_NAMES if dim in dataset.sizes and dim != time]
+    # Beside ArviZ's draws, any dimension but the chain belongs to a parameter.
+    dims = [*(dim for dim in runs[:1] if time != "draw" or dim in RUN_NAMES[:2]), time]
     sizes = {dim: dataset.sizes[dim] for dim in dims}
     rows = math.prod(sizes.values())
     bounds = dataset[time].attrs.get("bounds")

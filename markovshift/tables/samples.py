@@ -132,6 +132,10 @@ def _check_for_weights(table: Table, states: Sequence[str]) -> None:
         counts = table.numbers_so_far(name)[0]
         if counts.min() != 1 or not 1 < counts.max() < np.inf or (counts % 1).any():
             continue
+        # Each further step at a state is less likely than the last; allow 3 standard errors.
+        often = np.unique(counts, return_counts=True)[1]
+        if often.max() - often[0] > 3 * np.sqrt(often.max() + often[0]):
+            continue
         if unnamed:
             table.notice("column 1 is taken as a state; if it counts steps, pass --weights 1")
             continue

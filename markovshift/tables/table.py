@@ -64,12 +64,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def skipping(place: str, row: int, rows: int, header_line: int | None) -> str:
-    """A clause with the options that leave out a faulty row near either end of a text."""
-    if header_line is None or min(row, rows - row) > _NEAR_AN_END:
+def skipping(place: str, row: int, rows: int, header_line: int | None, skipped: int) -> str:
+    """A clause with the options that leave out a faulty row near either end of a text.
+
+    ``skipped`` rows are already left out at the end.
+    """
+    if header_line is None or min(row, rows - row) > max(_NEAR_AN_END, rows / 3):
         return ""
     if 2 * row >= rows:
-        return f"; if the data end above it, pass --skip-last {rows - row}"
+        return f"; if the data end above it, pass --skip-last {skipped + rows - row}"
     header = f"--header {header_line} " if header_line else ""
     return f"; if the data start below it, pass {header}--skip {place.split()[-1]}"
 
@@ -142,6 +145,10 @@ class Table:
         return self.cells.columns.tolist()
 
     @cached_property
+    def _series(self) -> dict[str, pd.Series]:
+        return dict(self.cells.items())  # a frame builds a column anew whenever it is asked
+
+    @cached_property
     def written(self) -> dict[str, str]:
         """Each column's name as the header has it, which may be empty or repeated."""
         return dict(zip(self.columns, map(str.strip, self.header or self.columns), strict=True))
@@ -202,7 +209,7 @@ class Table:
         return self._kinds[name]
 
     def _kind(self, name: str) -> Kind:
-        column = self.cells[name]
+        column = self._series[name]
         if is_numeric_dtype(column):
             return "empty" if column.array.isna().all() else "number"
         if self.in_memory and column.isna().all():
@@ -236,7 +243,7 @@ class Table:
         cell, place = as_text(self.cells[name].iloc[row]), self.place(row)
         found = f"{self.name}, {place}: {cell[:60]!r} in column {name!r}"
         remedy = "correct it"
-        skip = skipping(place, row, len(self), self.header_line)
+        skip = skipping(place, row, len(self), self.header_line, self.options.skip_last)
         words = [other for other in map(as_text, self.cells.iloc[row]) if is_word(other)]
         if len(cell) <= 200 and not (skip and len(words) == len(self.columns) > 1):
             remedy += f", or pass --missing {shlex.quote(cell)} if it marks a missing value"
@@ -325,7 +332,7 @@ class Table:
         return codes % len(texts), texts
 
     def _parse(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
-        column = self.cells[name]
+        column = self._series[name]
         if is_numeric_dtype(column) and not is_complex_dtype(column):
             return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
         points = self.decimal == "." or (self.decimal is None and self.separator == ",")

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -14,6 +14,8 @@ from markovshift.tables.cells import MISSING_LABELS, is_missing
 from markovshift.tables.dialect import Layout, find_layout, split_cells
 from markovshift.tables.options import ReadOptions, check_shape
 from markovshift.tables.table import Table, skipping, unique_names
+
+Misfit: TypeAlias = Callable[[int, str], str]  # the message for a row and its fault
 
 _FEW_EMPTY_ROWS = 0.02
 # Before 3.1, pandas reads to the last bit only on request, and then takes a point for any mark.
@@ -58,13 +60,20 @@ def parse_text(name: str, text: str, options: ReadOptions, verbatim: bool) -> Ta
     lines = body.text.count("\n")
     check_shape(lines, layout.width)
     locate = partial(body.place, separator=layout.separator, spanning=True)
+
+    def misfit(row: int, fault: str) -> str:
+        place = locate(row)
+        return (
+            f"{place} {fault}{skipping(place, row, lines, layout.header_line, options.skip_last)}"
+        )
+
     try:
         cells = _parse(body.text, layout, verbatim)
     except pd.errors.ParserError as error:
-        raise ValueError(_explain(str(error), layout, locate, lines)) from None
+        raise ValueError(_explain(str(error), layout, misfit)) from None
     if len(cells) == lines:  # so the text need not be kept
         locate = partial(body._replace(text="").place, separator="", spanning=False)
-    _check_row_lengths(cells, layout, locate)
+    _check_row_lengths(cells, layout, misfit)
     names = layout.names or [""] * layout.width
     kept = [i for i, cell in enumerate(names) if cell.strip() or not _is_empty(cells[i]).all()]
     header = [names[i] for i in kept] if layout.names else None
@@ -190,6 +199,8 @@ def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
     source = f"{layout.separator.join(map(str, columns))}\n{body}".encode()
     # Between spaces, only an empty last cell reveals a short row.
     strict = layout.width - 1 if layout.separator == " " else None
+    # pandas prepares these anew for each column.
+    holes = [label for label in MISSING_LABELS if label[:1] in body]
 
     def parse(numeric: set[int], **more: Any) -> pd.DataFrame:
         with warnings.catch_warnings():
@@ -200,7 +211,7 @@ def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal=layout.decimal or ".",
                 dtype={str(i): object for i in columns if i not in numeric},
-                na_values={str(i): [""] if i == strict else MISSING_LABELS for i in numeric},
+                na_values={str(i): [""] if i == strict else holes for i in numeric},
                 keep_default_na=False,
                 skip_blank_lines=False,
                 skipinitialspace=layout.padded,
@@ -210,37 +221,32 @@ def _parse(body: str, layout: Layout, verbatim: bool) -> pd.DataFrame:
             ).rename(columns=int)
 
     cells = parse(numeric)
-    if mixed := sorted(i for i in numeric if cells[i].dtype.kind not in "iuf"):
+    if mixed := [
+        i for i, kind in enumerate(cells.dtypes) if i in numeric and kind.kind not in "iuf"
+    ]:
         cells[mixed] = parse(set(), usecols=mixed)
     return cells
 
 
-def _check_row_lengths(cells: pd.DataFrame, layout: Layout, locate: Callable[[int], str]) -> None:
-    long = ~_is_empty(cells[layout.width])
-    if long.any():
-        raise ValueError(_too_long(int(long.argmax()), layout, locate, len(cells)))
-    if layout.separator == " " and layout.width > 1:
-        short = _is_empty(cells[layout.width - 1])
-        if short.any():
-            place = locate(row := int(short.argmax()))
-            raise ValueError(
-                f"{place} has fewer than {layout.width} cells, and spaces do not show which is "
-                "missing; write NA in its place"
-                + skipping(place, row, len(cells), layout.header_line)
-            )
+def _check_row_lengths(cells: pd.DataFrame, layout: Layout, misfit: Misfit) -> None:
+    if (long := ~_is_empty(cells[layout.width])).any():
+        raise ValueError(misfit(int(long.argmax()), _too_long(layout)))
+    spaced = layout.separator == " " and layout.width > 1
+    if spaced and (short := _is_empty(cells[layout.width - 1])).any():
+        fault = f"has fewer than {layout.width} cells, and spaces do not show which is missing"
+        raise ValueError(misfit(int(short.argmax()), f"{fault}; write NA in its place"))
 
 
-def _too_long(row: int, layout: Layout, locate: Callable[[int], str], rows: int) -> str:
+def _too_long(layout: Layout) -> str:
     return (
-        f"{locate(row)} has more than the table's {layout.width} cells; put quotes around a cell "
-        "that holds the separator, or name the right one with --separator"
-        + skipping(locate(row), row, rows, layout.header_line)
+        f"has more than the table's {layout.width} cells; put quotes around a cell that holds the "
+        "separator, or name the right one with --separator"
     )
 
 
-def _explain(complaint: str, layout: Layout, locate: Callable[[int], str], rows: int) -> str:
+def _explain(complaint: str, layout: Layout, misfit: Misfit) -> str:
     if found := re.search(r"fields in line (\d+)", complaint):
-        return _too_long(int(found[1]) - 2, layout, locate, rows)
+        return misfit(int(found[1]) - 2, _too_long(layout))
     if found := re.search(r"EOF inside string starting at row (\d+)", complaint):
-        return f"{locate(int(found[1]) - 1)} opens a quote that is never closed"
+        return misfit(int(found[1]) - 1, "opens a quote that is never closed")
     return complaint.strip()

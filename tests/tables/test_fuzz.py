@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 from markovshift.chains.catalogue import builtin_files
+from markovshift.chains.spec import load_chain
 from markovshift.cli.inputs import trajectories
 from markovshift.experiments.spec import load_spec
 from markovshift.tables.columns import choose_columns
@@ -124,3 +125,17 @@ def test_a_damaged_spec(name, tmp_path):
     for _ in range(TRIALS):
         (path := tmp_path / "s.toml").write_text(content := mutated(text, rng), encoding="utf-8")
         assert "s.toml" in str(refusal(load_spec, path) or path), content
+
+
+@pytest.mark.parametrize("name", list(builtin_files("chains"))[::2])
+def test_a_damaged_chain(name, tmp_path):
+    rng = np.random.default_rng(list(name.encode()))
+    text = re.sub(
+        r"(?m)^(?:#|description).*\n", "", builtin_files("chains")[name].read_text("utf-8")
+    )
+    for _ in range(TRIALS):
+        # Most damage to a key is caught by its name, so damage a value too.
+        old = rng.choice(re.findall(r"(?<=[ \[])-?\d[\d.e-]*|\"[\w-]+\"", text))
+        for content in (mutated(text, rng), text.replace(old, rng.choice(WORDS), 1)):
+            (path := tmp_path / "c.toml").write_text(content, encoding="utf-8")
+            assert "c.toml" in str(refusal(load_chain, path) or path), content
