@@ -56,6 +56,27 @@ class Order(NamedTuple):
     newest_first: bool
 
 
+class Sorted(NamedTuple):
+    """The rows run after run, and whether each but the first is in the run of the one before."""
+
+    order: Ints
+    same_run: NDArray[np.bool_]
+
+    @classmethod
+    def by(cls, runs: Ints) -> "Sorted":
+        order = np.argsort(runs, kind="stable")
+        return cls(order, np.diff(runs[order]) == 0)
+
+    def steps(self, column: Floats) -> tuple[Floats, Floats]:
+        """The finite values and their steps, of which those between two runs are the usual one."""
+        known = np.flatnonzero(np.isfinite(values := column[self.order]))
+        steps = _steps(values := values[known])
+        if not self.same_run.all():
+            within = np.diff(np.cumsum(np.r_[0, ~self.same_run])[known]) == 0
+            steps[~within] = np.median(steps[within]) if within.any() else 0
+        return values, steps
+
+
 class _Clock(NamedTuple):
     """A column's steps within the runs, and which of them leave out a row or go back."""
 
@@ -77,7 +98,8 @@ def is_clock_name(name: str) -> bool:
     return _CLOCK_NAME.fullmatch(name) is not None
 
 
-def _is_named_like_time(name: str) -> bool:
+def is_named_like_time(name: str) -> bool:
+    """Whether the name is a clock's, or holds a word such as year."""
     return is_clock_name(name) or _TIME_WORD.search(name) is not None
 
 
@@ -104,10 +126,9 @@ def calendar(table: Table) -> tuple[list[str], Floats | None]:
     return date_parts(parts, stamps)
 
 
-def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
-    """What a column of numbers is, if a row counter or a time stamp, with its rows in ``order``."""
-    values = table.numbers_so_far(name)[0][order]
-    values = values[np.isfinite(values)]
+def as_counter(table: Table, name: str, rows: Sorted, states: bool) -> str | None:
+    """What a column of numbers is, if a row counter or a time stamp."""
+    values, steps = rows.steps(table.numbers_so_far(name)[0])
     if len(values) < 3:
         return None
     whole = bool((values == np.rint(values)).all())
@@ -116,16 +137,15 @@ def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> st
         return "row counter"
     if states and whole and packed_dates(values) is not None:
         return "time stamp"
-    steps = _steps(values)
     if _goes_back(steps):
         values, steps = values[::-1], -steps[::-1]
     if not _one_way(steps) or not steps.any():
         return None
-    if is_id or is_clock_name(name) or (states and _tells_time(name, values)):
+    if is_id or is_clock_name(name) or (states and _tells_time(name, values, steps)):
         return "row counter" if np.median(steps) == 1 else "time stamp"
     if states and whole and values.min() in YEARS and values.max() in YEARS and _stay_alike(steps):
         return "time stamp"
-    if table.in_memory or (not states and re.fullmatch(r"x_?\d*", name)):
+    if not states and re.fullmatch(r"x_?\d*", name):
         return None
     rising = bool((steps > 0).all())
     counts = whole and (steps == 1).mean() >= MOSTLY
@@ -136,14 +156,15 @@ def as_counter(table: Table, name: str, order: Ints | slice, states: bool) -> st
     return "time stamp" if states and _ticks(values, steps, whole) else None
 
 
-def _tells_time(name: str, values: Floats) -> bool:
+def _tells_time(name: str, values: Floats, steps: Floats) -> bool:
     """Whether a rising column is named for time, as ``days_since_rain`` is not."""
-    return bool(_TIME_WORD.fullmatch(name) or (_TIME_WORD.search(name) and not _is_age(values)))
+    return bool(
+        _TIME_WORD.fullmatch(name) or (_TIME_WORD.search(name) and not _is_age(values, steps))
+    )
 
 
-def _is_age(values: Floats) -> bool:
+def _is_age(values: Floats, steps: Floats) -> bool:
     """Whether the column starts again from the bottom at random, and soon, as runs do not."""
-    steps = _steps(values)
     lives = np.diff(np.flatnonzero((steps < 0) & (values[1:] <= values.min() + np.median(steps))))
     return bool(len(lives) and lives.min() < min(SURE_ROWS, lives.max() / 2))
 
@@ -159,7 +180,7 @@ def _ticks(values: Floats, steps: Floats, whole: bool) -> bool:
     """Whether the column rises evenly. A count that halts or starts again at random is a state."""
     usual, lengths = np.median(steps), np.diff(np.flatnonzero(steps <= 0), prepend=-1)
     uneven = len(lengths) and (lengths.min() < SURE_ROWS or (usual == 1 and np.ptp(lengths)))
-    if (whole and uneven) or _is_age(values):
+    if (whole and uneven) or _is_age(values, steps):
         return False
     if usual > 0 and (np.abs(steps - usual) <= 0.01 * usual).mean() >= MOSTLY:
         return True
@@ -197,11 +218,10 @@ def row_order(
 ) -> Order:
     """Check the rows against every column but the ``variables``, with a notice of any break."""
     breaks = np.zeros(len(table), bool)
-    order = np.argsort(runs, kind="stable")
-    same_run = np.diff(runs[order]) == 0
+    order, same_run = by_run = Sorted.by(runs)
     rows = order[1:][same_run]
     best: dict[str, _Clock] = {}
-    for name, times, numbering in _readings(table, order, same_run, variables):
+    for name, times, numbering in _readings(table, by_run, variables):
         clock = _clock(table, name, times[order], same_run, numbering)
         if clock.steps.any() and (name not in best or clock.doubts < best[name].doubts):
             best[name] = clock
@@ -276,7 +296,7 @@ def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
 
 
 def _readings(
-    table: Table, order: Ints, same_run: NDArray[np.bool_], variables: Collection[str]
+    table: Table, rows: Sorted, variables: Collection[str]
 ) -> Iterator[tuple[str, Floats, bool]]:
     """The times that each column may hold: none unless it is a clock, and two for 01/02/2020."""
     if table.options.clock == "none":
@@ -295,30 +315,30 @@ def _readings(
             continue
         if (kind := table.kind(name)) == "time":
             for times, of_day in table.times(name):
-                if role == "clock" or not of_day or _one_way(np.diff(times[order])[same_run]):
+                if role == "clock" or not of_day or _one_way(rows.steps(times)[1]):
                     yield name, times, False
         elif kind == "number":
             values = table.numbers_so_far(name)[0]
             if (dates := packed_dates(values)) is not None:
                 yield name, dates, False
-            elif role == "clock" or _keeps_time(table, name, order, same_run):
-                yield name, values, role != "clock" and not _is_named_like_time(name)
+            elif role == "clock" or _keeps_time(table, name, rows):
+                yield name, values, role != "clock" and not is_named_like_time(name)
 
 
-def _keeps_time(table: Table, name: str, order: Ints, same_run: NDArray[np.bool_]) -> bool:
+def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
     """A reaction time or a step size is no clock: one runs one way, or is a shuffled count."""
     named = is_clock_name(name) or _is_index(table, name)
-    values = table.numbers_so_far(name)[0][order]
-    if not named and not _tells_time(name, values):
-        rises = _one_way(_steps(values)[same_run])
-        return rises and as_counter(table, name, order, states=True) is not None
-    known = np.isfinite(values)
-    if known.mean() < MOSTLY:
+    values, steps = rows.steps(table.numbers_so_far(name)[0])
+    if len(values) < 2:
         return False
-    if _one_way(_steps(values)[same_run]) or (named and _are_unix_times(values[known])):
+    if not named and not _tells_time(name, values, steps):
+        return _one_way(steps) and as_counter(table, name, rows, states=True) is not None
+    if len(values) < MOSTLY * len(table):
+        return False
+    if _one_way(steps) or (named and _are_unix_times(values)):
         return True
-    distinct, copies = np.unique(values[known], return_counts=True)
-    if copies.max() > max(np.sum(~same_run) + 1, np.median(copies)) or len(distinct) < 3:
+    distinct, copies = np.unique(values, return_counts=True)
+    if copies.max() > max(np.sum(~rows.same_run) + 1, np.median(copies)) or len(distinct) < 3:
         return False
     if named and _TIME_WORD.search(name) and _spread_evenly(distinct):
         return True

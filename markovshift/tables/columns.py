@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from markovshift._checks import Floats, Ints
-from markovshift.tables.clock import as_counter, calendar, is_clock_name
+from markovshift.tables.clock import Sorted, as_counter, calendar, is_clock_name, is_named_like_time
 from markovshift.tables.codes import FEW_LEVELS
+from markovshift.tables.dates import YEARS
 from markovshift.tables.frames import RUN_NAMES
 from markovshift.tables.options import MAX_CELLS
 from markovshift.tables.table import Table, counted, listing, name_key
@@ -37,10 +38,10 @@ def choose_columns(
     candidates = [name for name in table.columns if name not in (runs, response)]
     if table.in_memory:  # nobody takes a frame's index for one of its columns
         candidates = [name for name in candidates if table.roles.get(name) != "index"]
-    order = np.argsort(run_numbers(table, runs), kind="stable") if runs else slice(None)
+    rows = Sorted.by(run_numbers(table, runs))
     date = calendar(table)[0] if states else []
     reasons = {
-        name: "time stamp" if name in date else _why_left_out(table, name, order, states)
+        name: "time stamp" if name in date else _why_left_out(table, name, rows, states)
         for name in candidates
     }
     chosen = [name for name in candidates if not reasons[name]]
@@ -112,7 +113,22 @@ def run_column(table: Table, asked: str | None, variables: Sequence[str] = ()) -
             runs = counted(run_numbers(table, name).max() + 1, "run")
             table.notice(f"column {name!r} divides the rows into {runs}")
             return name
-    return None
+    return next(iter(_outer_levels(table)), None)
+
+
+def _outer_levels(table: Table) -> list[str]:
+    """The levels of a frame's index that name a run, as a panel's firm does before its year."""
+    outer = [name for name, role in table.roles.items() if role == "index"][:-1]
+    outer = [name for name in outer if table.kind(name) != "time" and not is_named_like_time(name)]
+    date = calendar(table)[0] if outer else []
+    # A firm's number moves on as its quarters start again, but is no year.
+    if (
+        date
+        and table.kind(date[0]) == "number"
+        and int(table.numbers_so_far(date[0])[0][0]) not in YEARS
+    ):
+        date = date[1:]
+    return [name for name in outer if name not in date]
 
 
 def _divides(table: Table, name: str) -> bool:
@@ -139,12 +155,15 @@ def run_numbers(table: Table, name: str | None, strict: bool = True) -> Ints:
     )
     if name is None:
         return parts
-    codes = table.labels(name).codes.astype(np.int64)
-    if strict and (codes < 0).any():
-        place = table.place(int(codes.argmin()))
-        raise ValueError(f"{table.name}, {place}: column {name!r} names no run; fill it in")
-    codes = pd.Series(codes).where(codes >= 0).ffill().fillna(0).to_numpy(np.int64)
-    return pd.factorize(parts * (codes.max() + 1) + codes)[0].astype(np.int64)
+    levels = _outer_levels(table)
+    for key in levels if name in levels else [name]:
+        codes = table.labels(key).codes.astype(np.int64)
+        if strict and (codes < 0).any():
+            place = table.place(int(codes.argmin()))
+            raise ValueError(f"{table.name}, {place}: column {key!r} names no run; fill it in")
+        codes = pd.Series(codes).where(codes >= 0).ffill().fillna(0).to_numpy(np.int64)
+        parts = pd.factorize(parts * (codes.max() + 1) + codes)[0].astype(np.int64)
+    return parts
 
 
 def row_weights(table: Table, variables: Sequence[str]) -> Floats | None:
@@ -175,14 +194,14 @@ def check_weights(weights: Floats, width: int, place: Callable[[int], str]) -> N
         )
 
 
-def _why_left_out(table: Table, name: str, order: Ints | slice, states: bool) -> str | None:
+def _why_left_out(table: Table, name: str, rows: Sorted, states: bool) -> str | None:
     role, kind = table.roles.get(name, "free"), table.kind(name)
     if role not in ("free", "variable") and (states or role != "clock"):
         return "time stamp" if role == "clock" else role
     if name.endswith("__"):
         return "sampler output"
     if kind == "number":
-        return None if role == "variable" else as_counter(table, name, order, states)
+        return None if role == "variable" else as_counter(table, name, rows, states)
     if kind == "label" and states:
         if table.in_memory:
             return None

@@ -227,7 +227,7 @@ def _wheel(values: Floats, cycles: set[int] = _CYCLES) -> tuple[Floats, float] |
     if not len(drops) or len(rises) < len(drops) or np.median(drops) < 0.7 * np.ptp(values):
         return None
     span = np.ptp(values) + rises.min()  # of a long cycle, the very ends may be absent
-    fits = [cycle for cycle in cycles if 0.97 * cycle <= span <= cycle]
+    fits = [cycle for cycle in cycles if 0.97 * cycle <= span <= cycle and values.max() <= cycle]
     return (values - values.min(), min(fits)) if fits else None
 
 

@@ -154,7 +154,7 @@ def _notice_extra_columns(table: Table, first: Table, used: Sequence[str]) -> No
 
 def _are_labels(columns: list[tuple[Table, str]]) -> bool:
     """One run may happen to visit only the states whose names are numbers."""
-    numeric = [table.cells[name] for table, name in columns if table.kind(name) == "number"]
+    numeric = [table.series[name] for table, name in columns if table.kind(name) == "number"]
     if any(cells.dtype.kind in "iu" and not fits_floats(cells) for cells in numeric):
         return True
     return len(numeric) < len(columns) and all(cells.nunique() <= FEW_LEVELS for cells in numeric)

@@ -145,8 +145,9 @@ class Table:
         return self.cells.columns.tolist()
 
     @cached_property
-    def _series(self) -> dict[str, pd.Series]:
-        return dict(self.cells.items())  # a frame builds a column anew whenever it is asked
+    def series(self) -> dict[str, pd.Series]:
+        """The columns of ``cells``, which builds one anew whenever it is asked."""
+        return dict(self.cells.items())
 
     @cached_property
     def written(self) -> dict[str, str]:
@@ -209,7 +210,7 @@ class Table:
         return self._kinds[name]
 
     def _kind(self, name: str) -> Kind:
-        column = self._series[name]
+        column = self.series[name]
         if is_numeric_dtype(column):
             return "empty" if column.array.isna().all() else "number"
         if self.in_memory and column.isna().all():
@@ -240,7 +241,7 @@ class Table:
         return values
 
     def _fault(self, name: str, row: int, unread: bool) -> str:
-        cell, place = as_text(self.cells[name].iloc[row]), self.place(row)
+        cell, place = as_text(self.series[name].iloc[row]), self.place(row)
         found = f"{self.name}, {place}: {cell[:60]!r} in column {name!r}"
         remedy = "correct it"
         skip = skipping(place, row, len(self), self.header_line, self.options.skip_last)
@@ -257,7 +258,7 @@ class Table:
             remedy += skip
             if row < min(_NEAR_AN_END, len(self) / 2) and self.header_line is not None:
                 remedy += f"; if it is a column's name, pass --header {place.split()[-1]}"
-            if self.cells[name].nunique() <= FEW_LEVELS:
+            if self.series[name].nunique() <= FEW_LEVELS:
                 remedy += "; if it names a state, pass --labels to gap"
         return f"{found} is not a number; {remedy}"
 
@@ -294,7 +295,7 @@ class Table:
     def times(self, name: str) -> list[tuple[Floats, bool]]:
         """A column's seconds under each way to read it, and whether they lack a date."""
         if name not in self._timed:
-            self._timed[name] = list(written_times(self.cells[name]))
+            self._timed[name] = list(written_times(self.series[name]))
         return self._timed[name]
 
     def labels(self, name: str) -> pd.Categorical:
@@ -326,13 +327,13 @@ class Table:
         return ~holes
 
     def _distinct(self, name: str, step: int = 1) -> tuple[Ints, list[str]]:
-        codes, values = pd.factorize(self.cells[name].iloc[::step])
+        codes, values = pd.factorize(self.series[name].iloc[::step])
         texts = [*map(as_text, values.tolist()), ""]
         texts = ["" if text in self.options.missing else text for text in texts]
         return codes % len(texts), texts
 
     def _parse(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
-        column = self._series[name]
+        column = self.series[name]
         if is_numeric_dtype(column) and not is_complex_dtype(column):
             return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
         points = self.decimal == "." or (self.decimal is None and self.separator == ",")

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from scipy.signal import lfilter
 
 from markovshift.cli.inputs import read_tables, trajectories
+from markovshift.diagnostics.runs import read_runs
 from markovshift.errors import Notice
 from markovshift.tables.matrix import read_matrix
 from markovshift.tables.options import ReadOptions
@@ -450,3 +451,99 @@ def test_ordinary_states_are_never_taken_for_clocks_or_codes(runs, rng):
         }
         frame = pd.DataFrame(states)
         assert_whole(runs(frame.assign(date=DAYS) if trial % 2 else frame), tuple(states), frame)
+
+
+def test_absent_hours_are_seen_though_a_weekday_moves_with_the_date(runs):
+    times = pd.date_range("2011-01-01", periods=N + 3, freq="h").delete([30, 31, 200])
+    parts = {"day": times.normalize(), "hr": times.hour, "weekday": times.day_of_week}
+    assert runs(pd.DataFrame(parts).assign(a=AB[:, 0])).edges.tolist() == [0, 30, 198, N]
+
+
+@pytest.mark.parametrize(
+    ("title", "pattern"),
+    [
+        ("1 1", "{:8.3f} {:8.3f}"),
+        ("The fourth pier\n0.5 1.5", "{:.4e} {:.4e}"),
+        ("72503 -73.8", "{} {}"),
+        ("1950,2020", "{},{}"),
+    ],
+)
+def test_a_title_with_as_many_numbers_as_a_row(runs, title, pattern):
+    with pytest.warns(Notice, match="is a title"):
+        assert_array_equal(runs(f"{title}\n{lines(pattern)}").values, AB)
+
+
+@pytest.mark.parametrize("first", ["0 0", "900.125 -700.375", "1.5 2"])
+def test_a_chains_first_state_is_no_title(runs, first):
+    assert len(runs(f"{first}\n{lines('{} {}')}")) == N + 1
+
+
+def test_a_logs_table_starts_below_its_last_sentence(runs):
+    log = (
+        "Engine (2 Aug)\nmass 1 1.0\n  1 by 2 processor grid\nfix all nve\nMemory used = 3 Mbytes\n"
+    )
+    log += "Step a b\n" + lines("{i}0 {} {}")
+    assert_whole(runs(log))
+    log += "Loop time of 1.2 on 4 procs\n" + "Pair | 0.4 | 0.4\n" * 44
+    for skipped in (0, 7):
+        with pytest.raises(ValueError, match="--skip-last 45"):
+            runs(log, skip_last=skipped)
+    assert_whole(runs(log, skip_last=45))
+
+
+@pytest.mark.parametrize("separator", ", \t;")
+def test_rs_row_names_have_no_name_and_show_the_absent_rows(runs, separator):
+    text = '"a" "b"\n' + "".join(f'"{i + 1}" {AB[i, 0]} {AB[i, 1]}\n' for i in KEPT)
+    found = runs(text.replace(" ", separator))
+    assert found.names == ("a", "b")
+    assert_array_equal(found.joined, np.diff(KEPT) == 1)
+
+
+RENEWED = np.maximum.accumulate(np.arange(N) * (np.random.default_rng(4).random(N) < 0.05))
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        {"days_since_rain": np.arange(N) - RENEWED},
+        {"wait": (np.arange(N) - RENEWED) / 2},
+        {"changepoint": np.repeat([1890, 1891, 1892], [90, 200, 110])},
+        {"Weight": 100 + 10 * COUNTS, "LogP": AB[:, 1]},
+        {"weight": np.random.default_rng(5).binomial(8, 0.4, N) + 1},
+    ],
+    ids=lambda states: next(iter(states)),
+)
+def test_ages_stuck_years_and_real_weights_are_states(runs, states):
+    frame = pd.DataFrame(states).assign(a=AB[:, 0])
+    assert_whole(runs(frame), tuple(frame), frame)
+
+
+def test_a_thinned_count_divides_stacked_runs_of_unequal_lengths(runs):
+    frame = pd.DataFrame({"Gen": 500 * np.r_[:110, :170, :120], "a": AB[:, 0]})
+    assert runs(frame).edges.tolist() == [0, 110, 280, N]
+
+
+@pytest.mark.parametrize("lengths", [COUNTS[:60] % 7 + 1, np.full(30, 12), np.full(30, 4)])
+@pytest.mark.parametrize("first", [1, 2001])
+def test_a_panel_has_a_run_for_each_unit(lengths, first):
+    firm = 101 + np.repeat(np.arange(len(lengths)), lengths)
+    wave = first + np.concatenate([np.arange(length) for length in lengths])
+    panel = pd.DataFrame({"half": firm // 8, "firm": firm, "wave": wave, "a": AB[: len(firm), 0]})
+    for x in (
+        panel.set_index(["firm", "wave"])["a"],
+        panel.assign(firm=firm % 8).set_index(["half", "firm", "wave"]),
+        panel.drop(columns="half").rename(columns={"firm": "run"}),
+    ):
+        found = read_runs(x)
+        assert found.names == ("a",)
+        assert_array_equal(np.diff(found.edges), lengths)
+
+
+def test_an_index_of_years_and_months_is_one_run():
+    assert read_runs(pd.Series(AB[:, 0], [MONTHS.year, MONTHS.month])).joined.all()
+
+
+def test_walkers_are_runs_and_records_are_steps():
+    walkers = xr.DataArray(AB, dims=["step", "walker"])
+    assert_array_equal(read_runs(walkers).values[:, 0], AB.T.ravel())
+    assert_whole(read_runs([{"a": a, "b": b} for a, b in AB]))
