@@ -42,6 +42,7 @@ _TIME_WORD = re.compile(
     r"(?<![a-z])(?:time|date|elapsed|(?:year|yr|week|day|hour|minute|second|sec)s?)(?![a-z])", re.I
 )
 _LONG_COUNT = 200  # no age, dose or year counts on for this long
+_SURE_TIES = 14  # where this many are expected, there is none with probability 1e-6
 _DISORDERED = 0.25  # the share of steps that go back
 
 
@@ -139,7 +140,7 @@ def as_counter(table: Table, name: str, rows: Sorted, states: bool) -> str | Non
         return "time stamp"
     if _goes_back(steps):
         values, steps = values[::-1], -steps[::-1]
-    if not _one_way(steps) or not steps.any():
+    if not (_one_way(steps) or (states and _counts_on(name, steps))) or not steps.any():
         return None
     if is_id or is_clock_name(name) or (states and _tells_time(name, values, steps)):
         return "row counter" if np.median(steps) == 1 else "time stamp"
@@ -161,6 +162,12 @@ def _tells_time(name: str, values: Floats, steps: Floats) -> bool:
     return bool(
         _TIME_WORD.fullmatch(name) or (_TIME_WORD.search(name) and not _is_age(values, steps))
     )
+
+
+def _counts_on(name: str, steps: Floats) -> bool:
+    """Whether a column named as time mostly goes up by one, as in a panel of short runs."""
+    named = is_clock_name(name) or _TIME_WORD.fullmatch(name)
+    return bool(named and len(steps) >= SURE_ROWS and np.mean(steps == 1) > 0.5)
 
 
 def _is_age(values: Floats, steps: Floats) -> bool:
@@ -335,9 +342,14 @@ def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
         return _one_way(steps) and as_counter(table, name, rows, states=True) is not None
     if len(values) < MOSTLY * len(table):
         return False
-    if _one_way(steps) or (named and _are_unix_times(values)):
+    if _one_way(steps) or _counts_on(name, steps) or (named and _are_unix_times(values)):
         return True
-    distinct, copies = np.unique(values, return_counts=True)
+    distinct, codes, copies = np.unique(values, return_inverse=True, return_counts=True)
+    if len(values) == len(table):  # a variable would repeat within runs as it does between them
+        runs = np.cumsum(np.r_[0, ~rows.same_run])
+        ties = _pairs(copies) * _pairs(np.bincount(runs)) / _pairs(np.array(len(values)))
+        if ties > _SURE_TIES and pd.Index(runs * len(distinct) + codes).is_unique:
+            return True
     if copies.max() > max(np.sum(~rows.same_run) + 1, np.median(copies)) or len(distinct) < 3:
         return False
     if named and _TIME_WORD.search(name) and _spread_evenly(distinct):
@@ -347,6 +359,10 @@ def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
     filled = np.mean(gaps / 1.2 < gaps.min())
     exact = named and copies.max() == 1 and (gaps == 1).all()
     return bool(exact or (len(distinct) >= SURE_ROWS and filled >= 0.25))
+
+
+def _pairs(sizes: Ints) -> float:
+    return float(np.sum(sizes * (sizes - 1) / 2))
 
 
 def _spread_evenly(times: Floats) -> bool:

@@ -547,3 +547,13 @@ def test_walkers_are_runs_and_records_are_steps():
     walkers = xr.DataArray(AB, dims=["step", "walker"])
     assert_array_equal(read_runs(walkers).values[:, 0], AB.T.ravel())
     assert_whole(read_runs([{"a": a, "b": b} for a, b in AB]))
+
+
+def test_the_years_of_a_panel_of_short_runs_are_its_clock(runs):
+    lengths = COUNTS[:70] % 6 + 3
+    firm = np.repeat(np.arange(70), lengths)
+    year = np.concatenate([np.arange(2000, 2000 + length) for length in lengths])
+    panel = pd.DataFrame({"run": firm, "year": year, "a": AB[: len(firm), 0]})
+    assert_array_equal(np.diff(runs(panel[["year", "a"]]).edges), lengths)
+    with pytest.raises(ValueError, match="not in time order"):
+        runs(panel.sample(frac=1, random_state=0).sort_values("run", kind="stable"))
