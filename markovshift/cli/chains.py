@@ -28,12 +28,11 @@ def list_builtins() -> None:
     Example:
       markovshift list
     """
-    from markovshift.chains.catalogue import catalogue
-    from markovshift.experiments.builtin import builtin_experiments
+    from markovshift.chains.catalogue import catalogue, descriptions
 
     print_table(["CHAIN", "for simulate, gap and shift"], catalogue().items())
     say()
-    print_table(["EXPERIMENT", "for run"], builtin_experiments().items())
+    print_table(["EXPERIMENT", "for run"], descriptions("experiments").items())
 
 
 @reads_tables
@@ -107,7 +106,7 @@ def names_chain(source: str) -> bool:
 
 def named_chain(source: str, settings: Sequence[str] | None = None) -> "Chain":
     """A built-in chain or a TOML file's, with the parameters of ``--set``."""
-    from markovshift.chains.catalogue import load_chain
+    from markovshift.chains.spec import load_chain
 
     return load_chain(source, **_overrides(settings or ()))
 

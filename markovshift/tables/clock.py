@@ -250,9 +250,11 @@ def row_order(
                 jumps = jumps & ((clock.steps <= 0) | (clock.steps > stays) | clock.numbering)
             if (jumps & ~breaks[rows]).any():
                 breaks[rows] |= jumps
+                stacked = np.sum(clock.steps < 0) > 1 and not runs.any() and not table.in_memory
                 table.notice(
                     f"{_called(table, clock)} jumps before {jumps.sum():,} of {len(table):,} rows "
                     f"(first on {table.place(rows[jumps].min())}); the trajectory is broken there"
+                    + ("; if a column tells runs apart, name it with --runs" if stacked else "")
                 )
     if newest_first := main.backwards and not main.numbering:
         table.notice(f"{_called(table, main)} runs backwards, so the last row is taken first")

@@ -6,14 +6,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from markovshift import load_chain
-from markovshift.chains.catalogue import catalogue
-from markovshift.experiments.builtin import builtin_experiments
+from markovshift.chains.catalogue import catalogue, descriptions
 from markovshift.tables.read import read_table
 
 
 def test_list_has_a_line_for_each_chain_and_experiment(command):
     lines = [tuple(line.split(maxsplit=1)) for line in command("list").out.splitlines()]
-    assert {*catalogue().items(), *builtin_experiments().items()} <= set(lines)
+    assert {*catalogue().items(), *descriptions("experiments").items()} <= set(lines)
 
 
 @pytest.mark.parametrize(("name", "columns"), [("ar1-slow", ["x"]), ("circle", ["x1", "x2"])])
