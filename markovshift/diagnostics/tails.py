@@ -115,7 +115,7 @@ def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -
             for end in (scores.min(), scores.max())
         ]
         shares = ndtr(ends)
-        for side in np.flatnonzero(~np.array([*ended, all(ended)])):
+        for side in (side for side, shut in enumerate([*ended, all(ended)]) if not shut):
             tail = Tail(number, _log_rates(_depth(shares, side, n), depths, rate), luck)
             if tail.log_rates and (tail.lead > 0 or tail.fall > _LEANS):
                 usable = tail.log_rates[: _usable(_depth(ndtr(scores), side, n), depths)]
