@@ -2,8 +2,26 @@
 
 
 class AccuracyError(ArithmeticError):
-    """A number cannot be computed to its stated accuracy, so none is returned."""
+    """A number cannot be computed to its stated accuracy, so none is returned.
+
+    Examples
+    --------
+    >>> ms.alpha([0.0, 1.0], [5.0, 6.0])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    markovshift.errors.AccuracyError: ...
+    """
 
 
 class Notice(UserWarning):
-    """The input was accepted after a change that the user should know of."""
+    """The input was accepted after a change that the user should know of.
+
+    Examples
+    --------
+    To stop at any such change:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=ms.Notice):  # doctest: +ELLIPSIS
+    ...     ms.FiniteChain([[90, 10], [40, 60]])
+    Traceback (most recent call last):
+    markovshift.errors.Notice: ...
+    """

@@ -65,6 +65,12 @@ def test_every_public_name_resolves_and_is_documented(package):
     assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
 
 
+@pytest.mark.parametrize("package", [ms, ms.plots])
+def test_every_public_name_has_an_example(package):
+    things = {name: getattr(package, name) for name in package.__all__ if name != "plots"}
+    assert [name for name, thing in things.items() if ">>> " not in thing.__doc__] == []
+
+
 def test_importing_the_package_loads_no_heavy_library():
     loaded = python("import sys, markovshift; print(*sys.modules)").split()
     assert not {"numpy", "numba", "scipy", "sklearn", "pandas", "xarray"} & set(loaded)
