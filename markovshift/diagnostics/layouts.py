@@ -226,7 +226,8 @@ def _stack_variables(arrays: dict[str, NDArray[Any]], chain_axis: int | None) ->
 
 def _xarray_table(x: Any) -> Table:
     if not hasattr(x, "data_vars"):
-        x = x.to_dataset(name="x" if x.name is None or x.name in x.coords else x.name)
+        names = (name for name in (x.name, "x", "value") if name not in (None, *x.coords, *x.dims))
+        x = x.to_dataset(name=next(names, "x value"))
     elif hasattr(x, "to_dataset"):  # a node of a tree
         x = x.to_dataset()
     if "draw" in x.coords and "draw" not in x.sizes and x["draw"].ndim == 1:  # as az.extract gives

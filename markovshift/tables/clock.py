@@ -1,13 +1,10 @@
-"""Which columns count or time a table's rows, and what they say of their order and of absent rows.
+"""Which columns count or time a table's rows.
 
 A rising column is not thereby a clock: a sorted covariate rises too. It must also be named as one,
-tick evenly, or hold dates. A row that was deleted is a missing value like any other, so its
-neighbours are never joined. Rows in another order than time's would look like independent draws,
-so they are refused.
+tick evenly, or hold dates.
 """
 
 import re
-import shlex
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -20,6 +17,7 @@ from markovshift.tables.dates import (
     MOSTLY,
     SURE_ROWS,
     YEARS,
+    are_alike,
     date_parts,
     falls,
     named_parts,
@@ -36,25 +34,13 @@ _CLOCK_NAME = re.compile(
     r"(?:[ ._]*[\[(]?(?:[fmnpuµ]?s|sec|seconds|min|h|days|utc|no|number|index)[\])]?|__)?",
     re.I,
 )
-_COUNT_NAME = re.compile("step|iter|draw|frame", re.I)
+COUNT_NAME = re.compile("step|iter|draw|frame", re.I)
 # These name good covariates too, but a state that hardly ever turns back is a clock.
 _TIME_WORD = re.compile(
     r"(?<![a-z])(?:time|date|elapsed|(?:year|yr|week|day|hour|minute|second|sec)s?)(?![a-z])", re.I
 )
 _LONG_COUNT = 200  # no age, dose or year counts on for this long
 _SURE_TIES = 14  # where this many are expected, there is none with probability 1e-6
-_DISORDERED = 0.25  # the share of steps that go back
-
-
-class OrderError(ValueError):
-    """A clock shows that the rows are not the steps of their runs."""
-
-
-class Order(NamedTuple):
-    """What the clocks say of a table's rows."""
-
-    breaks: NDArray[np.bool_]  # the rows that do not follow on from the one above in their run
-    newest_first: bool
 
 
 class Sorted(NamedTuple):
@@ -71,27 +57,11 @@ class Sorted(NamedTuple):
     def steps(self, column: Floats) -> tuple[Floats, Floats]:
         """The finite values and their steps, of which those between two runs are the usual one."""
         known = np.flatnonzero(np.isfinite(values := column[self.order]))
-        steps = _steps(values := values[known])
+        steps = differences(values := values[known])
         if not self.same_run.all():
             within = np.diff(np.cumsum(np.r_[0, ~self.same_run])[known]) == 0
             steps[~within] = np.median(steps[within]) if within.any() else 0
         return values, steps
-
-
-class _Clock(NamedTuple):
-    """A column's steps within the runs, and which of them leave out a row or go back."""
-
-    name: str
-    steps: Floats
-    jumps: NDArray[np.bool_]
-    backwards: bool
-    numbering: bool  # it only numbers the rows, and may have been made after they were shuffled
-
-    @property
-    def doubts(self) -> tuple[int, int, bool, int]:
-        """Of two clocks, or two ways to read a date, the one that rises more steadily is better."""
-        back, still = np.sum(~(self.steps >= 0)), np.sum(self.steps == 0)
-        return int(back), int(still), self.numbering, int(self.jumps.sum())
 
 
 def is_clock_name(name: str) -> bool:
@@ -115,7 +85,7 @@ def calendar(table: Table) -> tuple[list[str], Floats | None]:
         fraction = isinstance(cell, float) and not cell.is_integer()
         if fraction or table.roles.get(name, "index") != "index":
             continue
-        if _COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)):
+        if COUNT_NAME.search(name) or name == "t" or _ID_NAME.fullmatch(name_key(name)):
             continue
         if (kind := table.kind(name)) == "time":
             dated.append(name)
@@ -133,12 +103,12 @@ def as_counter(table: Table, name: str, rows: Sorted, states: bool) -> str | Non
     if len(values) < 3:
         return None
     whole = bool((values == np.rint(values)).all())
-    is_id = whole and (_is_index(table, name) or bool(_ID_NAME.fullmatch(name_key(name))))
+    is_id = whole and (is_index(table, name) or bool(_ID_NAME.fullmatch(name_key(name))))
     if is_id and len(pd.unique(values)) == len(values):
         return "row counter"
     if states and whole and packed_dates(values) is not None:
         return "time stamp"
-    if _goes_back(steps):
+    if goes_back(steps):
         values, steps = values[::-1], -steps[::-1]
     if not (_one_way(steps) or (states and _counts_on(name, steps))) or not steps.any():
         return None
@@ -179,8 +149,7 @@ def _is_age(values: Floats, steps: Floats) -> bool:
 def _stay_alike(steps: Floats) -> bool:
     """Whether the values stay about equally long, as years do and a stuck chain does not."""
     stays = np.diff(np.flatnonzero(steps))
-    usual = np.median(stays) if len(stays) > 1 else 0
-    return bool(usual > 1 and np.mean(np.abs(stays - usual) <= usual / 10) >= 0.75)
+    return bool(len(stays) > 1 and np.median(stays) > 1 and are_alike(stays))
 
 
 def _ticks(values: Floats, steps: Floats, whole: bool) -> bool:
@@ -200,18 +169,20 @@ def _are_unix_times(values: Floats) -> bool:
     return any(values.min() / u >= 1e9 and values.max() / u < 2.5e9 for u in (1, 1e3, 1e6, 1e9))
 
 
-def _is_index(table: Table, name: str) -> bool:
+def is_index(table: Table, name: str) -> bool:
     """Whether the column is what pandas or R writes of a frame's index."""
     unnamed = not table.written[name] or table.roles.get(name) == "index"
     return unnamed or _INDEX_NAME.fullmatch(name_key(name)) is not None
 
 
-def _steps(values: Floats) -> Floats:
+def differences(values: Floats) -> Floats:
+    """The steps from value to value, which do not overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.clip(np.diff(values), -1e300, 1e300)
 
 
-def _goes_back(steps: Floats) -> bool:
+def goes_back(steps: Floats) -> bool:
+    """Whether more steps fall than rise."""
     return bool(np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0))
 
 
@@ -220,91 +191,7 @@ def _one_way(steps: Floats) -> bool:
     return bool(fewer <= (1 - MOSTLY) * more)
 
 
-def row_order(
-    table: Table, runs: Ints, variables: Collection[str], weights: Floats | None = None
-) -> Order:
-    """Check the rows against every column but the ``variables``, with a notice of any break."""
-    breaks = np.zeros(len(table), bool)
-    order, same_run = by_run = Sorted.by(runs)
-    rows = order[1:][same_run]
-    best: dict[str, _Clock] = {}
-    for name, times, numbering in _readings(table, by_run, variables):
-        clock = _clock(table, name, times[order], same_run, numbering)
-        if clock.steps.any() and (name not in best or clock.doubts < best[name].doubts):
-            best[name] = clock
-    clocks = sorted(best.values(), key=lambda clock: clock.doubts)
-    if not clocks:
-        return Order(breaks, False)
-    main = next((clock for clock in clocks if not clock.numbering), clocks[0])
-    if (main.steps < 0).sum() > _DISORDERED * len(rows):
-        raise OrderError(_disorder(table, main, rows, several=bool(runs.any())))
-    if np.isnan(main.steps).mean() > 0.5:
-        table.notice(f"{_called(table, main)} cannot be read as times, so the order is not checked")
-    elif all(np.mean(clock.steps == 0) >= 0.5 for clock in (main, clocks[0])):
-        _check_shared_times(table, main, order, same_run)
-    for clock in clocks:  # a logger's record number does not skip while it is off, but time does
-        if clock is clocks[0] or (not clock.numbering and clock.doubts[0] <= main.doubts[0]):
-            jumps = clock.jumps
-            if weights is not None:  # the clock runs on while a row stays
-                stays = np.maximum(weights[rows], weights[order[:-1][same_run]])
-                jumps = jumps & ((clock.steps <= 0) | (clock.steps > stays) | clock.numbering)
-            if (jumps & ~breaks[rows]).any():
-                breaks[rows] |= jumps
-                stacked = np.sum(clock.steps < 0) > 1 and not runs.any() and not table.in_memory
-                table.notice(
-                    f"{_called(table, clock)} jumps before {jumps.sum():,} of {len(table):,} rows "
-                    f"(first on {table.place(rows[jumps].min())}); the trajectory is broken there"
-                    + ("; if a column tells runs apart, name it with --runs" if stacked else "")
-                )
-    if newest_first := main.backwards and not main.numbering:
-        table.notice(f"{_called(table, main)} runs backwards, so the last row is taken first")
-    return Order(breaks, newest_first)
-
-
-def _check_shared_times(
-    table: Table, clock: _Clock, order: Ints, same_run: NDArray[np.bool_]
-) -> None:
-    """Several stations' rows for each day, read as one run, would look like independent draws."""
-    moves = ~same_run
-    moves[same_run] = clock.steps != 0
-    moments = np.cumsum(np.r_[0, moves])
-    most, date = 2 * np.bincount(moments).max(), calendar(table)[0]
-    for name in table.columns:
-        codes, levels = pd.factorize(table.cells[name].iloc[order])
-        if name in date or table.kind(name) == "time" or len(levels) > min(most, len(table) / 4):
-            continue
-        if pd.Index(moments * (most + 1) + codes).is_unique:
-            remedy = f"pass --runs {shlex.quote(name)}; if they are steps, pass --clock none"
-            if table.in_memory:
-                remedy = f"rename it to 'run'; if they are steps, drop {clock.name!r}"
-            raise OrderError(
-                f"{table.name}: rows share a value of {clock.name!r}, and {name!r} tells them "
-                f"apart; if it names their runs, {remedy}"
-            )
-    table.notice(
-        f"rows that share a value of {clock.name!r} are taken as successive steps; if they belong "
-        f"to different runs, pass {'a list of runs' if table.in_memory else '--runs COLUMN'}"
-    )
-
-
-def _called(table: Table, clock: _Clock) -> str:
-    return "the index" if table.roles.get(clock.name) == "index" else f"column {clock.name!r}"
-
-
-def _disorder(table: Table, clock: _Clock, rows: Ints, several: bool) -> str:
-    apart = "" if several else ", name the column that tells the runs apart with --runs"
-    remedy = f"sort them by it{apart}, or pass --clock none if it is no clock"
-    if table.in_memory:
-        remedy = "sort them by it, pass a list of runs, or rename it if it is no clock"
-        if table.roles.get(clock.name) == "index":
-            remedy = "sort them by it, or drop it if it is no clock: .reset_index(drop=True)"
-    return (
-        f"{table.name}, {table.place(rows[np.argmax(clock.steps < 0)])}: {_called(table, clock)} "
-        f"goes back and forth, so the rows are not in time order; {remedy}"
-    )
-
-
-def _readings(
+def clock_readings(
     table: Table, rows: Sorted, variables: Collection[str]
 ) -> Iterator[tuple[str, Floats, bool]]:
     """The times that each column may hold: none unless it is a clock, and two for 01/02/2020."""
@@ -336,7 +223,7 @@ def _readings(
 
 def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
     """A reaction time or a step size is no clock: one runs one way, or is a shuffled count."""
-    named = is_clock_name(name) or _is_index(table, name)
+    named = is_clock_name(name) or is_index(table, name)
     values, steps = rows.steps(table.numbers_so_far(name)[0])
     if len(values) < 2:
         return False
@@ -357,7 +244,7 @@ def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
     if named and _TIME_WORD.search(name) and _spread_evenly(distinct):
         return True
     # Draws of a variable that filled a quarter of a grid would coincide, and a count's do not.
-    gaps = _steps(distinct)
+    gaps = differences(distinct)
     filled = np.mean(gaps / 1.2 < gaps.min())
     exact = named and copies.max() == 1 and (gaps == 1).all()
     return bool(exact or (len(distinct) >= SURE_ROWS and filled >= 0.25))
@@ -372,29 +259,3 @@ def _spread_evenly(times: Floats) -> bool:
     shares = (times / 2 - times[0] / 2) / (times[-1] / 2 - times[0] / 2)
     distance = np.abs(shares - np.linspace(0, 1, len(times))).max()
     return bool(len(times) >= SURE_ROWS and distance < 1.95 / np.sqrt(len(times)))
-
-
-def _clock(
-    table: Table, name: str, times: Floats, same_run: NDArray[np.bool_], numbering: bool
-) -> _Clock:
-    """A long step is a jump only where the times lie on a grid, and not one of working days."""
-    steps = _steps(times)[same_run]
-    counts = bool(_COUNT_NAME.search(name)) or (numbering and _is_index(table, name))
-    if counts and numbering and not same_run.all() and len(pd.unique(times)) == len(times):
-        # Another run's rows, which lie in between, are not absent.
-        between = np.abs(np.diff(times.argsort().argsort()))[same_run] - 1
-        steps = steps - np.sign(steps) * between * (times % 1 == 0).all()
-    if backwards := _goes_back(steps):
-        steps = -steps
-    jumps = steps < 0
-    if (steps > 0).any():
-        usual = np.quantile(steps[steps > 0], 0.05 if counts else 0.25, method="lower")
-        with np.errstate(over="ignore", invalid="ignore"):
-            ticks = steps / usual
-            on_grid = np.mean(np.abs(ticks - np.rint(ticks))[steps > 0] < 0.25) >= MOSTLY
-            weekdays = np.unique(np.rint((times - np.nanmin(times)) / usual) % 7)
-        if np.mean(np.abs(ticks - 1) < 0.25) >= MOSTLY:
-            jumps = (steps <= 0) | (ticks > 1.5)
-        elif on_grid and (counts or np.isfinite(weekdays).sum() == 7 or len(steps) < 7):
-            jumps |= ticks > 1.5
-    return _Clock(name, steps, jumps, backwards, numbering)

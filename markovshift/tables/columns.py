@@ -119,7 +119,12 @@ def run_column(table: Table, asked: str | None, variables: Sequence[str] = ()) -
 def _outer_levels(table: Table) -> list[str]:
     """The levels of a frame's index that name a run, as a panel's firm does before its year."""
     outer = [name for name, role in table.roles.items() if role == "index"][:-1]
-    outer = [name for name in outer if table.kind(name) != "time" and not is_named_like_time(name)]
+    outer = [
+        name
+        for name in outer
+        if table.kind(name) in ("number", "label")
+        and not (is_named_like_time(name) or table.series[name].is_unique)
+    ]
     date = calendar(table)[0] if outer else []
     # A firm's number moves on as its quarters start again, but is no year.
     if (

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
 from markovshift.tables.cells import is_time
 
 MOSTLY = 0.9  # the share of steps that makes a rule; working days, at 0.8, do not
@@ -163,13 +163,16 @@ def _in_step(whole: dict[str, Floats], times: Floats) -> list[str]:
     for name, values in whole.items():
         wheel = _wheel(values[order], _CYCLES | {5, 6, 7})
         refines = np.diff(values[order])[np.diff(times[order]) == 0].any()
-        if wheel and (wheel[1] >= 24 or not refines):
-            turns = np.diff(times[order][1:][np.diff(values[order]) < 0])
-            usual = np.median(turns) if len(turns) else 0
-            # Months differ by a tenth, and absent rows hide some turns.
-            if np.sum(np.abs(turns - usual) <= usual / 10) >= 0.75 * len(turns):
-                names.append(name)
+        turns = np.diff(times[order][1:][np.diff(values[order]) < 0])
+        if wheel and (wheel[1] >= 24 or not refines) and (not len(turns) or are_alike(turns)):
+            names.append(name)
     return names
+
+
+def are_alike(spans: Floats | Ints) -> bool:
+    """Whether they are a calendar's: months differ by a tenth, and absent rows join some."""
+    usual = np.median(spans)
+    return bool(np.mean(np.abs(spans - usual) <= usual / 10) >= 0.75)
 
 
 def _in_order(whole: dict[str, Floats], dates: Container[str]) -> tuple[list[str], Floats | None]:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from markovshift._checks import Floats, Ints
 from markovshift.errors import Notice
 from markovshift.tables.arrays import fits_floats
-from markovshift.tables.clock import OrderError, row_order
 from markovshift.tables.codes import FEW_LEVELS
 from markovshift.tables.columns import (
     choose_columns,
@@ -23,6 +22,7 @@ from markovshift.tables.columns import (
     run_numbers,
     same_columns,
 )
+from markovshift.tables.order import OrderError, row_order
 from markovshift.tables.programs import is_weight_name
 from markovshift.tables.table import Table, listing, name_key
 

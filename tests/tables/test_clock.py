@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from markovshift.errors import Notice
-from markovshift.tables.clock import row_order
+from markovshift.tables.order import row_order
 
 HOURS = pd.date_range("2020-01-01", periods=400, freq="h")
 KEPT = np.delete(np.arange(400), [7, 8, 300])

@@ -539,8 +539,15 @@ def test_a_panel_has_a_run_for_each_unit(lengths, first):
         assert_array_equal(np.diff(found.edges), lengths)
 
 
-def test_an_index_of_years_and_months_is_one_run():
-    assert read_runs(pd.Series(AB[:, 0], [MONTHS.year, MONTHS.month])).joined.all()
+@pytest.mark.parametrize(
+    "index", [[MONTHS.year, MONTHS.month], [np.arange(N).astype(str), np.arange(N)]]
+)
+def test_years_and_levels_that_never_repeat_name_no_runs(index):
+    assert read_runs(pd.Series(AB[:, 0], index)).joined.all()
+
+
+def test_an_unnamed_array_along_x():
+    assert len(read_runs(xr.DataArray(AB[:, 0], {"x": np.arange(N)}))) == N
 
 
 def test_walkers_are_runs_and_records_are_steps():
