@@ -12,7 +12,7 @@ import numpy as np
 import markovshift as ms
 from benchmarks.harness import publish, table
 
-TESTS, FITS = 400, 100
+TESTS, FITS = 200, 100
 
 
 def walk(weights):
@@ -44,6 +44,25 @@ def uneven(n, rng):
     return full(n, rng) * np.outer(sizes, sizes) + np.diag(sizes)
 
 
+def ladder(n, rng):
+    return full(n, rng, 3) * (np.abs(np.subtract.outer(range(n), range(n))) <= 1)
+
+
+def spokes(n, rng):
+    """Many time scales that are nearly equal."""
+    weights = np.diag(rng.uniform(8, 10, n))
+    weights[0, 1:] = weights[1:, 0] = 1
+    return weights
+
+
+def alternating(n, rng):
+    return full(n, rng, 2) * np.where(np.add.outer(range(n), range(n)) % 2, 1, 0.1)
+
+
+def product(n, rng):
+    return np.kron(sticky(3, rng), sticky(n // 3, rng))
+
+
 # The weights, and the numbers of states, of runs and of steps in each, and the lag.
 DESIGNS = {
     "3 states, 30 steps": (full, 3, 1, 30, 1),
@@ -54,6 +73,13 @@ DESIGNS = {
     "uneven masses, 5 runs of 400": (uneven, 8, 5, 400, 1),
     "100 runs of 4 from one state": (full, 5, 100, 4, 1),
     "sticky, 3 runs of 1,000, lag 5": (sticky, 5, 3, 1000, 5),
+}
+# The intervals of the time scales were devised on the designs above, and only reported on these.
+HELD_OUT = {
+    "ladder of 8, 40 runs of 100": (ladder, 8, 40, 100, 1),
+    "hub with 14 spokes, 5,000 steps": (spokes, 15, 1, 5000, 1),
+    "nearly periodic, 500 steps": (alternating, 8, 1, 500, 1),
+    "two chains at once, 3,000 steps, lag 3": (product, 9, 1, 3000, 3),
 }
 
 
@@ -87,7 +113,8 @@ def slowest(chain):
 
 
 def coverage(design, reversible, rng):
-    hits = {"entries ± 1.96 errors": [], "posterior, hitting": [], "posterior, t₁": [], "gap": []}
+    hits = {"entries ± 1.96 errors": [], "posterior, hitting": [], "posterior, t₁": []}
+    hits |= {"t₁": [], "t₂": [], "gap": []}
     widths = []
     for _ in range(FITS):
         x, truth = simulate(design, rng, current=not reversible)
@@ -99,6 +126,9 @@ def coverage(design, reversible, rng):
         for name, measure in ("hitting", partial(hitting, ends=ends)), ("t₁", slowest):
             values = list(map(measure, draws))
             hits[f"posterior, {name}"].append(min(values) <= measure(truth) <= max(values))
+        bands = fit.timescale_intervals(2, n_draws=40, rng=rng)
+        for name, time, (low, high) in zip(["t₁", "t₂"], truth.timescales(2), bands, strict=False):
+            hits[name].append(low <= time <= high)
         gap = fit.pseudo_spectral_gap()
         hits["entries ± 1.96 errors"].append(np.mean(misses <= 1.96 * fit.standard_errors[seen]))
         hits["gap"].append(gap.low <= (true := truth.pseudo_spectral_gap().value) <= gap.high)
@@ -119,20 +149,27 @@ def summary(rows, worst):
     )
 
 
+def coverages(designs, rng):
+    rows = [
+        {"design": name, "fit": "reversible" if reversible else "free"}
+        | coverage(design, reversible, rng)
+        for name, design in designs.items()
+        for reversible in (False, True)
+    ]
+    return table(rows), summary([{name: row[name] for name in list(row)[:-1]} for row in rows], min)
+
+
 def main():
     warnings.simplefilter("ignore", ms.Notice)
     rng = np.random.default_rng(18)
-    tests = [{"design": name} | levels(design, rng) for name, design in DESIGNS.items()]
-    fits = [
-        {"design": name, "fit": "reversible" if reversible else "free"}
-        | coverage(design, reversible, rng)
-        for name, design in DESIGNS.items()
-        for reversible in (False, True)
+    tests = [
+        {"design": name} | levels(design, rng) for name, design in (DESIGNS | HELD_OUT).items()
     ]
     publish(
         "finite_accuracy",
         "Fitted finite chains",
-        "Every replicate draws a new chain from its design. Nothing was tuned to these designs.",
+        "Every replicate draws a new chain from its design. The intervals of the time scales "
+        "were devised on the first eight designs. Nothing else was tuned to any of them.",
         "## Levels of the tests",
         f"The share of {TESTS} reversible Markov chains that each test rejects at 5%, with up to "
         f"99 rearrangements. Its standard error is {(0.05 * 0.95 / TESTS) ** 0.5:.3f}.",
@@ -141,11 +178,13 @@ def main():
         "## Coverage",
         f"The share of {FITS} fits whose 95% interval holds the truth. Its standard error is "
         f"{(0.05 * 0.95 / FITS) ** 0.5:.3f}. The entries are the moves that were seen. The "
-        "posterior is tried on the hitting time from the first state to the last, and on the "
-        "longest time scale, t₁. The width is the median for the gap's interval. A free fit is "
-        "tried on chains that are not reversible.",
-        table(fits),
-        summary([{name: row[name] for name in list(row)[:-1]} for row in fits], min),
+        "posterior's quantiles are tried on the hitting time from the first state to the last, and "
+        "on the longest time scale, where they fail. The columns t₁ and t₂ are for "
+        "`timescale_intervals`, which `plot_timescales` draws. The width is the median for the "
+        "gap's interval. A free fit is tried on chains with a current added.",
+        *coverages(DESIGNS, rng),
+        "### Held-out designs",
+        *coverages(HELD_OUT, rng),
     )
 
 

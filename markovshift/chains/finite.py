@@ -139,7 +139,8 @@ class FiniteChain(Chain):
         trim
             Keep only the communicating class with the most moves, and absorbing states it reaches.
         **layout
-            ``chain_axis``, ``discard`` and ``weights``, as for ``estimate_gap``.
+            ``chain_axis``, ``discard`` and ``weights``, as for ``estimate_gap``. For a panel in a
+            frame, ``runs`` names the column that tells histories apart, and ``columns`` the state.
 
         Returns
         -------
@@ -157,7 +158,8 @@ class FiniteChain(Chain):
         array([[2, 3],
                [3, 2]])
         """
-        from markovshift.chains.fitting import count_moves, fit_counts, read_paths
+        from markovshift.chains.counting import count_moves, read_paths
+        from markovshift.chains.fitting import fit_counts
 
         lag, paths = check_count("lag", lag, 1), read_paths(x, unassigned, **layout)
         counts, stops = count_moves(paths, lag, absorbing)
@@ -198,7 +200,8 @@ class FiniteChain(Chain):
         array([[0.03, 0.03],
                [0.04, 0.04]])
         """
-        from markovshift.chains.fitting import absorbing_rows, fit_counts
+        from markovshift.chains.counting import absorbing_rows
+        from markovshift.chains.fitting import fit_counts
 
         lag, (counts, labels) = check_count("lag", lag, 1), read_counts(C, states)
         stops = absorbing_rows(counts, labels, absorbing)
@@ -221,7 +224,8 @@ class FiniteChain(Chain):
         Q : array, sparse matrix or DataFrame
             ``Q[i, j]`` is the rate from state i to state j. Rows sum to 0, or the diagonal is 0.
         dt
-            The length of a step. Multiply the result's times by it to get the units of the rates.
+            The length of a step. ``timescales() * dt`` are those of the rates. Hitting times and
+            committors miss the visits between two looks, so they need a ``dt`` short beside a stay.
         states, **placement
             The labels, and ``points`` and ``metric``, as for ``FiniteChain``.
 
@@ -294,7 +298,8 @@ class FiniteChain(Chain):
     def posterior(self, n: int, rng: Seed = None) -> list["FiniteChain"]:
         """Draw chains that a fitted chain's counts allow, to give anything its uncertainty.
 
-        They make only the moves that were seen, and are reversible if the fit was asked to be.
+        They make only the moves that were seen, and are reversible if the fit was asked to be. For
+        the gap and the time scales, which noise biases, use their own intervals.
 
         Parameters
         ----------
@@ -525,6 +530,33 @@ class FiniteChain(Chain):
         """
         count = self.n_states - 1 if k is None else min(check_count("k", k, 1), self.n_states - 1)
         return self.lag * self._analysis.timescales(count)
+
+    def timescale_intervals(
+        self, k: int = 3, level: float = 0.95, *, n_draws: int = 100, rng: Seed = 0
+    ) -> Floats:
+        """Intervals for a fitted chain's ``timescales(k)``, which allow for their bias.
+
+        Parameters
+        ----------
+        k, level
+            How many time scales, and the confidence of each interval.
+        n_draws, rng
+            The draws from the posterior. There are at least the 2/(1 − level) that the level needs.
+
+        Returns
+        -------
+        ndarray of shape (k, 2)
+            The low and the high end of each, in steps of the data.
+
+        Examples
+        --------
+        >>> ms.FiniteChain.from_counts([[990, 10], [10, 990]]).timescale_intervals().round(-1)
+        array([[30., 90.]])
+        """
+        fit, level = self._fit_for("intervals"), check_number("level", level, 0, 1)
+        n = max(check_count("n_draws", n_draws, 1), round(2 / (1 - level)))
+        times = self.timescales(k) / self.lag
+        return self.lag * fit.timescale_intervals(times, level, n, np.random.default_rng(rng))
 
     def bottleneck(self) -> Bottleneck:
         """The two sets that the slowest function separates, with their conductance.

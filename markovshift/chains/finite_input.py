@@ -170,9 +170,13 @@ def _read_frame(name: str, frame: Any, states: Any) -> tuple[Any, Any]:
     """Match the columns to the rows by label, since a table's two orders need not agree."""
     rows, columns = frame.index.tolist(), frame.columns.tolist()
     if len(rows) != len(columns):
+        remedy = "a column of row labels belongs in the index"
+        if set(rows) < set(columns):
+            absent = [label for label in columns if label not in rows]
+            remedy = f"add a row for {listed(absent)}, even if absorbing, or drop the column"
         raise ValueError(
             f"{name} must be square, got {len(rows)} rows and the columns {listed(columns)}; "
-            "a column of row labels belongs in the index"
+            + remedy
         )
     # A CSV file's header is read as text even where its index is read as numbers.
     names = {str(label): place for place, label in enumerate(columns)}
@@ -264,10 +268,11 @@ def _check_entries(rule: str, matrix: Matrix, labels: Sequence[Hashable]) -> Non
         f"{labels[entries.col[worst]]!r}"
     )
     if shortfall[worst] > _SINGLE_ROUNDING:
-        is_generator = rule[0] == "P" and (entries.row == entries.col)[shortfall > 0].all()
-        raise ValueError(
-            f"{rule}, but {finding}{'. For rates, use from_generator' * int(is_generator)}"
-        )
+        if np.isnan(entries.data[worst]):
+            finding += ". If an empty cell means none, fill it with 0"
+        elif rule[0] == "P" and (entries.row == entries.col)[shortfall > 0].all():
+            finding += ". For rates, use from_generator"
+        raise ValueError(f"{rule}, but {finding}")
     if shortfall[worst] > _ROUNDING:
         warnings.warn(f"{finding}, which was taken as a rounded 0", Notice, stacklevel=4)
     np.maximum(values, 0, out=values)

@@ -25,7 +25,7 @@ from scipy.special import chdtrc, xlogy
 from markovshift._checks import Ints, Seed, check_count
 from markovshift._compiled import kernel
 from markovshift._display import html_table
-from markovshift.chains.fitting import Paths, read_paths
+from markovshift.chains.counting import Paths, read_paths
 from markovshift.matrices.reversible import ReversibleLikelihood
 from markovshift.matrices.structure import Mask, communicating_classes, row_shares, rows_of
 
@@ -104,7 +104,7 @@ def markov_order_test(
     rng
         Seeds the rearrangements. By default the same data give the same result.
     **layout
-        ``chain_axis``, ``discard`` and ``weights``, as for ``estimate_gap``.
+        As for ``FiniteChain.fit``.
 
     Returns
     -------

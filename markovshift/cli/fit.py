@@ -14,10 +14,10 @@ from markovshift.errors import AccuracyError
 if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
     from markovshift.chains.inference import ChainTest
-    from markovshift.diagnostics.runs import Runs
     from markovshift.tables.options import ReadOptions
 
 _TIMESCALES = 3
+_MOST_REDRAWN = 200  # states, up to which the time scales' intervals take a second or two
 
 
 def _states_option(help: str) -> Any:
@@ -77,8 +77,8 @@ def fit(
             "a table of counts is given alone: several files, --columns, --runs, --unassigned, "
             "--discard, --labels and --plot are for sequences of states"
         )
+    from markovshift.chains.counting import read_paths, refuse_a_counter
     from markovshift.chains.finite import FiniteChain
-    from markovshift.chains.fitting import read_paths
     from markovshift.cli.inputs import read_tables, trajectories
     from markovshift.tables.matrix import looks_like_matrix, read_matrix
 
@@ -96,7 +96,7 @@ def fit(
             )
         found = trajectories(tables, options.column_names(columns), runs, labels)
         if not columns:
-            _refuse_a_counter(found)
+            refuse_a_counter(found, "--columns, and name it with --clock")
         paths = read_paths(found, unassigned=(), discard=discard)
         paths = read_paths(paths, _named(unassigned, paths.states))
         model |= {"absorbing": _named(absorbing, paths.states), "unassigned": ()}
@@ -112,16 +112,6 @@ def fit(
         _write(chain, output)
     if output != Path("-"):
         (_print_json if json else _print)(chain, tests)
-
-
-def _refuse_a_counter(runs: "Runs") -> None:
-    """A column such as the year would make every step a state of its own."""
-    rises = (runs.values[1:] > runs.values[:-1])[runs.joined].all(axis=0)
-    if len(runs.names) > 1 and rises.any():
-        raise ValueError(
-            f"the column {runs.names[rises.argmax()]!r} rises at every step. If it counts the "
-            "steps, name it with --clock; or choose the state's columns with --columns"
-        )
 
 
 def _name(state: Hashable) -> str:
@@ -153,7 +143,8 @@ def _tests(paths: Any, lag: int) -> dict[str, "ChainTest"]:
 
 def _answers(chain: "FiniteChain") -> dict[str, Any]:
     """Whichever of these the chain has."""
-    found: dict[str, Any] = dict.fromkeys(["stationary", "timescales", "steps_to_absorption"])
+    names = "stationary", "timescales", "timescale_intervals", "steps_to_absorption"
+    found: dict[str, Any] = dict.fromkeys(names)
     closed = [members.states for members in chain.classes if members.closed]
     if len(closed) == 1:
         found["stationary"] = chain.stationary.probabilities
@@ -162,6 +153,8 @@ def _answers(chain: "FiniteChain") -> dict[str, Any]:
         found["steps_to_absorption"] = chain.lag * chain.hitting_times(ends)
     with suppress(AccuracyError):
         found["timescales"] = chain.timescales(_TIMESCALES)
+        if chain.n_states <= _MOST_REDRAWN:
+            found["timescale_intervals"] = chain.timescale_intervals(_TIMESCALES)
     return found
 
 
@@ -188,6 +181,8 @@ def _print(chain: "FiniteChain", tests: dict[str, "ChainTest"]) -> None:
     say(f"\n{unit}{chain.pseudo_spectral_gap()}")
     if answers["timescales"] is not None and len(answers["timescales"]):
         say(f"longest time scales: {', '.join(f'{t:.4g}' for t in answers['timescales'])} steps")
+        if (ends := answers["timescale_intervals"]) is not None:
+            say(f"their 95% intervals: {', '.join(f'{a:.3g} to {b:.3g}' for a, b in ends)}")
     for test in tests.values():
         say(f"test of {test}")
 

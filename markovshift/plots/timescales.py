@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from markovshift._checks import Floats, Seed, check_count, check_number
+from markovshift.chains.counting import read_paths
 from markovshift.chains.finite import FiniteChain
-from markovshift.chains.fitting import read_paths
 from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, styled
 
 _LONGEST_LAG = 4096
@@ -42,7 +42,7 @@ def plot_timescales(
     k
         The number of time scales.
     level, n_draws, rng
-        The bands hold this share of the posterior, judged from so many draws; 0 for no bands.
+        For the bands, which are ``FiniteChain.timescale_intervals``. With 0 draws there are none.
     ax
         Where to draw; by default on a new figure.
     **options
@@ -82,17 +82,17 @@ def plot_timescales(
         color, marker = COLORS[i % len(COLORS)], MARKERS[i % len(MARKERS)]
         ax.plot(steps, curve, color=color, marker=marker, ms=4, lw=1.4, label=f"$t_{{{i + 1}}}$")
     if n_draws:
-        draws = [[draw.timescales(k) for draw in c.posterior(n_draws, rng)] for c in chains]
-        ends = np.quantile(
-            _drawable(draws), [(1 - level) / 2, (1 + level) / 2], 1, method="weibull"
-        )
-        for line, (low, high) in zip(ax.lines[-k:], ends.transpose(2, 0, 1), strict=True):
-            ax.fill_between(steps, low, high, color=line.get_color(), alpha=BAND_ALPHA, lw=0)
+        ends = np.array([c.timescale_intervals(k, level, n_draws=n_draws, rng=rng) for c in chains])
+        ax.update_datalim([(steps[0], end) for end in _drawable(ends).ravel() if end > steps[0]])
     ax.set(xscale="log", xlabel="Lag (steps)", ylabel="Time scale (steps)")
     ax.update_datalim([(steps[0], steps[0] / 2), (steps[0], 2 * steps[0])])
     ax.set_yscale("log")
     ax.autoscale_view()
     across, (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    if n_draws:  # a band that reaches 0 or infinity runs off the axes
+        bands = ends.clip(bottom, top).transpose(1, 2, 0)
+        for line, (low, high) in zip(ax.lines[-k:], bands, strict=True):
+            ax.fill_between(steps, low, high, color=line.get_color(), alpha=BAND_ALPHA, lw=0)
     ax.fill_between(across, bottom, across, color=GREY, alpha=0.15, lw=0, zorder=0)
     ax.set(xlim=across, ylim=(bottom, top))
     ax.set_xticks(steps[:: -(-len(steps) // 8)])

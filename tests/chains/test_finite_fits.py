@@ -1,11 +1,12 @@
 """Fits, their errors and their posteriors, against closed forms, deeptime and simulation."""
 
 import pickle
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, sparse, stats
+from scipy import linalg, sparse, special, stats
 
 from markovshift import FiniteChain, Notice, estimate_gap
 from markovshift.diagnostics import counts
@@ -14,11 +15,6 @@ from markovshift.matrices import reversible
 
 COUNTS = np.array([[30, 9, 2, 0], [4, 12, 7, 1], [5, 3, 20, 6], [0, 2, 5, 3]])
 RATINGS = FiniteChain([[0.8, 0.18, 0.02], [0.2, 0.6, 0.2], [0, 0, 1]])
-
-
-@pytest.fixture
-def deeptime():
-    return pytest.importorskip("deeptime.markov.tools.estimation")
 
 
 def test_the_rain(data):
@@ -67,9 +63,10 @@ def test_the_error_of_a_correlation_follows_from_its_slope(dense, lag, monkeypat
 
 
 @pytest.mark.parametrize("lag", [1, 2, 7])
-def test_counts_with_unassigned_steps_match_deeptime(lag, deeptime, rng):
+def test_counts_with_unassigned_steps_are_those_of_a_loop(lag, rng):
     runs = [rng.integers(-1, 4, n) for n in (200, 5, 90)]
-    theirs = deeptime.count_matrix([run + 1 for run in runs], lag, sparse_return=False)[1:, 1:]
+    pairs = Counter(pair for run in runs for pair in zip(run, run[lag:], strict=False))
+    theirs = np.array([[pairs[i, j] for j in range(4)] for i in range(4)])
     fit = FiniteChain.fit(runs, lag=lag, unassigned=-1)
     assert np.array_equal(fit.counts, theirs)
     again = FiniteChain.from_counts(theirs, lag=lag)
@@ -77,6 +74,8 @@ def test_counts_with_unassigned_steps_match_deeptime(lag, deeptime, rng):
     assert np.array_equal(again.timescales(), fit.timescales())
     with pytest.warns(Notice, match="−1 was taken as a state"):
         assert FiniteChain.fit(runs).n_states == 5
+    with pytest.warns(Notice, match="−1 was taken as a state"):
+        FiniteChain.fit(np.minimum(runs[0], 1))
 
 
 def histories(lengths, rng, cut):
@@ -159,18 +158,35 @@ def test_percentages_and_round_off():
         assert chain.transient_states == (0,)
 
 
+def metropolis_on_log_flows(flows, rng, walkers=1500):
+    """The prior Π 1/x_ij is flat in the logarithms of the flows."""
+
+    def matrices(logs):
+        x = flows * np.exp(np.triu(logs) + np.triu(logs, 1).transpose(0, 2, 1))
+        return x / x.sum(axis=2, keepdims=True)
+
+    logs, scores = np.zeros((walkers, 4, 4)), np.full(walkers, -np.inf)
+    for _ in range(400):
+        tried = logs + rng.normal(size=logs.shape) * 0.7 / np.sqrt(COUNTS + COUNTS.T + 1)
+        new = special.xlogy(COUNTS, matrices(tried)).sum(axis=(1, 2))
+        taken = scores - new < rng.exponential(size=walkers)
+        logs[taken], scores[taken] = tried[taken], new[taken]
+    return matrices(logs)
+
+
 @pytest.mark.parametrize("small", [250, 0])
-def test_the_reversible_fit_and_posterior_match_deeptime(small, deeptime, monkeypatch, rng):
+def test_the_reversible_fit_and_posterior_match_plain_methods(small, monkeypatch, rng):
     monkeypatch.setattr(reversible, "_SMALL_STATES", small)
     fit = FiniteChain.from_counts(COUNTS, reversible=True)
-    theirs = deeptime.transition_matrix(1.0 * COUNTS, reversible=True, maxerr=1e-14)
-    assert np.allclose(fit.transition_matrix, theirs, 1e-10, 0)
+    flows = both = COUNTS + COUNTS.T
+    for _ in range(1000):  # the fixed point of Prinz and others (2011)
+        ratios = COUNTS.sum(axis=1) / flows.sum(axis=1)
+        flows = both / (ratios[:, None] + ratios)
+    assert np.allclose(fit.transition_matrix, flows / flows.sum(axis=1)[:, None], 1e-10, 0)
     draws = fit.posterior(1500, rng)
     assert all(chain.is_reversible for chain in draws[:20])
     ours = np.array([chain.transition_matrix for chain in draws])
-    theirs = np.array(
-        deeptime.sample_tmatrix(1.0 * COUNTS, nsample=4000, nsteps=10, reversible=True)
-    )
+    theirs = metropolis_on_log_flows(flows, rng)
     assert (np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) <= 0.2 * theirs.std(axis=0)).all()
     assert np.allclose(ours.std(axis=0), theirs.std(axis=0), 0.15, 0)
 
@@ -202,3 +218,54 @@ def test_arrays_of_integers_give_what_lists_do(labels, rng):
     fit, expected = FiniteChain.fit(runs), FiniteChain.fit([run.tolist() for run in runs])
     assert fit.states == expected.states == tuple(labels)
     assert np.array_equal(fit.counts, expected.counts)
+
+
+def test_the_reversible_fit_and_posterior_match_deeptime(rng):
+    deeptime = pytest.importorskip("deeptime.markov.tools.estimation")
+    fit = FiniteChain.from_counts(COUNTS, reversible=True)
+    theirs = deeptime.transition_matrix(1.0 * COUNTS, reversible=True, maxerr=1e-14)
+    assert np.allclose(fit.transition_matrix, theirs, 1e-10, 0)
+    ours = np.array([chain.transition_matrix for chain in fit.posterior(1000, rng)])
+    theirs = deeptime.sample_tmatrix(1.0 * COUNTS, nsample=4000, nsteps=10, reversible=True)
+    assert np.allclose(ours.std(axis=0), np.std(theirs, axis=0), 0.15, 0)
+
+
+@pytest.mark.parametrize("is_reversible", [False, True])
+def test_time_scale_intervals_hold_where_noise_makes_the_slowest(is_reversible, rng):
+    chain, truth = FiniteChain(0.3 * np.eye(12) + 0.7 / 12), -1 / np.log(0.3)
+    paths = (chain.sample_states(400, rng=rng) for _ in range(20))
+    fits = [FiniteChain.fit(x, reversible=is_reversible) for x in paths]
+    low, high = np.array([fit.timescale_intervals(1, n_draws=40)[0] for fit in fits]).T
+    assert np.median([fit.timescales(1) for fit in fits]) > 1.3 * truth
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.85
+
+
+def test_a_clear_time_scale_has_the_interval_of_the_delta_method():
+    fit = FiniteChain.from_counts([[27_000, 3000], [6000, 24_000]], lag=3)
+    error = np.sqrt(0.1 * 0.9 + 0.2 * 0.8) / 100
+    expected = -3 / np.log(0.7 + 1.96 * error * np.array([-1, 1]))
+    assert fit.timescale_intervals(n_draws=1000)[0] == pytest.approx(expected, rel=0.01)
+    assert np.isinf(FiniteChain.fit([0, 1, 2] * 9).timescale_intervals()).all()
+
+
+def test_a_panel_gives_the_counts_of_its_histories():
+    histories = ["AABBD", "BAAB", "ABD", "BBAAA"] * 5
+    rows = [(f"f{i}", 2000 + t, s) for i, h in enumerate(histories) for t, s in enumerate(h)]
+    panel = pd.DataFrame(rows, columns=["firm", "year", "rating"])
+    expected = [[20, 15, 0], [10, 10, 10], [0, 0, 0]]
+    for frame in panel, panel.sort_values("year", kind="stable"):
+        fit = FiniteChain.fit(frame, runs="firm", columns="rating", absorbing="D")
+        assert fit.counts.tolist() == expected
+    assert FiniteChain.fit(panel.groupby("firm").rating, absorbing="D").counts.tolist() == expected
+    with pytest.raises(ValueError, match="'age' rises at every step"):
+        FiniteChain.fit([pd.DataFrame({"age": [1, 2, 4], "rating": list("ABB")})] * 3)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_default_that_stays_on_the_books_does_not_bias_a_longer_lag(repeats, rng):
+    paths = (RATINGS.sample_states(rng.integers(2, 12), start=0, rng=rng) for _ in range(3000))
+    histories = [x[: np.sum(x < 2) + 1 + repeats] for x in paths]
+    with pytest.warns(Notice, match="taken as absorbing"):
+        fit = FiniteChain.fit(histories, lag=3)
+    expected = np.linalg.matrix_power(RATINGS.transition_matrix, 3)
+    assert fit.transition_matrix == pytest.approx(expected, abs=0.025)

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
 from scipy.special import xlogy
 
 from markovshift import FiniteChain, markov_order_test, reversibility_test
@@ -52,13 +53,17 @@ def test_a_sparse_p_value_is_that_of_all_paths_with_the_same_counts():
     assert np.mean(found) == pytest.approx(exact, rel=0.25)
 
 
-def test_the_reversibility_statistic_against_deeptime(rng):
-    transition_matrix = pytest.importorskip("deeptime.markov.tools.estimation").transition_matrix
+def test_the_reversibility_statistic_against_a_general_optimiser(rng):
     x = rng.integers(4, size=3000)
     free = FiniteChain.fit(x)
-    ratios = free.transition_matrix / transition_matrix(1.0 * free.counts, True, maxerr=1e-14)
+
+    def deviance(logs):
+        flows = np.exp(logs.reshape(4, 4) + logs.reshape(4, 4).T)
+        ratios = free.transition_matrix * flows.sum(axis=1)[:, None] / flows
+        return 2 * xlogy(free.counts, ratios).sum()
+
     found = reversibility_test(x)
-    assert found.statistic == pytest.approx(2 * xlogy(free.counts, ratios).sum())
+    assert found.statistic == pytest.approx(minimize(deviance, np.zeros(16)).fun)
     assert (found.df, found.method) == (3, "chi-square")
 
 
