@@ -46,6 +46,10 @@ def load_chain(name_or_path: str | PathLike[str], **overrides: Any) -> Chain:
     -------
     Chain
 
+    References
+    ----------
+    Preston-Werner and others, "TOML", version 1.0.0.
+
     Examples
     --------
     >>> ms.load_chain("ar1-slow", phi=0.999)

@@ -43,6 +43,10 @@ def fit_rate(
         The standard error comes from resampling whole repeats, so it does not cover a curve's
         bend. Without repeats it comes from the residuals.
 
+    References
+    ----------
+    Efron and Tibshirani, *An Introduction to the Bootstrap*, 1993.
+
     Examples
     --------
     >>> import xarray as xr
@@ -103,6 +107,10 @@ def compare(
         baseline and its ``standard_error``; the ``ratio`` of the means; the share of repeats in
         which it is ``lower``, a tie counting half; and the two-sided ``pvalue`` of a paired t test.
         All are NaN where a repeat failed.
+
+    References
+    ----------
+    Student, "The probable error of a mean", Biometrika 6, 1908.
 
     Examples
     --------
@@ -247,6 +255,10 @@ def tidy(result: xr.Dataset) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
+
+    References
+    ----------
+    Wickham, "Tidy data", Journal of Statistical Software 59, 2014.
 
     Examples
     --------

@@ -30,6 +30,11 @@ def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
     -------
     xarray.Dataset
 
+    References
+    ----------
+    Hoyer and Hamman, "xarray: N-D labeled arrays and datasets in Python", Journal of Open
+    Research Software 5, 2017.
+
     Examples
     --------
     >>> import tempfile

@@ -63,6 +63,11 @@ def run(
         ``failed_cells`` counts them, and a warning names the first. Every variable that holds
         a NaN says why in its attribute ``why_nan``.
 
+    References
+    ----------
+    Morris, White and Crowther, "Using simulation studies to evaluate statistical methods",
+    Statistics in Medicine 38, 2019.
+
     Examples
     --------
     >>> spec = {"source": {"kind": "ar1"}, "sweep": {"source.phi": [0.0, 0.9]}}

@@ -235,6 +235,10 @@ def result_table(
     ResultTable
         With ``to_latex()`` and ``to_markdown()``.
 
+    References
+    ----------
+    Fear, "Publication quality tables in LaTeX", the manual of booktabs.
+
     Examples
     --------
     >>> spec = {"source": {"kind": "ar1"}, "sweep": {"source.phi": [0.5, 0.9]}}
@@ -314,6 +318,10 @@ def export(
         `tidy`, with a row for each number, and so does standard output for None.
     variable, select, **layout
         As for `result_table`. A CSV takes the first two only.
+
+    References
+    ----------
+    Fear, "Publication quality tables in LaTeX", the manual of booktabs.
 
     Examples
     --------

@@ -197,6 +197,11 @@ class Trial:
     twin : Trial
         The same estimator on independent data of the same design.
 
+    References
+    ----------
+    Morris, White and Crowther, "Using simulation studies to evaluate statistical methods",
+    Statistics in Medicine 38, 2019.
+
     Examples
     --------
     >>> def absolute_error(trial):
@@ -253,16 +258,40 @@ class Trial:
         return Trial(self._repeat.twin, self._given, self._shared)
 
     def risk(self) -> float:
-        """The squared error under the target's invariant law: the variable ``risk``."""
+        """The squared error under the target's invariant law: the variable ``risk``.
+
+        Returns
+        -------
+        float
+        """
         return self._repeat.risk(self._estimator)
 
     def error(self, X: ArrayLike) -> Floats:
-        """f̂ − f at each row of ``X``."""
+        """f̂ − f at some states.
+
+        Parameters
+        ----------
+        X : array of shape (m, d)
+
+        Returns
+        -------
+        ndarray of shape (m,)
+        """
         points = as_points("X", X, self.model.target.dim)
         return evaluate("the prediction", self.fitted.predict, points) - self.model.truth(points)
 
     def mean(self, function: Callable[[Floats], ArrayLike]) -> float:
-        """The mean of a function of the state under the target's law, on the nodes of the risk."""
+        """The mean of a function of the state under the target's law, on the nodes of the risk.
+
+        Parameters
+        ----------
+        function : callable
+            From (m, d) to (m,).
+
+        Returns
+        -------
+        float
+        """
 
         def part(sign: int) -> float:
             def values(X: Floats) -> Floats:
@@ -277,7 +306,13 @@ class Trial:
         return part(1) - (part(-1) if -1 in signs else 0)
 
     def fitter(self) -> Callable[[], Any]:
-        """A call without arguments that does the fit again, and returns the new regressor."""
+        """Make ready to do the fit again.
+
+        Returns
+        -------
+        callable
+            It takes no argument, fits, and returns the new regressor.
+        """
         return self._repeat.fitter(self._repeat.candidate(self._estimator), self._estimator)
 
     @property

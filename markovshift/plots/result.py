@@ -43,6 +43,10 @@ def plot_result(result: xr.Dataset, ax: Axes | None = None, **figure: Any) -> Fi
     -------
     matplotlib.figure.Figure
 
+    References
+    ----------
+    Okabe and Ito, "Color universal design", for the colours.
+
     Examples
     --------
     >>> spec = {"source": {"kind": "ar1"}, "sweep": {"source.phi": [0.0, 0.5, 0.9]}}

@@ -94,6 +94,10 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
     path
         Its suffix chooses PNG, PDF or SVG.
 
+    References
+    ----------
+    Hunter, "Matplotlib: a 2D graphics environment", Computing in Science & Engineering 9, 2007.
+
     Examples
     --------
     >>> import os, tempfile
