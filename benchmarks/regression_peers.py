@@ -1,4 +1,4 @@
-"""What a user would fit otherwise: a Gaussian process, boosted trees or additive splines."""
+"""What a user would fit otherwise: a Gaussian process, boosted trees, splines or plain k-NN."""
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
@@ -6,6 +6,8 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
@@ -46,6 +48,12 @@ class MaternProcess:
         scale = np.sqrt(5) / np.exp(self.logs[2:])
         r = cdist(scale * (X - x_mean) / x_sd, scale * self.X)
         return y_mean + y_sd * np.exp(self.logs[0] - r) * (1 + r + r * r / 3) @ self.alpha
+
+
+def grid_search(powers=9, n_jobs=None):
+    grid = {"n_neighbors": 2 ** np.arange(powers)}
+    peer = KNeighborsRegressor()
+    return GridSearchCV(peer, grid, scoring="neg_mean_squared_error", n_jobs=n_jobs)
 
 
 def trees():

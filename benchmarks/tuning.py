@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import best_time, measure_process, publish, table
-from benchmarks.regression_accuracy import GRID, grid_search
 from benchmarks.regression_designs import Design, ar1, sine
+from benchmarks.regression_peers import grid_search
 from markovshift import LocalKNeighborsRegressor
 
 CELLS = [(4_000, 1), (4_000, 2), (4_000, 3), (4_000, 8), (30_000, 1), (30_000, 3), (200_000, 2)]
@@ -26,7 +26,7 @@ def compare(n, dim):
     design = Design(ar1(0.9, dim=dim), ar1(mean=1, sd=0.7, dim=dim), sine(2))
     rng = np.random.default_rng(0)
     (X, y), Q = design.sample(rng, n), design.target(10_000, rng)
-    ours, peer = LocalKNeighborsRegressor(), grid_search(n_jobs=-1)
+    ours, peer = LocalKNeighborsRegressor(), grid_search(11, n_jobs=-1)
     ours.fit(X[:2000], y[:2000]).predict(Q[:100])
     fit, peer_fit = (best_time(partial(model.fit, X, y))[0] for model in (ours, peer))
     best = peer.best_estimator_.set_params(n_jobs=-1)
@@ -54,12 +54,12 @@ def growth(n):
 
 def main():
     warm = np.arange(2000.0)
-    grid_search(n_jobs=-1).fit(warm[:, None], warm)  # starts the peer's worker processes
+    grid_search(11, n_jobs=-1).fit(warm[:, None], warm)  # starts the peer's worker processes
     publish(
         "tuning",
         "Speed of a self-tuned fit",
         "`LocalKNeighborsRegressor().fit` against `GridSearchCV(KNeighborsRegressor)` with five "
-        f"folds and k = 1, 2, 4, … {GRID[-1]:,}, both on all cores. The rows are an AR(1) chain "
+        "folds and k = 1, 2, 4, … 1,024, both on all cores. The rows are an AR(1) chain "
         "with φ = 0.9, and the 10,000 predictions are at a shifted target. Goal: a fit that is "
         "10 times faster.",
         table([compare(*cell) for cell in CELLS]),

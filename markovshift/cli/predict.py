@@ -1,4 +1,4 @@
-"""``predict``: a self-tuned local k-NN fit on one table, evaluated at the rows of another."""
+"""``predict``: a self-tuned fit on one table, evaluated at the rows of another."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,15 +23,24 @@ def predict(
         typer.Option("--labelled", metavar="FILE", help="Rows of the target whose y is known."),
     ] = None,
     runs: options.Runs = None,
+    estimator: Annotated[
+        str,
+        typer.Option(
+            "--estimator", metavar="KIND", help="local-polynomial, local-knn or nadaraya-watson."
+        ),
+    ] = "local-polynomial",
+    level: Annotated[
+        float, typer.Option("--level", help="The chance that a new y lies from low to high.")
+    ] = 0.9,
     scale: options.Scale = True,
     output: options.Output = None,
     *,
     reading: "ReadOptions",
 ) -> None:
-    """Predict a column at new rows, by self-tuned local k-NN.
+    """Predict a column at new rows, by a self-tuned local polynomial.
 
-    Writes NEW's rows with prediction, neighbors and radius added, and error where NEW has y.
-    NEW's covariates guide the tuning; its y never does.
+    Writes NEW's rows with prediction, neighbors, radius, std, low and high added, and error where
+    NEW has y. Nothing in NEW reaches the fit. A text column named in --columns is a category.
 
     \b
     Example:
@@ -46,7 +55,8 @@ def predict(
     known = [read_table(path, reading) for path in filter(None, [train, labelled])]
     unknown = read_table(new, reading, verbatim=True)
 
-    from markovshift.cli.prediction import predict_table, write_predictions
+    from markovshift.cli.prediction import Method, predict_table, write_predictions
 
-    added = predict_table(known, unknown, y, options.column_names(columns), runs, scale)
-    write_predictions(unknown, added, output)
+    method = Method(estimator, level, scale)
+    found = predict_table(known, unknown, y, options.column_names(columns), runs, method)
+    write_predictions(unknown, found, level, output)

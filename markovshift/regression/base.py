@@ -2,7 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from markovshift._checks import Floats, Ints, check_number
 from markovshift._compiled import thread_count
-from markovshift.neighbors.index import Balls
 from markovshift.neighbors.metrics import Metric, as_metric
-from markovshift.regression.error_bars import ErrorBars
+from markovshift.regression.error_bars import ErrorBars, Fitted
 from markovshift.regression.inputs import (
     Categories,
     Rows,
@@ -38,16 +37,6 @@ class Prediction(NamedTuple):
     prediction: Floats
     count: Ints  # type: ignore[assignment]
     radius: Floats
-
-
-class Fitted(Protocol):
-    """A fitted estimator without scikit-learn's dress."""
-
-    def balls(self, Q: Floats, n_jobs: int | None) -> Balls:
-        """The count and the radius at each point."""
-
-    def estimate(self, Q: Floats, n_jobs: int | None) -> Balls:
-        """The same, with the prediction in the place of the mean."""
 
 
 class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
@@ -135,10 +124,9 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
             Only with ``return_std``.
         """
         Q = self._queries(X)
-        found = self._fitted.estimate(Q, self.n_jobs).mean
-        if not return_std:
-            return self._like_y(found)
-        return self._like_y(found), self._like_y(self._error_bars.std(Q, found, self.n_jobs))
+        if return_std:
+            return tuple(map(self._like_y, self._error_bars.with_std(Q, self.n_jobs)))
+        return self._like_y(self._fitted.estimate(Q, self.n_jobs).mean)
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
         """Bound a new response at each point.
@@ -155,8 +143,7 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         low, high : arrays of shape (m,), or (m, p) as y was
         """
         Q, level = self._queries(X), check_number("level", level, 0, 1)
-        found = self._fitted.estimate(Q, self.n_jobs).mean
-        low, high = self._error_bars.interval(Q, found, level, self.n_jobs)
+        low, high = self._error_bars.interval(Q, level, self.n_jobs)
         return self._like_y(low), self._like_y(high)
 
     def neighborhoods(self, X: ArrayLike) -> Neighborhoods:

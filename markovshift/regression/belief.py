@@ -25,7 +25,8 @@ class Validation:
     curves : pandas.DataFrame
         A row for each rule that was tried: its ``family``; its ``parameter`` (k, κ, h or ℓ);
         ``neighbors``, the typical count in its balls; ``loss``, its held-out mean squared error
-        as a share of the variance of y; and ``weight``, the belief left in it.
+        as a share of the variance of y; and ``weight``, the belief left in it. A self-tuned
+        polynomial's weight is its mean over the held-out rows, and its rules have a ``degree``.
     chosen : int
         The row of the rule in use, or of the central one of an average.
     aimed : bool

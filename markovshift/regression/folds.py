@@ -64,15 +64,35 @@ class BlockedKFold(BaseCrossValidator):
         self.margin = margin if is_auto(margin) else check_count("margin", margin)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of blocks."""
+        """The number of blocks.
+
+        Parameters
+        ----------
+        X, y, groups
+            Ignored.
+
+        Returns
+        -------
+        int
+        """
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
         """Yield the training and the test rows of each fold.
 
-        ``groups`` names each row's trajectory. With at least ``n_splits`` trajectories, none
-        longer than two blocks, each is kept whole. A row whose ``y`` is NaN is an unlabelled
-        target row: it is in every training set and no test set.
+        Parameters
+        ----------
+        X : array, frame or sparse matrix
+            The rows, in time order.
+        y : array, optional
+            A row whose y is NaN is unlabelled: it is in every training set and no test set.
+        groups : array, optional
+            Each row's trajectory. With at least ``n_splits`` of them, none longer than two blocks,
+            each is kept whole.
+
+        Yields
+        ------
+        train, test : arrays of row numbers
         """
         n = X.shape[0] if hasattr(X, "shape") else len(X)
         unlabelled = _unlabelled(y, n)

@@ -12,14 +12,15 @@ from markovshift._checks import Floats, check_choice, check_count, check_number
 from markovshift.errors import Notice
 from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.neighbors.moments import SHAPES
-from markovshift.regression.base import BallRegressor, Fitted
+from markovshift.regression.base import BallRegressor
 from markovshift.regression.belief import Validation
-from markovshift.regression.blend import Blend
+from markovshift.regression.blend import DEGREES, Blend
+from markovshift.regression.error_bars import Fitted
 from markovshift.regression.inputs import Categories, Rows, is_auto
 from markovshift.regression.local_fit import LocalFit, validate_degrees
 from markovshift.regression.rules import Bandwidth, Constant
 
-_DEGREES = (0, 1, 2)
+_NAMED_DEGREES = (0, 1, 2)
 
 
 class LocalPolynomialRegressor(BallRegressor):
@@ -31,7 +32,8 @@ class LocalPolynomialRegressor(BallRegressor):
     Parameters
     ----------
     degree : {0, 1, 2, "auto"}
-        The polynomial's degree. With a fixed ball, ``"auto"`` validates the three.
+        The polynomial's degree. ``"auto"`` averages 0, 1, 2 and 4, or for a fixed ball chooses
+        among 0, 1 and 2.
     bandwidth : float, optional
         The ball's radius, in the units of X. An empty ball grows to the nearest row.
     k : int, optional
@@ -122,10 +124,10 @@ class LocalPolynomialRegressor(BallRegressor):
         return None if k is None else Constant(check_count("k", k, 1))
 
     def _degrees(self) -> tuple[int, ...]:
-        allowed = _DEGREES if self._space() in NORMS else (0,)
+        allowed = _NAMED_DEGREES if self._space() in NORMS else (0,)
         if is_auto(self.degree):
             return allowed
-        if isinstance(self.degree, bool) or self.degree not in _DEGREES:
+        if isinstance(self.degree, bool) or self.degree not in _NAMED_DEGREES:
             raise ValueError(f"degree must be 0, 1, 2 or 'auto', got {self.degree!r}")
         if self.degree not in allowed:
             raise ValueError(f"degree={self.degree} needs coordinates, which this metric lacks")
@@ -136,6 +138,7 @@ class LocalPolynomialRegressor(BallRegressor):
         self.wild_rows_ = np.empty(0, dtype=np.int64)
         self.validation_: Validation | None = None
         if rule is None:
+            degrees = DEGREES if len(degrees) > 1 else degrees
             blend = Blend(rows, degrees, self.kernel, learn=self._learns_metric())
             self.degree_, self.validation_ = blend.degree, blend.validation
             self.wild_rows_ = blend.wild_rows

@@ -28,6 +28,8 @@ _MOST_ROWS = 4096
 _MOST_STEPS = 40
 _MOST_DIRECTIONS = 4
 
+FARTHEST = 1e12  # lengths, beyond which a power of the distance could overflow
+
 _JITTER = 1e-8  # keeps the centres' covariance positive definite
 _LOG_BOUND = 14.0  # on the logarithm of a scale or of s²/σ²
 _SETTLED = 0.05  # a gain in log likelihood that no test could tell from none
@@ -53,7 +55,6 @@ class Frame(NamedTuple):
 
     name: str
     signal: float  # s²/σ²
-    n_parameters: int = 0
     units: Units | None = None
     matrix: Floats | None = None
 
@@ -62,7 +63,8 @@ class Frame(NamedTuple):
         if self.units is None:
             return X
         # Unlike a BLAS product, this rounds equal rows alike wherever they stand.
-        return np.einsum("ia,ab->ib", (X - self.units.centre) / self.units.scale, self.matrix)
+        Z = np.einsum("ia,ab->ib", (X - self.units.centre) / self.units.scale, self.matrix)
+        return Z.clip(-FARTHEST, FARTHEST)
 
 
 def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
@@ -79,7 +81,7 @@ def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
         matrix = found.matrix[:, found.matrix.any(axis=0)]
         if found.name == "oblique":
             matrix = matrix @ np.linalg.svd(X @ matrix, full_matrices=False)[2].T
-        frames.append(Frame(found.name, found.signal, found.n_parameters, units, matrix))
+        frames.append(Frame(found.name, found.signal, units, matrix))
     return frames
 
 

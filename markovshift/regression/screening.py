@@ -29,6 +29,10 @@ class Units(NamedTuple):
         centre = y[0] + width * shrunk.mean(axis=0)
         return cls(centre, np.where(width > 0, width * shrunk.std(axis=0), 1))
 
+    def restore(self, standard: Floats) -> Floats:
+        """Standardised values in the original units."""
+        return self.centre + self.scale * standard
+
     def square(self, differences: Floats) -> Floats:
         """The mean square over the last axis, each response in its own standard deviations."""
         squares = ((differences[..., j] / scale) ** 2 for j, scale in enumerate(self.scale))

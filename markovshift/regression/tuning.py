@@ -88,9 +88,12 @@ def tune(rows: Rows, families: Sequence[Family], average: bool = False) -> Tuned
         pick = _quantile(candidates, weights, *seat)
         family, kappa = families[candidates.family[pick]], float(candidates.parameter[pick])
         assert isinstance(family, BalanceFamily)
+        # The folds see the source, and the target may want another size. So the radius is scaled
+        # by the root of the seat's quantile over the median's: κ goes as R^{2β+2} in a plane.
+        kappa *= (2 * seat[1]) ** (family.beta + 1)
         slack = _SLACK * min(1, 2 * ratio) if family.beta else 0.0
         companions.append(
-            Companion(kappa if family.beta else round(kappa), family.beta, slack, min_k)
+            Companion(kappa if family.beta else max(1, round(kappa)), family.beta, slack, min_k)
         )
     curves = {
         "family": [families[i].label for i in candidates.family],

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from markovshift import LocalKNeighborsRegressor
+from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
 
-ADDED = ["prediction", "neighbors", "radius"]
+ADDED = ["prediction", "neighbors", "radius", "std", "low", "high"]
+FILES = "train.csv", "new.csv"
 LINE = "predict train.csv new.csv --y y"
 
 
@@ -28,18 +29,25 @@ def table(done, **dialect):
     return pd.read_csv(io.StringIO(done.out), **dialect)
 
 
-@pytest.mark.parametrize("scale", [True, False])
-def test_it_is_the_python_estimator_tuned_for_the_new_rows(command, frames, scale):
-    train, new = frames
-    X = pd.concat(frames)[["a", "b"]].to_numpy()
-    X = X / train[["a", "b"]].std(ddof=0).to_numpy() if scale else X
-    in_new = np.arange(340) >= 300
-    y = np.append(train["y"], np.full(40, np.nan))
-    fit = LocalKNeighborsRegressor().fit(X, y, sample_domain=1 - 2 * in_new, groups=in_new)
-    done = command(LINE + ("" if scale else " --no-scale"))
+@pytest.mark.parametrize(
+    ("flags", "fit", "scale"),
+    [
+        ("", LocalPolynomialRegressor(), False),
+        ("--no-scale", LocalPolynomialRegressor(metric="euclidean"), False),
+        ("--estimator local-knn", LocalKNeighborsRegressor(), True),
+        ("--estimator nadaraya-watson --no-scale", NadarayaWatsonRegressor(), False),
+    ],
+)
+def test_it_is_the_python_estimator(command, frames, flags, fit, scale):
+    train, new = (pd.read_csv(name) for name in FILES)
+    spread = train[["a", "b"]].std(ddof=0) if scale else 1
+    fit, Q = fit.fit(train[["a", "b"]] / spread, train["y"]), new[["a", "b"]] / spread
+    done = command(f"{LINE} {flags} --level 0.8")
     found = table(done)
     assert list(found) == ["step", "a", "b", "y", *ADDED, "error"]
-    assert_allclose(found[ADDED], np.column_stack(fit.estimate(X[in_new])))
+    expected = *fit.estimate(Q), fit.predict(Q, return_std=True)[1], *fit.predict_interval(Q, 0.8)
+    assert_allclose(found[ADDED], np.column_stack(expected), rtol=1e-6)
+    assert f"80% intervals cover {new.y.between(found.low, found.high).mean():.1%}" in done.err
     assert_allclose(found["error"], found["prediction"] - new["y"], atol=1e-12)
     assert f"RMSE {np.sqrt(np.mean(found['error'] ** 2)):.6g} over 40 rows" in done.err
     assert "columns used: a, b " in done.err
@@ -67,7 +75,7 @@ def test_rows_and_cells_come_back_as_they_were(command, frames):
     rows[4][3] = "'=1+1"
     assert [row[:5] for row in found] == rows
     assert found[0][5:] == [f"{name}_2" for name in ADDED]
-    assert [row[5:] == ["", "", ""] for row in found[1:]] == [False, True, True, False]
+    assert [row[5:] == [""] * 6 for row in found[1:]] == [False, True, True, False]
     assert found[1][6].isdigit()
 
 
@@ -117,6 +125,8 @@ def test_an_input_is_never_overwritten(command, frames, name):
         ("predict train.csv new.csv --y z", "no column 'z'; the columns are step, a, b, y"),
         (f"{LINE} --columns a,y", "'y' is the column to predict"),
         (f"{LINE} -o out.xlsx", "end the name in one of .csv"),
+        (f"{LINE} --estimator knn", "--estimator must be"),
+        (f"{LINE} --level 90", "--level must"),
         ("predict train.csv gone.csv --y y", "gone.csv: No such file"),
         ("predict - - --y y", "only one input can be standard input"),
         ("predict train.csv short.csv --y y", "short.csv: there is no column 'b'"),
@@ -137,3 +147,44 @@ def test_wind_power_is_predicted_better_than_by_25_neighbours(command, data):
     assert len(found) == 12_000
     assert np.sqrt(np.mean((found["prediction"] - found["Y"]) ** 2)) < 14.8
     assert done.out.startswith("RMSE 14.")
+
+
+def test_text_columns_are_categories(command, rng):
+    means = {"north": 0.0, "south": 5.0, "=east": -3.0}
+    train = pd.DataFrame({"site": rng.choice(list(means), 300), "a": rng.normal(size=300)})
+    train["y"] = train.site.map(means) + train.a + rng.normal(0, 0.1, 300)
+    train.to_csv("train.csv", index=False)
+    Path("new.csv").write_text("a,site\n1,south\n0, north\n0,\n0,=east\n0,west\n")
+    done = command(f"{LINE} --columns site,a")
+    found = table(done)
+    assert_allclose(found["prediction"][:4], [6, 0, np.nan, -3], atol=0.1)
+    assert found["std"][4] > 10 * found["std"][1]
+    assert "holds west, which the fit never saw" in done.err
+    assert "holds text" in command(f"{LINE} --columns site,a --estimator local-knn").error
+
+
+def test_a_changed_response_is_told_from_a_covariate_shift(command, frames):
+    assert "probably changed" not in command(LINE).err
+    frames[1].assign(y=frames[1].y + 0.3).to_csv("new.csv", index=False)
+    assert "probably changed" in command(LINE).err
+
+
+@pytest.mark.parametrize("kind", ["local-polynomial", "local-knn"])
+def test_wild_responses_are_named_and_harm_nothing_away_from_them(command, kind, rng):
+    x = rng.normal(size=2000)
+    y = 3 + np.sin(2 * x) + rng.normal(0, 0.3, 2000)
+    y[[100, 700, 1200, 1900]] *= 1000
+    pd.DataFrame({"x": x, "y": y}).to_csv("train.csv", index=False)
+    done = command(f"predict train.csv train.csv --y y --estimator {kind}")
+    assert "line 102, line 702, line 1202, line 1902" in done.err
+    away = np.abs(x[:, None] - x[[100, 700, 1200, 1900]]).min(axis=1) > 0.4
+    assert np.median(np.abs(table(done)["prediction"] - 3 - np.sin(2 * x))[away]) < 0.06
+
+
+def test_weights_weight_the_fit(command, rng):
+    heavy = rng.random(200) < 0.5
+    rows = {"a": rng.normal(size=200), "w": 1 + 8 * heavy, "y": 1.0 * heavy}
+    pd.DataFrame(rows).to_csv("train.csv", index=False)
+    found = table(command("predict train.csv train.csv --y y --weights w"))
+    assert len(found) == 200
+    assert found["prediction"].median() == pytest.approx(0.9, abs=0.05)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from markovshift import LocalKNeighborsRegressor, NadarayaWatsonRegressor, knn_density
@@ -95,3 +96,8 @@ def test_a_precomputed_matrix_must_be_square():
         NadarayaWatsonRegressor(1, metric="precomputed").fit(X, Y)
     with pytest.raises(ValueError, match="square"):
         knn_density(X, X.T, metric="precomputed")
+
+
+def test_the_density_matches_frames_by_name(rng):
+    frame = pd.DataFrame(rng.normal(size=(50, 2)) * [1, 9], columns=["a", "b"])
+    np.testing.assert_array_equal(knn_density(frame, frame[["b", "a"]]), knn_density(frame, frame))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.model_selection import KFold
 
 from markovshift import AR1, BlockedKFold
@@ -54,3 +55,11 @@ def test_impossible_splits_are_refused():
         next(BlockedKFold().split(np.zeros((3, 1))))
     with pytest.raises(ValueError, match="margin=10 leaves none"):
         next(BlockedKFold(margin=10).split(np.zeros((10, 1))))
+
+
+def test_any_estimators_input_gets_folds(rng):
+    text = np.array([["a", "b"][i] for i in rng.integers(2, size=60)], dtype=object)
+    holes = np.where(rng.random((60, 2)) < 0.2, np.nan, rng.normal(size=(60, 2)))
+    for X in (text, list(text), holes, sparse.csr_array(np.nan_to_num(holes))):
+        tests = [test for _, test in BlockedKFold(3).split(X)]
+        np.testing.assert_array_equal(tests, np.arange(60).reshape(3, 20))

@@ -1,0 +1,163 @@
+"""The self-tuned local polynomial, and the error bars that it gives all three estimators."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.spatial.distance import cdist
+
+import markovshift as ms
+from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
+from markovshift.regression.metric import _Process
+
+KINDS = [LocalPolynomialRegressor, LocalKNeighborsRegressor, NadarayaWatsonRegressor]
+GRID = np.linspace(-2, 2, 100)[:, None]
+
+
+def wave(X):
+    return np.sin(2 * X[:, 0])
+
+
+def noisy(rng, n=600, dim=1, f=wave, sigma=0.3):
+    X = ms.AR1(0.6, dim=dim).sample(n, rng=rng)
+    return X, f(X) + rng.normal(0, sigma, n)
+
+
+def risk(fit, Q=GRID, f=wave):
+    return np.mean((fit.predict(Q) - f(Q)) ** 2)
+
+
+def test_the_likelihoods_gradient_is_its_slope(rng):
+    X, y, A = rng.normal(size=(150, 3)), rng.normal(size=(150, 2)), rng.normal(size=(3, 2))
+    process, step = _Process(X, y, rng.uniform(0.5, 2, 150), np.eye(3)), rng.normal(size=(3, 2))
+    by_signal, by_map = process._derivatives(process.solve(A, 2.0), A)
+    down, up = (process.solve(A + t * step, 2 * np.exp(t)).cost for t in (-1e-5, 1e-5))
+    assert (up - down) / 2e-5 == pytest.approx(by_signal + np.vdot(by_map, step), rel=1e-3)
+
+
+def test_it_finds_an_oblique_direction_among_idle_columns(rng):
+    def ridge(X):
+        return np.sin(2 * X[:, 1] - 2 * X[:, 3])
+
+    (X, y), Q = noisy(rng, 800, 6, ridge), rng.normal(0.3, 0.7, (200, 6))
+    fit, told = LocalPolynomialRegressor().fit(X, y), X[:, [1]] - X[:, [3]]
+    oracle = risk(LocalPolynomialRegressor().fit(told, y), Q[:, [1]] - Q[:, [3]])
+    assert (
+        risk(fit, Q, ridge) < 2 * oracle < risk(LocalKNeighborsRegressor().fit(X, y), Q, ridge) / 10
+    )
+    np.testing.assert_allclose(fit.relevance_, [0, 0.5, 0, 0.5, 0, 0], atol=0.06)
+
+
+def test_units_offsets_and_threads_change_nothing(rng):
+    (X, y), Q = noisy(rng, 300, 2), rng.normal(size=(600, 2))
+    expected = LocalPolynomialRegressor(n_jobs=1).fit(X, y).predict(Q)
+    np.testing.assert_array_equal(LocalPolynomialRegressor(n_jobs=3).fit(X, y).predict(Q), expected)
+    unit = np.array([1e-30, 1e3])
+    moved = LocalPolynomialRegressor().fit(unit * (X + 1e4), 1e100 * (y + 5))
+    np.testing.assert_allclose(moved.predict(unit * (Q + 1e4)) / 1e100 - 5, expected, atol=1e-3)
+
+
+def test_a_trend_is_followed_and_a_wave_stays_tame(rng):
+    line = LocalPolynomialRegressor().fit(*noisy(rng, f=lambda X: X[:, 0]))
+    assert line.predict([[5.0]]) == pytest.approx(5, abs=0.5)
+    fit = LocalPolynomialRegressor().fit(*noisy(rng))
+    found, std = fit.predict([[0], [4], [10], [-1e3], [1e200]], return_std=True)
+    assert np.abs(found).max() < 3
+    assert std[0] < 0.1 < 0.3 < std[1:].min()
+
+
+def test_categories_are_read_from_a_frame(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=400), "site": rng.choice(list("abc"), 400)})
+    frame["idle"] = pd.Categorical(rng.integers(4, size=400))
+    f = frame.x * frame.site.map({"a": 1.0, "b": -1.0, "c": 0.0})
+    fit = LocalPolynomialRegressor().fit(frame, f + rng.normal(0, 0.2, 400))
+    assert np.mean((fit.predict(frame[["site", "idle", "x"]]) - f) ** 2) < 0.005
+    assert fit.relevance_[2] < 0.01 < fit.relevance_[:2].min()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n", [1, 2, 3, 12])
+def test_a_few_rows_or_a_constant_give_finite_answers(kind, n, rng):
+    X, y = noisy(rng, n, 2)
+    for rows, values in ((X, y), (0 * X, y), (X, 0 * y + 3)):
+        fit = kind().fit(rows, values)
+        assert np.isfinite([*fit.predict(X, return_std=True), *fit.predict_interval(X)]).all()
+    np.testing.assert_allclose(fit.predict(X + 1), 3)
+    assert fit.predict_interval(X[:0])[0].shape == (0,)
+
+
+def test_wild_rows_are_named_and_left_out(rng):
+    X, y = noisy(rng)
+    y[[5, 100, 200, 300, 400]] = 1e4
+    with pytest.warns(ms.Notice, match=r"rows \[5, 100, 200, 300, 400\]"):
+        assert risk(LocalPolynomialRegressor().fit(X, y)) < 0.005
+
+
+def test_copies_of_a_row_do_not_narrow_the_error_bars(rng):
+    X, y = noisy(rng, 300)
+    once = LocalPolynomialRegressor().fit(X, y).predict(GRID, return_std=True)
+    repeated = LocalPolynomialRegressor().fit(np.repeat(X, 5, axis=0), np.repeat(y, 5))
+    np.testing.assert_allclose(repeated.predict(GRID, return_std=True), once)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_repeated_rows_sorted_by_y_are_tuned_as_well_as_in_any_order(kind, rng):
+    X = rng.normal(size=(1500, 1)).round(1)
+    y = wave(X) + rng.normal(0, 0.5, 1500)
+    order = np.lexsort([y, X[:, 0]])
+    assert risk(kind().fit(X[order], y[order]), X) < 1.5 * risk(kind().fit(X, y), X)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_favour_their_rows(kind, rng):
+    X, y = noisy(rng)
+    biased = rng.random(600) < 0.5
+    assert risk(kind().fit(X, y + biased, sample_weight=np.where(biased, 1e-4, 0.7))) < 0.03
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_masked_value_is_missing(kind):
+    with pytest.raises(ValueError, match="row 1"):
+        kind().fit(np.arange(3.0)[:, None], np.ma.array([1.0, 2, 3], mask=[0, 1, 0]))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [*(kind() for kind in KINDS), NadarayaWatsonRegressor(0.8), LocalPolynomialRegressor(1, k=5)],
+    ids=repr,
+)
+def test_error_bars_cover_under_a_shift_with_uneven_heavy_noise(estimator, rng):
+    Q, noise, found = rng.normal(1.2, 0.7, (200, 1)), stats.t(3), []
+    for _ in range(3):
+        X = ms.AR1(0.8).sample(1500, rng=rng)
+        fit = estimator.fit(X, wave(X) + 0.2 * np.exp(X[:, 0] / 2) * noise.rvs(1500, rng))
+        value, std = fit.predict(Q, return_std=True)
+        low, high = noise.cdf((fit.predict_interval(Q) - wave(Q)) / (0.2 * np.exp(Q[:, 0] / 2)))
+        found.append([np.mean(np.abs(value - wave(Q)) < 1.96 * std), np.mean(high - low)])
+    covers_f, covers_y = np.mean(found, axis=0)
+    assert covers_f > 0.9
+    assert covers_y == pytest.approx(0.9, abs=0.03)
+
+
+def test_noise_with_memory_widens_the_error_bars(rng):
+    X, shocks = ms.AR1(0.98).sample(3000, rng=rng), ms.AR1(0.8).sample(3000, rng=rng)[:, 0]
+    fits = (
+        LocalPolynomialRegressor().fit(X, X[:, 0] + e) for e in (shocks, rng.permutation(shocks))
+    )
+    slow, quick = (fit.predict(GRID, return_std=True)[1].mean() for fit in fits)
+    assert 2 < slow / quick < 4.5  # √((1 + φ)/(1 − φ)) is 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("precomputed", [False, True])
+def test_error_bars_need_no_coordinates(kind, precomputed, rng):
+    metric = ms.FiniteChain.from_graph(nx.cycle_graph(40), lazy=0.5).metric
+    X = rng.integers(40, size=(400, 1))
+    f = np.cos(np.pi * X[:, 0] / 20)
+    if precomputed:
+        metric, X = "precomputed", cdist(X, X)
+    fit = kind(metric=metric).fit(X, np.column_stack([f, -f]) + rng.normal(0, 0.3, (400, 2)))
+    (value, std), (low, high) = fit.predict(X, return_std=True), fit.predict_interval(X)
+    assert np.mean(np.abs(value[:, 0] - f) < 1.96 * std[:, 0]) > 0.9
+    assert np.mean(high - low) == pytest.approx(2 * 1.645 * 0.3, rel=0.15)
