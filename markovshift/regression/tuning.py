@@ -90,7 +90,9 @@ def tune(rows: Rows, families: Sequence[Family], average: bool = False) -> Tuned
         assert isinstance(family, BalanceFamily)
         # The folds see the source, and the target may want another size. So the radius is scaled
         # by the root of the seat's quantile over the median's: κ goes as R^{2β+2} in a plane.
-        kappa *= (2 * seat[1]) ** (family.beta + 1)
+        # It stops at the largest rule that the folds have not ruled out.
+        largest = candidates.parameter[_quantile(candidates, weights, seat[0], 1.0)]
+        kappa = min(kappa * (2 * seat[1]) ** (family.beta + 1), float(largest))
         slack = _SLACK * min(1, 2 * ratio) if family.beta else 0.0
         companions.append(
             Companion(kappa if family.beta else max(1, round(kappa)), family.beta, slack, min_k)
