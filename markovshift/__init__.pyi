@@ -17,13 +17,13 @@ from .chains.nonlinear import NonlinearAR as NonlinearAR
 from .chains.spec import load_chain as load_chain
 from .diagnostics.estimate import estimate_gap as estimate_gap
 from .errors import AccuracyError as AccuracyError
+from .errors import DoesNotApply as DoesNotApply
 from .errors import Notice as Notice
 from .experiments.analysis import compare as compare
 from .experiments.analysis import fit_rate as fit_rate
 from .experiments.analysis import tidy as tidy
 from .experiments.results import open_result as open_result
 from .experiments.runner import run as run
-from .experiments.store import DoesNotApply as DoesNotApply
 from .experiments.tables import export as export
 from .experiments.tables import result_table as result_table
 from .experiments.trial import Trial as Trial

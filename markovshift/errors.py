@@ -12,6 +12,21 @@ class AccuracyError(ArithmeticError):
     """
 
 
+class DoesNotApply(ValueError):
+    """A measurement has no value at these settings. Its message says why.
+
+    Raise it in a measurement of your own: the cell is then NaN, with the reason in the variable's
+    attribute ``why_nan``, and does not count as failed.
+
+    Examples
+    --------
+    >>> def depth(trial):
+    ...     if not hasattr(trial.fitted, "get_depth"):
+    ...         raise ms.DoesNotApply("the estimator is no tree")
+    ...     return trial.fitted.get_depth()
+    """
+
+
 class Notice(UserWarning):
     """The input was accepted after a change that the user should know of.
 

@@ -20,9 +20,8 @@ from sklearn.pipeline import Pipeline
 
 from markovshift._checks import check_choice, check_number
 from markovshift.chains.importing import import_function, import_kind, is_reference
-from markovshift.errors import Notice
+from markovshift.errors import DoesNotApply, Notice
 from markovshift.experiments.schema import Positive, StrictTable
-from markovshift.experiments.store import DoesNotApply
 from markovshift.neighbors.metrics import as_metric
 from markovshift.regression.local_knn import LocalKNeighborsRegressor
 from markovshift.regression.local_polynomial import LocalPolynomialRegressor

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from markovshift._checks import Floats
 from markovshift.chains.base import Chain
 from markovshift.chains.doeblin import IID
+from markovshift.errors import DoesNotApply
 from markovshift.experiments.estimators import Estimator
 from markovshift.experiments.point import Point
 from markovshift.experiments.schema import Measure, Transfer
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.trial import SOURCE, TARGET, Design, Repeat, Trial
 from markovshift.tables.toml import within
 

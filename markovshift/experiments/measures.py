@@ -16,9 +16,8 @@ from scipy.special import ndtri
 
 from markovshift._checks import Floats
 from markovshift.chains.base import Chain
-from markovshift.errors import Notice
+from markovshift.errors import DoesNotApply, Notice
 from markovshift.experiments.estimators import last_step
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.trial import Trial
 from markovshift.gap import Gap
 from markovshift.laws.base import Law

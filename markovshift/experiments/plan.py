@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from markovshift._checks import check_choice
-from markovshift.errors import AccuracyError
+from markovshift.errors import AccuracyError, DoesNotApply
 from markovshift.experiments.ingredients import INGREDIENTS, Drawn, Place, design_of, measure_in
 from markovshift.experiments.measures import (
     REPLACEABLE,
@@ -25,7 +25,6 @@ from markovshift.experiments.measures import (
 from markovshift.experiments.point import Parts, Point
 from markovshift.experiments.schema import dimension_name
 from markovshift.experiments.spec import Spec
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.sweep import label, repeated
 from markovshift.experiments.trial import Repeat
 from markovshift.experiments.workers import Task

@@ -15,6 +15,7 @@ from markovshift.chains.catalogue import builtin_files
 from markovshift.chains.doeblin import IID
 from markovshift.chains.importing import import_function
 from markovshift.chains.spec import chain_from_table, law_from_table
+from markovshift.errors import DoesNotApply
 from markovshift.experiments.estimators import (
     Context,
     Estimator,
@@ -25,7 +26,6 @@ from markovshift.experiments.estimators import (
 from markovshift.experiments.fingerprint import Fingerprints
 from markovshift.experiments.functions import FUNCTIONS, Holder, NamedFunction
 from markovshift.experiments.schema import Settings
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.weights import check_oracle
 from markovshift.laws.base import Law
 from markovshift.risk.model import ShiftModel

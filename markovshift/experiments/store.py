@@ -20,21 +20,6 @@ _LOCK_WAIT_SECONDS = 120
 _ROUNDING = 1e-10
 
 
-class DoesNotApply(ValueError):
-    """A measurement has no value at these settings. Its message says why.
-
-    Raise it in a measurement of your own: the cell is then NaN, with the reason in the variable's
-    attribute ``why_nan``, and does not count as failed.
-
-    Examples
-    --------
-    >>> def depth(trial):
-    ...     if not hasattr(trial.fitted, "get_depth"):
-    ...         raise ms.DoesNotApply("the estimator is no tree")
-    ...     return trial.fitted.get_depth()
-    """
-
-
 class Cell(NamedTuple):
     """What one task gave in one repeat: its value and notices, or why it failed or has none."""
 

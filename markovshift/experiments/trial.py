@@ -17,8 +17,8 @@ from sklearn.base import clone
 
 from markovshift._checks import Floats, Ints, as_points
 from markovshift.diagnostics.estimate import estimate_gap
+from markovshift.errors import DoesNotApply
 from markovshift.experiments.estimators import KINDS, Estimator, fit_keyword, parameters_named
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.weights import estimated_weights, oracle_weights
 from markovshift.gap import Gap
 from markovshift.laws.functions import evaluate

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from markovshift._checks import Floats
-from markovshift.errors import Notice
-from markovshift.experiments.store import DoesNotApply
+from markovshift.errors import DoesNotApply, Notice
 from markovshift.laws.base import Law
 from markovshift.laws.lattice import LatticeLaw
 from markovshift.neighbors.index import build_index

@@ -34,9 +34,9 @@ from threadpoolctl import threadpool_limits
 from markovshift import __version__
 from markovshift.chains.base import Chain
 from markovshift.chains.importing import is_library, late_imports
-from markovshift.errors import Notice
+from markovshift.errors import DoesNotApply, Notice
 from markovshift.experiments.fingerprint import python_function_of
-from markovshift.experiments.store import Cell, DoesNotApply
+from markovshift.experiments.store import Cell
 from markovshift.laws.base import Law
 from markovshift.tables.printable import printable
 
