@@ -12,7 +12,7 @@ import numpy as np
 import markovshift as ms
 from benchmarks.harness import publish, table
 
-TESTS, FITS = 200, 100
+TESTS, FITS, GAPS = 200, 100, 60
 
 
 def walk(weights):
@@ -81,6 +81,11 @@ HELD_OUT = {
     "nearly periodic, 500 steps": (alternating, 8, 1, 500, 1),
     "two chains at once, 3,000 steps, lag 3": (product, 9, 1, 3000, 3),
 }
+SPARSE = {
+    "60 states, 400 steps": (full, 60, 1, 400, 1),
+    "three wells of 20, 1,000 steps": (wells, 60, 1, 1000, 1),
+    "sticky, 40 states, 10 runs of 300": (sticky, 40, 10, 300, 1),
+}
 
 
 def simulate(design, rng, current=False):
@@ -114,8 +119,7 @@ def slowest(chain):
 
 def coverage(design, reversible, rng):
     hits = {"entries ± 1.96 errors": [], "posterior, hitting": [], "posterior, t₁": []}
-    hits |= {"t₁": [], "t₂": [], "gap": []}
-    widths = []
+    hits |= {"t₁": [], "t₂": []}
     for _ in range(FITS):
         x, truth = simulate(design, rng, current=not reversible)
         fit = ms.FiniteChain.fit(x, lag=truth.lag, reversible=reversible, trim=True, absorbing=())
@@ -129,11 +133,35 @@ def coverage(design, reversible, rng):
         bands = fit.timescale_intervals(2, n_draws=40, rng=rng)
         for name, time, (low, high) in zip(["t₁", "t₂"], truth.timescales(2), bands, strict=False):
             hits[name].append(low <= time <= high)
-        gap = fit.pseudo_spectral_gap()
         hits["entries ± 1.96 errors"].append(np.mean(misses <= 1.96 * fit.standard_errors[seen]))
-        hits["gap"].append(gap.low <= (true := truth.pseudo_spectral_gap().value) <= gap.high)
+    return {name: np.mean(hit) for name, hit in hits.items()}
+
+
+def gap_coverage(design, rng):
+    """Free fits and reversible ones take turns."""
+    hits, widths = [], []
+    for turn in range(GAPS):
+        x, truth = simulate(design, rng, current=turn % 2 == 0)
+        fit = ms.FiniteChain.fit(
+            x, lag=truth.lag, reversible=turn % 2 == 1, trim=True, absorbing=()
+        )
+        gap, true = fit.pseudo_spectral_gap(), truth.pseudo_spectral_gap().value
+        hits.append(gap.low <= true <= gap.high)
         widths.append((gap.high - gap.low) / true)
-    return {name: np.mean(hit) for name, hit in hits.items()} | {"width / gap": np.median(widths)}
+    return {"coverage": np.mean(hits), "median width / gap": np.median(widths)}
+
+
+def gap_section():
+    rng = np.random.default_rng(19)
+    designs = DESIGNS | HELD_OUT | SPARSE
+    rows = [{"design": name} | gap_coverage(design, rng) for name, design in designs.items()]
+    return (
+        "## The gap",
+        f"The share of {GAPS} fits, half of them reversible, whose 95% interval holds the gap. In "
+        "the last three designs most moves are seen once or never.",
+        table(rows),
+        summary([{"coverage": row["coverage"]} for row in rows], min),
+    )
 
 
 def summary(rows, worst):
@@ -156,7 +184,7 @@ def coverages(designs, rng):
         for name, design in designs.items()
         for reversible in (False, True)
     ]
-    return table(rows), summary([{name: row[name] for name in list(row)[:-1]} for row in rows], min)
+    return table(rows), summary(rows, min)
 
 
 def main():
@@ -180,11 +208,12 @@ def main():
         f"{(0.05 * 0.95 / FITS) ** 0.5:.3f}. The entries are the moves that were seen. The "
         "posterior's quantiles are tried on the hitting time from the first state to the last, and "
         "on the longest time scale, where they fail. The columns t₁ and t₂ are for "
-        "`timescale_intervals`, which `plot_timescales` draws. The width is the median for the "
-        "gap's interval. A free fit is tried on chains with a current added.",
+        "`timescale_intervals`, which `plot_timescales` draws. A free fit is tried on chains "
+        "with a current added.",
         *coverages(DESIGNS, rng),
         "### Held-out designs",
         *coverages(HELD_OUT, rng),
+        *gap_section(),
     )
 
 

@@ -3,11 +3,13 @@
 The invariant law is the matrix's own, so the runs may start anywhere. The standard error is that of
 the delta method, each row being multinomial. With no rows to leave out, the counts C are redrawn as
 C + E, where E has their sampling variance. A pair of functions fitted to C + E is scored on C − E,
-which is uncorrelated with it, and that is the held-out correlation.
+which is uncorrelated with it, and that is the held-out correlation. No redrawing leaves out a move
+that was seen, so the gap's upper end also discounts what rare moves add to their own score.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -24,6 +26,7 @@ from markovshift.gap import Gap, Peak, search_lags
 from markovshift.matrices.structure import rescale, row_shares, rows_of
 
 _LONGEST_SPARSE_LAG = 64  # a sparse power costs a product for each step
+_RARE = 2  # sightings of a move, so few that a resample would lack it more than a tenth of the time
 _DRAWS = 4  # they measure only the optimism, which hardly varies where it is large
 
 
@@ -49,14 +52,19 @@ def fit_counts(counts: csr_array, level: float, lag: int | None = None) -> GapFi
     noisy = (rng.gamma(table.data) + table.data / 1000 for _ in range(_DRAWS))  # never 0
     draws = [CountMatrix(csr_array((d, table.indices, table.indptr), table.shape)) for d in noisy]
     # Noise slows the matrix at short lags most, so an earlier lag may be the best one after all.
+    # Its s_k is at least the ⌊lag/k⌋-th root of s_lag.
     found = {k: _correlation(matrix, draws, k) for k in {1, lag // 2 or 1, lag - 1 or 1, lag}}
-    high = max(one.gap(k, one.band(errors)[0]) for k, one in found.items())
-    own = found[lag]
+    lows = {k: doubted.band(errors)[0] for k, (_, doubted) in found.items()}
+    high = max((1 - max(low, lows[lag] ** (1 / (lag // k))) ** 2) / k for k, low in lows.items())
+    own = found[lag][0]
     value = round(1 - own.fitted**2, 14) / lag
     return GapFit(value, own.gap(lag, own.band(errors)[1]), max(high, value), lag, own, own, 1)
 
 
-def _correlation(matrix: "CountMatrix", draws: list["CountMatrix"], lag: int) -> Correlation:
+def _correlation(
+    matrix: "CountMatrix", draws: list["CountMatrix"], lag: int
+) -> tuple[Correlation, Correlation]:
+    """As measured, and without what rare moves add to their own score."""
     (fitted, now, later), pairs = matrix.top(lag), max(1, round(matrix.counts.sum()))
     scores = []
     for draw in draws:
@@ -64,7 +72,8 @@ def _correlation(matrix: "CountMatrix", draws: list["CountMatrix"], lag: int) ->
         luck = draw.score(now, later, lag) - fitted  # what E adds to any pair's score: 0 on average
         scores.append(2 * matrix.score(f, g, lag) - value + luck)
     error = max(matrix.error(fitted, now, later, lag), (1 - fitted**2) / math.sqrt(pairs))
-    return Correlation(lag, min(fitted, float(np.mean(scores))), fitted, fitted, error, pairs)
+    found = Correlation(lag, min(fitted, float(np.mean(scores))), fitted, fitted, error, pairs)
+    return found, replace(found, held_out=found.held_out - fitted * matrix.leverage(now, later))
 
 
 class CountMatrix:
@@ -125,6 +134,19 @@ class CountMatrix:
         for step in steps:
             v = step @ v
         return float(u @ v / norms)
+
+    def leverage(self, f: Floats, g: Floats) -> float:
+        """The share of the variances of f and g that rare moves set.
+
+        A move is one of c that leave its state, so it sets 1/c of f there; and likewise for g.
+        """
+        if self.size < 2:
+            return 0.0
+        rare, total = self.counts.data * (self.counts.data <= _RARE), 0.0
+        for values, states in (f, rows_of(self.counts)), (g, self.counts.indices):
+            shares = np.bincount(states, rare) / np.bincount(states, self.counts.data).clip(1) ** 2
+            total += float((values * self._root) ** 2 @ shares)
+        return total
 
     def error(self, value: float, f: Floats, g: Floats, lag: int) -> float:
         """The standard error of what ``top`` gave, from its slope in each entry of P.

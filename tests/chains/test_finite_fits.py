@@ -269,3 +269,20 @@ def test_a_default_that_stays_on_the_books_does_not_bias_a_longer_lag(repeats, r
         fit = FiniteChain.fit(histories, lag=3)
     expected = np.linalg.matrix_power(RATINGS.transition_matrix, 3)
     assert fit.transition_matrix == pytest.approx(expected, abs=0.025)
+
+
+@pytest.mark.parametrize(
+    ("size", "power", "steps"), [(50, 0, 200), (150, 1, 600), (100, 1.4, 2000)]
+)
+def test_moves_seen_once_do_not_make_independent_draws_slow(size, power, steps, rng):
+    masses = 1 / np.arange(1, size + 1) ** power
+    paths = rng.choice(size, (8, steps), p=masses / masses.sum())
+    gaps = [FiniteChain.fit(x, trim=True).pseudo_spectral_gap() for x in paths]
+    assert np.median([gap.value for gap in gaps]) < 0.7  # the fitted matrices are slow
+    assert np.mean([gap.high == 1 for gap in gaps]) >= 0.75
+
+
+def test_one_odd_excursion_leaves_a_slow_chain_its_interval():
+    x = np.r_[FiniteChain([[0.99, 0.01], [0.01, 0.99]]).sample_states(20_000, rng=0), 2, 3, 4, 0]
+    gap = FiniteChain.fit(x).pseudo_spectral_gap()
+    assert 0.02 < gap.low < 1 - 0.98**2 < gap.high < 0.08
