@@ -79,7 +79,7 @@ class Rows:
     def index(self, chosen: np.ndarray | None = None) -> Index:
         """These rows or some of them, for queries in the form that the user gives."""
         columns = self.places[chosen].ravel() if self.precomputed else None
-        options = {"rows": chosen, "weights": self.weights, "columns": columns}
+        options: dict[str, Any] = {"rows": chosen, "weights": self.weights, "columns": columns}
         return build_index(self.X, self.y, metric=self.metric, n_jobs=self.n_jobs, **options)
 
 

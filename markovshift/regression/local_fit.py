@@ -101,7 +101,8 @@ class LocalFit:
     def _solve_whitened(
         self, Q: Floats, radius: Floats, kernel: str
     ) -> tuple[Floats, Floats, dict[str, Any]]:
-        dim, options = Q.shape[1], {"kernel": kernel, "centres": Q}
+        dim = Q.shape[1]
+        options: dict[str, Any] = {"kernel": kernel, "centres": Q}
         for _ in range(3):  # the mean; the mean again, without the query's rounding; the spread
             sums = _gram(self.index, Q, radius, 1, **options)[:, : 1 + dim]
             mean = sums[:, 0, 1:] / sums[:, :1, 0]

@@ -60,7 +60,7 @@ class Frame(NamedTuple):
 
     def place(self, X: Floats) -> Floats:
         """These points in the new coordinates."""
-        if self.units is None:
+        if self.units is None or self.matrix is None:
             return X
         # Unlike a BLAS product, this rounds equal rows alike wherever they stand.
         Z = np.einsum("ia,ab->ib", (X - self.units.centre) / self.units.scale, self.matrix)
@@ -124,7 +124,7 @@ class _Process:
         """The best diagonal map, with one scale for each group of columns."""
 
         def back(gradient: Floats, matrix: Floats) -> Floats:
-            return np.bincount(groups, (gradient * matrix).diagonal())
+            return np.bincount(groups, (gradient * matrix).diagonal()).astype(np.float64)
 
         logs = np.log(start.matrix.diagonal()[np.unique(groups, return_index=True)[1]])
         return self._climb(name, logs, start.signal, lambda v: np.diag(np.exp(v[groups])), back)

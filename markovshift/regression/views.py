@@ -142,7 +142,7 @@ class View:
         weights = np.where(chosen, rows.weights, 0)  # type: ignore[arg-type]
         if rows.precomputed:
             return rows.take(weights > 0)
-        mass = np.bincount(self.cells, weights)
+        mass = np.bincount(self.cells, weights).astype(np.float64, copy=False)
         held = mass > 0
 
         def means(values: Floats) -> Floats:
