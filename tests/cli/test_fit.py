@@ -67,6 +67,5 @@ def test_the_years_of_a_panel_are_never_part_of_the_state(command):
     runs = ["AAB", "ABBA", "BBA", "BABAA"]
     rows = [(f"f{i}", 2000 + t, state) for i, run in enumerate(runs) for t, state in enumerate(run)]
     pd.DataFrame(rows, columns=["firm", "year", "rating"]).to_csv("x.csv", index=False)
-    done = command("fit x.csv --runs firm")
-    assert done.out.startswith("2 states") or "'year' rises at every step" in done.error
+    assert command("fit x.csv --runs firm").out.startswith("2 states, 11 transitions")
     assert command("fit x.csv --runs firm --clock year --json").json["states"] == ["A", "B"]
