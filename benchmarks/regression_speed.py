@@ -15,7 +15,7 @@ from markovshift import LocalPolynomialRegressor
 
 QUERIES = 2000
 FEW = 50  # queries for the peers that loop in Python; their time is in proportion
-FIXED = [(20_000, 1, 1, 200), (20_000, 1, 2, 2000), (20_000, 2, 1, 200), (50_000, 3, 2, 300)]
+FIXED = [(20_000, 1, 1, 200), (10_000, 1, 2, 1000), (20_000, 2, 1, 200), (20_000, 3, 2, 300)]
 LARGE = """
 import numpy as np
 from benchmarks.regression_speed import sample, LocalPolynomialRegressor
@@ -42,12 +42,14 @@ def fixed(n, dim, degree, k):
     seconds, found = best_time(ours)
 
     def by_loess(surface, span=(k + 0.5) / n):
-        options = {"span": span, "degree": degree, "normalize": False, "statistics": "none"}
-        # A direct fit would also be evaluated at every training row, which is not asked for.
+        options = {"span": span, "degree": degree, "normalize": False, "trace_hat": "approximate"}
         model = loess(X, y, surface=surface, **options)
-        return model.predict(Q).values
+        model.fit()
+        return model
 
-    direct, theirs = best_time(partial(by_loess, "direct"), repeats=1)
+    # Its direct fit is an evaluation at every training row, so only its predictions are timed.
+    model = by_loess("direct")
+    direct, theirs = best_time(lambda: model.predict(Q).values, repeats=1)
     np.testing.assert_allclose(found, theirs, atol=1e-6)
     exact, h = {"direct loess": direct}, k / n
     slow = {}
@@ -60,7 +62,7 @@ def fixed(n, dim, degree, k):
     exact |= {name: best_time(work, repeats=1)[0] * QUERIES / FEW for name, work in slow.items()}
     fastest = min(exact, key=exact.get)
     # Interpolation needs a cell for each few balls, and has room for few cells.
-    rough = best_time(partial(by_loess, "interpolate", max(k / n, 0.05)), repeats=1)[0]
+    rough = best_time(lambda: by_loess("interpolate", max(k / n, 0.05)).predict(Q), repeats=1)[0]
     return {
         "n": n,
         "d": dim,
