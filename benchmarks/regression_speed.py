@@ -49,8 +49,8 @@ def fixed(n, dim, degree, k):
 
     # Its direct fit is an evaluation at every training row, so only its predictions are timed.
     model = by_loess("direct")
-    direct, theirs = best_time(lambda: model.predict(Q).values, repeats=1)
-    np.testing.assert_allclose(found, theirs, atol=1e-6)
+    direct, theirs = best_time(lambda: model.predict(Q), repeats=1)
+    np.testing.assert_allclose(found, theirs.values, atol=1e-6)
     exact, h = {"direct loess": direct}, k / n
     slow = {}
     if degree == 1:
