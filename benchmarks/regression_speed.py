@@ -35,6 +35,11 @@ def fitted(X, y, Q, *degree, **options):
     return LocalPolynomialRegressor(*degree, **options).fit(X, y).predict(Q)
 
 
+def by_column(points):
+    """scikit-misc reads an array's memory column after column, whatever its layout."""
+    return points.T.copy().reshape(points.shape)
+
+
 def fixed(n, dim, degree, k):
     X, y, Q, _ = sample(n, dim)
     ours = partial(fitted, X, y, Q, degree, k=k, kernel="tricube")
@@ -43,13 +48,13 @@ def fixed(n, dim, degree, k):
 
     def by_loess(surface, span=(k + 0.5) / n):
         options = {"span": span, "degree": degree, "normalize": False, "trace_hat": "approximate"}
-        model = loess(X, y, surface=surface, **options)
+        model = loess(by_column(X), y, surface=surface, **options)
         model.fit()
         return model
 
     # Its direct fit is an evaluation at every training row, so only its predictions are timed.
     model = by_loess("direct")
-    direct, theirs = best_time(lambda: model.predict(Q), repeats=1)
+    direct, theirs = best_time(lambda: model.predict(by_column(Q)), repeats=1)
     np.testing.assert_allclose(found, theirs.values, atol=1e-6)
     exact, h = {"direct loess": direct}, k / n
     slow = {}
@@ -62,7 +67,9 @@ def fixed(n, dim, degree, k):
     exact |= {name: best_time(work, repeats=1)[0] * QUERIES / FEW for name, work in slow.items()}
     fastest = min(exact, key=exact.get)
     # Interpolation needs a cell for each few balls, and has room for few cells.
-    rough = best_time(lambda: by_loess("interpolate", max(k / n, 0.05)).predict(Q), repeats=1)[0]
+    rough = best_time(
+        lambda: by_loess("interpolate", max(k / n, 0.05)).predict(by_column(Q)), repeats=1
+    )[0]
     return {
         "n": n,
         "d": dim,
