@@ -19,9 +19,11 @@ from markovshift._estimate import Estimate
 from markovshift.errors import AccuracyError
 from markovshift.laws.masses import MAX_EFFORT, Cloud, Masses, masses_by_density
 from markovshift.laws.masses import SIGMAS as SIGMAS
-from markovshift.laws.scores import log_normal_density, sobol, spread_scores, survey
+from markovshift.laws.scores import DEEPEST_SCORE, log_normal_density, sobol, spread_scores, survey
 from markovshift.laws.tails import Path, Tail, read_tail
 from markovshift.neighbors.metrics import FiniteMetric, Metric, as_metric, reach
+
+_ENDED = 0.01  # of a law's width: a support that extreme scores extend by less has ended
 
 
 class Nodes(NamedTuple):
@@ -47,6 +49,10 @@ class Law:
         How many normal scores make one point; by default ``dim``.
     metric : str, FiniteMetric or None
         The law's own metric. None means Euclidean, unless a call names another.
+
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), arXiv 2202.02837, compare laws by the masses of their balls.
 
     Examples
     --------
@@ -244,9 +250,21 @@ class Law:
     def distance(self, x: Floats, metric: Metric) -> tuple[Floats, Floats]:
         """A lower and an upper bound on each point's distance from the support."""
         upper = self.cloud.index(metric, 1).nearest(x, 1).radius
+        lower = self._beyond_box(x)
         if (logs := self.log_density(x)) is not None:
             upper = np.where(logs > -np.inf, 0.0, upper)
-        return np.minimum(self._beyond_box(x), upper), upper
+            if upper.any() and self.bounded and not self.simulated:
+                row = upper.argmax()  # the farthest point is the one that decides ρ
+                lower[row] = max(lower[row], self._beyond(x[row], metric))
+        return np.minimum(lower, upper), upper
+
+    def _beyond(self, point: Floats, metric: Metric) -> float:
+        """The distance from the half-space in which the support ends on the way to a point."""
+        low, centre, high = self.quartile_points
+        u = (point - centre) / (np.linalg.norm(point - centre) or 1.0)
+        gap = u @ point - self._end(u) - _ENDED * np.linalg.norm(high - low)
+        dual = {"manhattan": np.inf, "euclidean": 2}.get(str(metric), 1)
+        return float(gap / np.linalg.norm(u, dual)) if gap > 0 else 0.0
 
     def _beyond_box(self, x: Floats) -> Floats:
         return np.maximum(self.box[0] - x, x - self.box[1]).max(axis=1).clip(0)
@@ -301,9 +319,9 @@ class Law:
         if (atoms := self.atoms()) is not None:
             return Tail(end=float((atoms.points @ direction).max()))
         if not self.simulated:
-            inner, along = (points @ direction for points in self._surveyed)
-            if along.max() <= inner.max() + 0.01 * np.ptp(np.quantile(inner, [0.01, 0.99])):
-                return Tail(end=float(along.max()))
+            inner, along = (points @ direction for points in self._surveyed[1:])
+            if along.max() <= inner.max() + _ENDED * np.ptp(np.quantile(inner, [0.01, 0.99])):
+                return Tail(end=self._end(direction))
         if not self.has_density:
             return Tail()
         path = self.ray(direction)
@@ -313,26 +331,44 @@ class Law:
             return Tail(np.inf, np.inf)
         return read_tail(self.log_density, path)
 
+    def _end(self, direction: Floats) -> float:
+        """The furthest of the surveyed points, moved uphill: a rounded support bulges between."""
+        from scipy.optimize import minimize
+
+        along = self._surveyed[2] @ direction
+        best, width = float(along.max()), float(np.ptp(along)) or 1.0
+
+        def shortfall(scores: Floats) -> float:
+            point = self.from_scores(scores[None].copy(), np.random.default_rng(0))[0]
+            return (best - point @ direction) / width if np.isfinite(point).all() else 1.0
+
+        start, options = self._surveyed[0][along.argmax()], {"ftol": 1e-14, "gtol": 1e-9}
+        bounds = [(-DEEPEST_SCORE, DEEPEST_SCORE)] * self.n_scores
+        with np.errstate(all="ignore"):
+            found = minimize(shortfall, start, bounds=bounds, options={**options, "maxfun": 400})
+        return best - width * min(float(found.fun), 0.0)
+
     def ray(self, direction: Floats) -> Path:
         """The way from the bulk to infinity along a unit vector."""
-        low, centre, high = self._quartile_points
+        low, centre, high = self.quartile_points
         return Path.outward(centre, direction, float(np.linalg.norm(high - low)))
 
     @cached_property
-    def _quartile_points(self) -> Floats:
+    def quartile_points(self) -> Floats:
+        """The three quartiles of each coordinate, (3, d), from a few points."""
         points = self._even_points(1024, np.random.default_rng(0))
         return np.quantile(points, [0.25, 0.5, 0.75], axis=0)
 
     @cached_property
-    def _surveyed(self) -> tuple[Floats, Floats]:
-        """The points of moderate scores, and those of all that can be mapped."""
+    def _surveyed(self) -> tuple[Floats, Floats, Floats]:
+        """The scores that can be mapped, the points of the moderate ones, and those of all."""
         rng = np.random.default_rng(0)
         scores = survey(self.n_scores, rng)
         with np.errstate(all="ignore"):
             points = self.from_scores(scores, rng)
         finite = np.isfinite(points).all(axis=1)
         depth = np.abs(scores[finite]).max(axis=1)
-        return points[finite][depth < 0.7 * depth.max()], points[finite]
+        return scores[finite], points[finite][depth < 0.7 * depth.max()], points[finite]
 
     @cached_property
     def box(self) -> Floats:

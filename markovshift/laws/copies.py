@@ -1,7 +1,7 @@
 """The shrunken copies of itself that a self-similar law is made of."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +70,11 @@ class Copies:
             logs = np.add.outer(np.log(self.probabilities), logs).ravel()
         return shifts, logs
 
+    def deeper(self, levels: int) -> "Copies":
+        """The same law, with the copies ``levels`` deep as its own."""
+        ratio, (shifts, logs) = self.ratio**levels, self.nested(levels)
+        return Copies(ratio, (1 - ratio) * self.corner + shifts, np.exp(logs))
+
     @cached_property
     def _words(self) -> tuple[float, Floats, Floats, Floats]:
         levels = max(1, self.levels_within(_WORDS))
@@ -92,19 +97,10 @@ class Copies:
             u = np.where(u < 1, (u - before[word]) / weights[word], 2.0).clip(max=2.0)
         return points
 
-    def exponent(self, target: "Copies") -> float | None:
-        """α from this law to one made of some of the same separate copies; None for any other.
-
-        A fixed share of each copy lies well inside it, where a ball of the copy's size meets no
-        other. So ρ at the radius ratio^k is of the order of (Σ q/p)^k. For a law against itself ρ
-        counts the balls that cover the support, so on an interval α is 1 whatever the overlaps.
-        """
-        if self.gapless and all(map(np.array_equal, astuple(self), astuple(target))):
-            return 1.0
-        if not (self.separate and math.isclose(self.ratio, target.ratio, rel_tol=_ROUNDING)):
+    def weights_in(self, other: "Copies") -> Floats | None:
+        """The other law's probability for each of these copies; None unless it has them all."""
+        apart = np.abs(self.offsets[:, None] - other.offsets).max(axis=2)
+        alike = math.isclose(self.ratio, other.ratio, rel_tol=_ROUNDING)
+        if not alike or apart.min(axis=1).max() > _ROUNDING * other.widths.max():
             return None
-        apart = np.abs(target.offsets[:, None] - self.offsets).max(axis=2)
-        if apart.min(axis=1).max() > _ROUNDING * self.widths.max():
-            return None
-        growth = np.sum(target.probabilities / self.probabilities[apart.argmin(axis=1)])
-        return math.log(growth) / -math.log(self.ratio)
+        return other.probabilities[apart.argmin(axis=1)]

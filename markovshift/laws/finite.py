@@ -31,6 +31,10 @@ class FiniteLaw(Law):
     metric : str, FiniteMetric or square array, optional
         The law's own metric. Under a finite metric the points are state numbers.
 
+    References
+    ----------
+    Trottner (2023), arXiv 2307.08517, treats covariate shift between chains on finite state spaces.
+
     Examples
     --------
     >>> law = ms.FiniteLaw([0.5, 0.25, 0.25], points=[0, 1, 5])

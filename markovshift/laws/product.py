@@ -26,6 +26,11 @@ class ProductLaw(Law):
     *laws : Law, chain, SciPy distribution or array of points
         Each gives as many coordinates as it has.
 
+    References
+    ----------
+    W. Feller, *An Introduction to Probability Theory and Its Applications*, vol. 2, Wiley, 1971,
+    chapter V, for the convolution that gives a ball's mass.
+
     Examples
     --------
     >>> from scipy import stats

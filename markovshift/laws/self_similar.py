@@ -35,7 +35,9 @@ from markovshift.laws.tails import Tail
 from markovshift.laws.univariate import AtomlessLaw, invert_tail
 from markovshift.neighbors.metrics import SLACK, Metric
 
-_CDF_EFFORT = 2  # for an error of about 1e-4 where copies overlap; separate ones leave none
+_CDF_ERROR = 1e-6  # where copies overlap; separate ones leave none
+_CDF_EFFORT = 3  # the least whose standard error is well below that
+_DRAW_ERROR = 1e-4  # the same for a chain's steps: it would take 1e8 of them to show it
 _GRIDS = 2**18, 100_003, 60_013  # cells of a table, and of two unrelated ones that show its error
 _FEWEST_CELLS = 4  # in a radius; on less, tables may agree by all missing the same detail
 
@@ -56,7 +58,7 @@ class SelfSimilarLaw(Law):
     Notes
     -----
     On the line the law also has ``cdf``, ``sf``, ``logcdf``, ``logsf``, ``ppf`` and ``isf``. They
-    are exact, or where the copies overlap, right to within a probability of about 1e-4.
+    are exact, or where the copies overlap, right to within a probability of 1e-6.
 
     References
     ----------
@@ -147,13 +149,17 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
         return float(low), float(high)
 
     def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
+        return self._read_or_search(x, h, effort, np.inf)
+
+    def _read_or_search(self, x: Floats, h: Floats, effort: int, atol: float) -> Masses:
+        """A mass is read from the tables where they agree, to within ``atol`` at the most."""
         if self.copies.separate:
-            return super().masses(x, h, metric, effort)
+            return super().masses(x, h, "euclidean", effort)
         mass, errors = self._tabulated(x - h, x + h)
         finest = _FEWEST_CELLS * self.copies.widths[0] / _GRIDS[0]
-        read = (errors < mass * tolerance_at(effort) / 8) & (h > finest)
+        read = (errors < np.minimum(mass * tolerance_at(effort) / 8, atol)) & (h > finest)
         # A radius below 0 is not searched.
-        log, found, _ = super().masses(x, np.where(read, -1.0, h), metric, effort)
+        log, found, _ = super().masses(x, np.where(read, -1.0, h), "euclidean", effort)
         errors = np.divide(errors, SIGMAS * mass, out=np.zeros(h.shape), where=read)
         return Masses(np.where(read, log_of(mass), log), np.concatenate([found, [errors]]))
 
@@ -183,7 +189,8 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
 
     def _log_mass_from(self, end: float, reach: Floats) -> Floats:
         radii = np.nan_to_num(reach).clip(0, 2 * self.copies.widths[0])
-        logs = self.masses(np.array([[end]]), radii.reshape(1, -1), "euclidean", _CDF_EFFORT).log
+        ball = np.array([[end]]), radii.reshape(1, -1)
+        logs = self._read_or_search(*ball, _CDF_EFFORT, _CDF_ERROR / 4).log
         return np.where(np.isnan(reach), np.nan, logs.reshape(radii.shape).clip(max=0))[()]
 
     def ppf(self, p: ArrayLike) -> Floats:
@@ -192,15 +199,24 @@ class SelfSimilarOnLine(SelfSimilarLaw, AtomlessLaw):
     def isf(self, p: ArrayLike) -> Floats:
         return self._quantiles(p, upper=True)
 
-    def _quantiles(self, tail: ArrayLike, upper: bool) -> Floats:
+    def from_tails(self, tail: Floats, upper: Any) -> Floats:
+        x = np.empty(tail.shape)
+        for side in False, True:
+            x[upper == side] = self._quantiles(tail[upper == side], side, _DRAW_ERROR)
+        return x
+
+    def _quantiles(self, tail: ArrayLike, upper: bool, error: float = _CDF_ERROR) -> Floats:
         p, (low, high) = np.asarray(tail, dtype=np.float64), self.support
         start, stop = (high, low) if upper else (low, high)
         inner, x = (p > 0) & (p < 1), np.select([p == 0, p == 1], [start, stop], np.nan)
         if not self.copies.separate:
             x[inner] = np.interp(1 - p[inner] if upper else p[inner], *self._tables[0][::-1])
-            inner &= self._tabulated(np.full(x.shape, low), x)[1] > tolerance_at(_CDF_EFFORT) / 8
-            ends = np.full(p[inner].shape, low), np.full(p[inner].shape, high)
-            x[inner] = invert_tail(self.logsf if upper else self.logcdf, *ends, p[inner])
+            inner &= self._tabulated(np.full(x.shape, low), x)[1] > error / 4
+            # Each pass over the table moves mass by up to a cell, which later passes shrink.
+            reach = 2 * (high - low) / _GRIDS[0] / (1 - self.ratio)
+            log_tail, near = self.logsf if upper else self.logcdf, x[inner]
+            root = invert_tail(log_tail, near - reach, near + reach, p[inner], error / 4)
+            x[inner] = np.where(np.isnan(root), near, root)
         elif upper:
             x[inner] = high - self._mirrored.walk(p[inner])[:, 0]
         else:

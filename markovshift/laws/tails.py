@@ -47,6 +47,10 @@ class Tail(NamedTuple):
     error : float
         The relative error of the shape and the rate; for a power below 1, the absolute one.
 
+    References
+    ----------
+    N. H. Bingham, C. M. Goldie and J. L. Teugels, *Regular Variation*, Cambridge, 1987.
+
     Examples
     --------
     >>> normal, exponential, cauchy = ms.Tail(2, 0.5), ms.Tail(1, 1.0), ms.Tail(0, 2.0)

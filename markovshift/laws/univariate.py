@@ -95,6 +95,11 @@ class UnivariateLaw(AtomlessLaw):
         Set it if ``logcdf`` and ``logsf`` keep their relative accuracy at tiny probabilities.
         Otherwise the density is integrated there.
 
+    References
+    ----------
+    L. Devroye, *Non-Uniform Random Variate Generation*, Springer, 1986, chapter II, for draws by
+    inversion of the distribution function.
+
     Examples
     --------
     >>> class Lomax(ms.UnivariateLaw):
@@ -387,7 +392,7 @@ class ScipyLaw(UnivariateLaw):
         return f"{self.dist.dist.name}({', '.join(arguments)})"
 
 
-def invert_tail(log_tail: Any, low: Floats, high: Floats, p: ArrayLike) -> Floats:
+def invert_tail(log_tail: Any, low: Floats, high: Floats, p: ArrayLike, rtol: float = 0) -> Floats:
     """Where a tail has the mass p, between ``low`` and ``high``; NaN if it has not."""
     from scipy.optimize.elementwise import find_root
 
@@ -395,7 +400,7 @@ def invert_tail(log_tail: Any, low: Floats, high: Floats, p: ArrayLike) -> Float
         return np.maximum(log_tail(x) - level, -1e3)
 
     with np.errstate(all="ignore"):
-        return find_root(excess, (low, high), args=(np.log(p),)).x
+        return find_root(excess, (low, high), args=(np.log(p),), tolerances={"fatol": rtol}).x
 
 
 def tail_strata(size: int, rng: np.random.Generator, depth: float) -> tuple[Floats, Any, Floats]:

@@ -23,6 +23,7 @@ from markovshift.laws.sampled import SampleLaw
 from markovshift.laws.tails import RESOLVED, UNRESOLVED, Tail, limit_of
 from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.risk.density_exponents import check_positive, density_ratio_exponent
+from markovshift.risk.fractal_exponents import fractal_exponent, is_curved_fractal
 from markovshift.samples.slope import Exponent, fit_alpha
 from markovshift.similarity.arguments import as_pair, shaped
 from markovshift.similarity.finiteness import Finiteness
@@ -32,6 +33,7 @@ _LADDER_ON_LINE = 10.0 ** -np.arange(1, 10)
 _LADDER_IN_SPACE = 4.0 ** -np.arange(1, 7)
 _WOBBLING = (-7.0, -23.0)  # the range of log h in a fit, in units of the laws' width
 _FINEST_STEP = 0.25  # of log h; four to a period, if that is at least 1
+_RTOL_WOBBLING = 0.2  # which moves a slope over that range by a few hundredths at the most
 _DRAWS = (200_000, 20_000)  # of a source and of a target that are known by their draws alone
 _FEW = 8  # components
 _AT_ZERO = (0.0, 0.0)
@@ -129,11 +131,7 @@ def transfer_bound(
 def _from_laws(source: Law, target: Law, metric: Metric) -> Exponent:
     if all(law.discrete for law, _ in source.components()):
         return _exactly(0.0 if rho(source, target, 0.0, metric=metric) < math.inf else math.inf)
-    if (
-        source.copies
-        and target.copies
-        and (known := source.copies.exponent(target.copies)) is not None
-    ):
+    if (known := fractal_exponent(source, target)) is not None:
         return _exactly(known)
     if moments := whitened(target, source):
         # An axis on which the laws agree costs 2: ρ then reaches out to |x| of order 1/h.
@@ -233,7 +231,7 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
     rtol = min(max(1e-5, 100 * max(law.accuracy for law in laws)), 0.01) if on_line else 0.01
     trouble = "its log-log slope does not settle"
 
-    def descend(radii: Floats) -> tuple[Floats, Floats, Floats]:
+    def descend(radii: Floats, rtol: float) -> tuple[Floats, Floats, Floats]:
         """The radii down to the first that fails or diverges, log ρ there, and its errors."""
         nonlocal trouble
         found: list[Estimate] = []
@@ -248,10 +246,17 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
         logs, errors = np.reshape(found, (-1, 2)).T
         return radii[: len(found)], logs, errors
 
+    if any(is_curved_fractal(law) for law, _ in source.components()):
+        raise AccuracyError(
+            f"α cannot be read from ρ under {source!r}, a curved fractal. It is known between "
+            "self-similar laws on the same copies, under one map that neither folds nor pinches "
+            "them. Two samples give the slope over the radii that they resolve"
+        )
     periods = _periods(*laws)
     found, wobbles = UNRESOLVED, bool(periods)
     if not periods:
-        radii, logs, errors = descend(unit * (_LADDER_ON_LINE if on_line else _LADDER_IN_SPACE))
+        ladder = _LADDER_ON_LINE if on_line else _LADDER_IN_SPACE
+        radii, logs, errors = descend(unit * ladder, rtol)
         if len(logs) > 1 and logs[-1] < math.inf:
             step = math.log(radii[0] / radii[1])
             slopes, noise = np.diff(logs) / step, max(1e-6, errors[-2:].sum() / step / 2)
@@ -261,7 +266,8 @@ def _from_ladder(source: Law, target: Law, metric: Metric) -> Exponent:
     if wobbles:
         # In steps of one whole period ρ does not wobble at all.
         step = max(periods) * math.ceil(1 / max(periods)) if len(periods) == 1 else _FINEST_STEP
-        radii, logs, errors = descend(unit * np.exp(np.arange(_WOBBLING[0], _WOBBLING[1], -step)))
+        ladder = np.exp(np.arange(_WOBBLING[0], _WOBBLING[1], -step))
+        radii, logs, errors = descend(unit * ladder, rtol if on_line else _RTOL_WOBBLING)
         found = _mean_slope(radii, logs, errors)
     if (logs == math.inf).any():
         return Exponent(math.inf, math.inf, math.inf, (float(radii[-1]),) * 2, "laws")

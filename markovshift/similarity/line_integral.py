@@ -36,6 +36,7 @@ from markovshift.similarity.integrand import DIVERGENT, UNDECIDED, Integrand, ad
 from markovshift.similarity.octaves import BLOCK, OCTAVES, Approach, sum_series
 
 _LIMIT = 40  # octaves that are integrated before a power law is extrapolated
+_SOARING = 50.0  # a rise by 1e22 counts as divergent, as for a Gaussian shift within 1e-11 of h
 _DEPTH = -230.0  # log of the tail mass beyond which a user's function is not called
 
 
@@ -250,6 +251,8 @@ class LineIntegral:
             converges = known or approach.converges()
             if converges is False and self._may_turn(approach, side, distances, plan.h):
                 converges = None
+            if known is None and self._soars(approach, side, distances, plan.h):
+                converges = False
             if self.integrand.reciprocal or cut is None or converges is False:
                 plan.settle(converges)
             if power is not None and (cut is None or cut > _LIMIT):
@@ -273,6 +276,14 @@ class LineIntegral:
         if theirs.slope == np.inf and any(same_law(law, self.target) for law in self._alike):
             return True  # a ball holds ever more than 2h times the density at its centre
         return below(index(ours, theirs, 1), 1)
+
+    def _soars(self, approach: Approach, side: int, distances: Floats, h: float) -> bool:
+        """Whether ρ's octaves rise out of sight, even at the far end of a computed law's error."""
+        if not (self._computed and self.integrand.reciprocal):
+            return False
+        x = self._ladder[0] + side * distances[: approach.resolved]
+        least = approach.logs[: len(x)] - self._doubt(x, np.full(len(x), h))
+        return bool(least.size and (least > least[0] + _SOARING).any())
 
     def _may_turn(self, approach: Approach, side: int, distances: Floats, h: float) -> bool:
         """Whether ρ's octaves, which rise as far as they were probed, may yet fall."""

@@ -36,7 +36,7 @@ from markovshift.similarity.integrand import (
 from markovshift.similarity.line_integral import LineIntegral
 from markovshift.similarity.space_integral import SpaceIntegral, sum_over_atoms
 
-_RTOL_LINE, _RTOL_SPACE = 1e-7, 0.01
+_RTOL_LINE, _RTOL_SPACE = 1e-8, 0.01
 _REMEDY = "a chain's log_transition_density, or a law's log_density and from_scores,"
 _FEW = 8  # more normal components than this are quicker to integrate as one smooth density
 _RTOL_DRAWN = 0.1  # beyond it, balls that no draw fell in may carry ρ
@@ -63,8 +63,8 @@ def rho(
     metric : {"euclidean", "chebyshev", "manhattan"}, FiniteMetric or square array, optional
         By default the laws' own, else Euclidean.
     rtol : float, optional
-        The relative error allowed: by default 1e-7 on the line, where the quadrature aims at 1e-8,
-        and 0.01 in more dimensions or for a law that is simulated or computed from a kernel.
+        The relative error allowed: by default 1e-8 on the line, and 0.01 in more dimensions
+        or for a law that is a fractal, simulated, or computed from a kernel.
         Where draws fall short of that default, up to 0.1 is returned with a `Notice`.
     log : bool
         Return log ρ, which cannot overflow.

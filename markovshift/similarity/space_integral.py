@@ -3,8 +3,9 @@
 Draws from the target would miss most of ρ: for a Gaussian law against itself the integrand is
 still large 1/h standard deviations out. So the points are placed in the space of the target's
 normal scores, under a Student law that is first moved and stretched until it covers the
-integrand. Independent scramblings of one Sobol' rule measure the error. Where a law is a fractal,
-the integrand is rough at every scale down to h, and the points come from `Cylinders` instead.
+integrand. Independent scramblings of one Sobol' rule measure the error. An integrand that outlasts
+the target's quantiles is followed in the target's own space, by its density. Where a law is a
+fractal, the integrand is rough at every scale down to h, and the points come from `Cylinders`.
 """
 
 from typing import NamedTuple
@@ -65,9 +66,10 @@ class SpaceIntegral:
         self._unmoved: dict[tuple[int, int], _Rule] = {}
         self._cylinders = Cylinders.of(integrand, target)
 
-    def __call__(self, h: float, rtol: float) -> Estimate:
-        dim = 0 if self._cylinders else self.target.n_scores
-        self.h, self.centre, self.stretch, self.moved = h, np.zeros(dim), np.eye(dim), False
+    def __call__(self, h: float, rtol: float, *, by_density: bool = False) -> Estimate:
+        dim = 0 if self._cylinders else self.target.dim if by_density else self.target.n_scores
+        self.h, self.centre, self.stretch = h, np.zeros(dim), np.eye(dim)
+        self.moved = self.by_density = by_density
         size, largest = _SIMULATED_SIZES if self.target.simulated else (2 ** min(4 + dim, 8), 2**15)
         if self._cylinders:
             size, largest = _CYLINDER_SIZES
@@ -75,7 +77,10 @@ class SpaceIntegral:
             return UNDECIDED
         effort = 0
         while True:
-            log, sampling, masses = self._estimate(size, effort)
+            log, sampling, masses, lost = self._estimate(size, effort)
+            if lost > rtol / 10 and self.target.has_density:
+                return self(h, rtol, by_density=True)
+            masses += lost
             if sampling + masses <= 0.9 * rtol:
                 break
             # More points cost less than more effort, and average out the masses' noise too.
@@ -94,10 +99,15 @@ class SpaceIntegral:
         if not self.moved and (size, seed) in self._unmoved:
             return self._unmoved[size, seed]
         rng = np.random.default_rng([size, seed])
-        spread, log_density = spread_scores(self.target.n_scores, size, rng)
+        spread, log_density = spread_scores(len(self.centre), size, rng)
         scores = self.centre + spread @ self.stretch.T
-        weights = log_normal_density(scores) - log_density + np.linalg.slogdet(self.stretch)[1]
-        rule = _Rule(scores, self.target.from_scores(scores, rng), weights)
+        if self.by_density:
+            low, middle, high = self.target.quartile_points
+            x = middle + (high - low) * scores
+            heights = np.array(self.target.log_density(x)) + np.log(high - low).sum()
+        else:
+            x, heights = self.target.from_scores(scores, rng), log_normal_density(scores)
+        rule = _Rule(scores, x, heights - log_density + np.linalg.slogdet(self.stretch)[1])
         if not self.moved:
             self._unmoved[size, seed] = rule
         return rule
@@ -112,8 +122,7 @@ class SpaceIntegral:
 
     def _terms(self, x: Floats, weights: Floats, effort: int) -> tuple[Floats, float]:
         kept = (np.abs(x) < 1e150).all(axis=1)
-        if not self.integrand.reciprocal:
-            kept &= weights > -230
+        kept &= weights > (-np.inf if self.integrand.reciprocal else -230)
         terms = np.full(len(x), -np.inf)
         terms[kept], error = self.integrand.summed(x[kept], self.h, weights[kept], effort)
         return terms, error
@@ -144,14 +153,14 @@ class SpaceIntegral:
                 break
         return False
 
-    def _estimate(self, size: int, effort: int) -> tuple[float, float, float]:
-        """The log integral, and its relative errors from the rule and from the masses."""
+    def _estimate(self, size: int, effort: int) -> tuple[float, float, float, float]:
+        """The log integral, and its relative errors: of the rule, of the masses, and beyond it."""
         scores, x, weights = self._replicates(size)
         terms, error = self._terms(x, weights, effort)
         if not terms.max() < np.inf:
-            return np.nan, 0.0, np.inf
+            return np.nan, 0.0, np.inf, 0.0
         if terms.max() == -np.inf:
-            return -np.inf, 0.0, error
+            return -np.inf, 0.0, error, 0.0
         values = np.exp(terms - terms.max()).reshape(_REPLICATES, -1)
         means = values.mean(axis=1)
         if not (self.moved or self._cylinders):
@@ -159,11 +168,11 @@ class SpaceIntegral:
             means /= np.exp(weights).reshape(_REPLICATES, -1).mean(axis=1)
         sampling = SIGMAS * means.std(ddof=1) / np.sqrt(_REPLICATES) / means.mean()
         lost = values.ravel()[self._near_the_limit(scores)].sum() / values.sum()
-        return float(terms.max() + np.log(means.mean())), float(sampling), error + float(lost)
+        return float(terms.max() + np.log(means.mean())), float(sampling), error, float(lost)
 
     def _near_the_limit(self, scores: Floats) -> Floats:
         """The scores just short of where quantiles overflow: what lies beyond them is lost."""
-        far = np.flatnonzero((np.abs(scores) > 6).any(axis=1))
+        far = np.flatnonzero((np.abs(scores) > 6).any(axis=1) & (not self.by_density))
         if far.size:
             beyond = self.target.from_scores(1.25 * scores[far], np.random.default_rng(0))
             far = far[~(np.abs(beyond) < 1e150).all(axis=1)]

@@ -49,12 +49,10 @@ def test_exponents_follow_from_the_computed_tails():
     assert ms.rho(ARCH, ARCH, 0.1) == ms.alpha(ARCH, ARCH).value == math.inf
 
 
-def test_tails_that_tie_within_their_error_give_no_finite_number():
-    """Both are Gaussian of variance 1, and the target lies 1.5 further out: ρ is infinite."""
-    try:
-        assert ms.rho(TANH, norm(3), 0.1, log=True) == math.inf
-    except ms.AccuracyError as error:
-        assert "may be infinite" in str(error)  # noqa: PT017
+def test_tails_of_one_variance_are_decided_by_their_shift():
+    """Both are Gaussian of variance 1, and the target lies 1.5 further out."""
+    assert np.isinf(ms.rho(TANH, norm(3), [0.1, 1, 2])).tolist() == [True, True, False]
+    assert ms.alpha(TANH, norm(3)).value == math.inf
 
 
 def test_a_warm_start_is_judged_by_the_tails():

@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 from scipy.spatial import cKDTree
-from scipy.stats import beta, binom, chi2, expon, laplace, lognorm, multivariate_t, norm, t, uniform
+from scipy.stats import (
+    beta,
+    binom,
+    chi2,
+    expon,
+    gennorm,
+    laplace,
+    lognorm,
+    multivariate_t,
+    norm,
+    t,
+    uniform,
+)
 
 import markovshift as ms
 from markovshift.errors import AccuracyError
@@ -234,6 +246,33 @@ def test_a_restarting_target_goes_where_its_residual_chain_does():
     draws = target.stationary.sample(20_000, rng=0)
     assert wide == pytest.approx(np.mean(1 / ms.ball_mass(norm(0, 2), draws, 0.2)), rel=0.01)
     assert rho(norm(0.5, 0.49), target, 0.2) == np.inf  # its tails have the residual's sd of 0.5
+
+
+def test_an_integrand_that_outlasts_the_quantiles_is_followed_by_the_density():
+    law = ProductLaw(*[gennorm(1.5)] * 2)
+    # From a polar rule for the plane, and another for each ball.
+    assert rho(law, law, 0.5, rtol=0.03) == pytest.approx(2386.02, rel=0.03)
+
+
+class _Ball(ms.Law):
+    def __init__(self, dim):
+        self.dim, self.n_scores = dim, dim + 1
+
+    def from_scores(self, scores, rng):
+        radii = norm.cdf(scores[:, :1]) ** (1 / self.dim)
+        return radii * scores[:, 1:] / np.linalg.norm(scores[:, 1:], axis=1, keepdims=True)
+
+    def log_density(self, x):
+        height = special.gammaln(self.dim / 2 + 1) - self.dim / 2 * np.log(np.pi)
+        return np.where((x**2).sum(axis=1) <= 1, height, -np.inf)
+
+
+@pytest.mark.parametrize("dim", [2, 5])
+def test_a_users_rounded_support_ends_where_it_does(dim):
+    ball = _Ball(dim)
+    np.testing.assert_allclose(np.abs(ball.box), 1, rtol=1e-7)
+    # This sphere stays within the ball's box, and leaves the ball by 0.2.
+    assert rho(ball, ms.SphereLaw(dim, 0.25, 0.95 / dim**0.5), 0.1) == np.inf
 
 
 def test_a_winding_curve_against_itself_is_decided():

@@ -122,10 +122,52 @@ def test_a_fractal_source_covers_a_density_only_across_its_gaps():
         (ms.SelfSimilarLaw(0.5, [0, 0.5], [0.8, 0.2]), stats.uniform(), np.log2(3.125)),
         (P, ms.SelfSimilarLaw(1 / 9, [0, 8 / 9]), np.log(0.5 / 0.64 + 0.5 / 0.04) / np.log(9)),
         (P, ms.SelfSimilarLaw(1 / 3, THIRDS, [0, 1]), np.log(5) / np.log(3)),
+        (ms.Mixture([P, Q], [9, 1]), Q, np.log(2) / np.log(3)),
+        (ms.Mixture([stats.uniform(), P], [1, 9]), Q, 1),
     ],
 )
 def test_alpha_is_not_thrown_by_the_wobble(source, target, expected):
     assert ms.alpha(source, target).value == pytest.approx(expected, abs=0.01)
+
+
+def test_alpha_under_a_mixture_is_the_growth_of_the_sum_over_words():
+    # Neither part alone gives this α, and nor does the mean of their weights.
+    weights, q = np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([0.5, 0.5])
+    source = ms.Mixture([ms.SelfSimilarLaw(1 / 3, THIRDS, p) for p in weights], [1, 5])
+
+    def log_sum(k):
+        lefts = np.arange(k + 1)
+        masses = np.logaddexp.reduce(np.log(weights) @ [lefts, k - lefts])
+        return np.logaddexp.reduce(stats.binom.logpmf(lefts, k, q[0]) - masses)
+
+    growth = (log_sum(40_000) - log_sum(20_000)) / 20_000
+    assert ms.alpha(source, CANTOR).value == pytest.approx(growth / np.log(3), abs=1e-4)
+
+
+def test_alpha_between_unrelated_ratios_holds_the_truth():
+    found = ms.alpha(ms.SelfSimilarLaw(0.5, [0, 0.5], [0.8, 0.2]), Q)
+    # The right end, which both laws reach, carries ρ.
+    assert found.low <= np.log2(5) + np.log(0.7) / np.log(3) <= found.high < found.low + 0.1
+
+
+def test_alpha_of_curved_fractals():
+    def ring(x):
+        return np.c_[np.cos(2 * np.pi * x), np.sin(2 * np.pi * x)]
+
+    for embed in ring, np.square:
+        images = (ms.EmbeddedLaw(law, embed) for law in (P, Q))
+        assert ms.alpha(*images).value == pytest.approx(1.2329606)
+    for embed in np.sqrt, lambda x: (x - 0.5) ** 2:  # a cusp and a fold, which may change α
+        with pytest.raises(ms.AccuracyError, match="neither folds nor pinches"):
+            ms.alpha(*(ms.EmbeddedLaw(law, embed) for law in (P, Q)))
+
+
+def test_overlapping_copies_meet_the_stated_accuracy():
+    # With the golden ratio g, F(1 − g) = F(g)/2, and by symmetry the two add up to 1.
+    golden = (5**0.5 - 1) / 2
+    law = ms.SelfSimilarLaw(golden, [0, 1 - golden])
+    np.testing.assert_allclose(law.cdf([1 - golden, golden]), [1 / 3, 2 / 3], rtol=0, atol=1e-6)
+    np.testing.assert_allclose(law.ppf([1 / 3, 2 / 3]), [1 - golden, golden], rtol=0, atol=1e-6)
 
 
 def test_distribution_function_and_quantiles():
@@ -133,10 +175,10 @@ def test_distribution_function_and_quantiles():
     np.testing.assert_allclose(CANTOR.cdf(x), [0, 1 / 3, 0.5, 0.5, 0.5, 1, np.nan], atol=1e-10)
     np.testing.assert_allclose(CANTOR.ppf([0, 1 / 3, 0.5, 1, 2]), [0, 0.25, 1 / 3, 1, np.nan])
     u = np.random.default_rng(0).random(50)
-    for ratio, error in (0.25, 1e-6), (0.3, 1e-5), (0.55, 1e-5):  # the last two overlap
+    for ratio in 0.25, 0.3, 0.55:  # the last two overlap
         law = ms.SelfSimilarLaw(ratio, [4, -1, 1], [0.3, 0.3, 0.4])
-        np.testing.assert_allclose(law.cdf(law.ppf(u)), u, atol=error)
-        np.testing.assert_allclose(law.sf(law.isf(u)), u, atol=error)
+        np.testing.assert_allclose(law.cdf(law.ppf(u)), u, atol=1e-6)
+        np.testing.assert_allclose(law.sf(law.isf(u)), u, atol=1e-6)
         assert stats.kstest(law.sample(2000, rng=0)[:, 0], law.cdf).pvalue > 0.01
 
 
