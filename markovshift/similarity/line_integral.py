@@ -36,6 +36,7 @@ from markovshift.similarity.integrand import DIVERGENT, UNDECIDED, Integrand, ad
 from markovshift.similarity.octaves import BLOCK, OCTAVES, Approach, sum_series
 
 _LIMIT = 40  # octaves that are integrated before a power law is extrapolated
+_POLE_ROUNDING = 2e-9  # of the last octave before a pole, at 2⁻²³ of its place
 _SOARING = 50.0  # a rise by 1e22 counts as divergent, as for a Gaussian shift within 1e-11 of h
 _DEPTH = -230.0  # log of the tail mass beyond which a user's function is not called
 
@@ -52,6 +53,8 @@ class _Plan:
     """The edges of octaves that are summed by extrapolation, in the order of approach."""
     holes: list[Floats] = field(default_factory=list)
     """What those sums cover."""
+    poles: dict[float, float] = field(default_factory=dict)
+    """By the first edge of its octaves, each pole of the density alone."""
     verdict: Estimate | None = None
 
     def settle(self, converges: bool | None) -> None:
@@ -373,6 +376,8 @@ class LineIntegral:
                 near = distances / 4
                 logs = self._log_f(point + side * near, np.full(len(near), plan.h))[0]
                 plan.settle(Approach(logs + np.log(near), EPS * size / near).converges())
+            elif self.integrand.reciprocal:
+                plan.poles[edges[0]] = point
             plan.ends.append(edges)
             plan.holes.append(np.sort([point - side * 4 * _slack(size, 0), edges[0]]))
             outwards = start * 4.0 ** np.arange(np.log2(room / start) // 2 + 1)
@@ -415,9 +420,31 @@ class LineIntegral:
         if ends:
             octaves = np.vstack([np.sort(np.c_[edges[:-1], edges[1:]]) for _, edges in ends])
             logs = quadrature(octaves, radii[[i for i, _ in ends]].repeat(BLOCK), 3 * rtol, None)[0]
-            for (i, _), series in zip(ends, logs.reshape(-1, BLOCK), strict=True):
-                parts[i].append(sum_series(series))
+            for (i, edges), series in zip(ends, logs.reshape(-1, BLOCK), strict=True):
+                found = [sum_series(series)]
+                pole = plans[i].poles.get(edges[0])
+                if pole is not None and found[0].error > _POLE_ROUNDING and not self._computed:
+                    found.append(self._sum_to_pole(series, edges[-1], pole, plans[i].h))
+                parts[i].append(min(found, key=lambda estimate: estimate.error))
         return [add_integrals(part) for part in parts]
+
+    def _sum_to_pole(self, series: Floats, edge: float, pole: float, h: float) -> Estimate:
+        """The octaves, and then ever finer steps that are weighed by the target's own masses.
+
+        Rounding spoils the density near a pole other than 0, but not those.
+        """
+        assert isinstance(self.target, UnivariateLaw)
+        sums = []
+        for count in 1024, 512:
+            cuts = np.unique(pole + (edge - pole) * np.linspace(0, 1, count) ** 4)
+            weights = log_difference(*self.target.log_tails(cuts[:-1], cuts[1:]))
+            middles = (cuts[:-1] + np.diff(cuts) / 2)[:, None]
+            terms = self.integrand.weighted(middles, np.full(len(weights), h), weights, EPS)[0]
+            sums.append(float(np.logaddexp.reduce(np.r_[series, terms])))
+        # A tail that is 1 minus the rest has an absolute error, which counts beside a small mass.
+        rounding = _POLE_ROUNDING + EPS * float(np.exp(-np.logaddexp.reduce(weights)))
+        error = abs(sums[0] - sums[1]) + rounding
+        return Estimate(sums[0], error) if math.isfinite(error) else UNDECIDED
 
     def _sum_steps(self, h: float) -> Estimate:
         """Weigh each step of the integrand by the target's mass there."""

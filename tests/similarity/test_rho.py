@@ -330,4 +330,4 @@ def test_poles_of_a_high_order_are_not_refused():
     # Within h of an end the ball holds h + x; integrate that by parts.
     edge = law.cdf(h) / (2 * h) + quad(lambda u: law.cdf(h * u) / (h * (1 + u) ** 2), 0, 1)[0]
     exact = 2 * edge + (1 - 2 * law.cdf(h)) / (2 * h)
-    assert rho(uniform(), law, h) == pytest.approx(exact, rel=1e-6)
+    assert rho(uniform(), law, h) == pytest.approx(exact, rel=1e-8)

@@ -42,9 +42,9 @@ def test_spheres_far_off_in_many_coordinates_and_about_one_centre():
 def test_masses_and_draws_match_scipys_draws(dist, metric):
     theirs, law = dist.rvs(100_000, random_state=0), ms.as_law(dist)
     x, h = theirs[:3] + 0.02, 0.45
+    mass = ms.ball_mass(dist, x, h, metric=metric, rtol=0.03)
     for draws in theirs, law.from_scores(*scores_for(law)):
         counted = (np.linalg.norm(draws - x[:, None], ORDERS[metric], axis=2) <= h).mean(axis=1)
-        mass = ms.ball_mass(dist, x, h, metric=metric, rtol=0.03)
         assert (np.abs(mass - counted) < 0.02 * mass + 4 * np.sqrt(mass / len(draws))).all()
 
 
