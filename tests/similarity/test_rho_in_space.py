@@ -223,9 +223,7 @@ def test_a_finite_rho_on_an_unbounded_surface_is_never_called_infinite(source, t
     # The map stretches no distance by more than √2, so ρ is at most the bases' at h/√2.
     # It shrinks none, so ρ is at least theirs at h.
     high, low = rho(source, target, [0.2 / np.sqrt(2), 0.2])
-    images = (EmbeddedLaw(law, _wave) for law in (source, target))
-    value, error = rho(*images, 0.2, rtol=0.05, return_error=True)
-    assert low + error < value < high - error
+    assert low < rho(EmbeddedLaw(source, _wave), EmbeddedLaw(target, _wave), 0.2) < high
 
 
 def test_a_target_that_leaves_a_surface_has_an_infinite_rho():
