@@ -1,6 +1,7 @@
 """Families of chains, drawn at random from a seed, on which ``estimate_gap`` is tuned."""
 
 import math
+from itertools import accumulate
 
 import numpy as np
 from scipy import stats
@@ -60,6 +61,29 @@ def metropolis_mixtures(rng):
     return models.metropolis(log_density, between(rng, 0.6, 4), ends), length(rng)
 
 
+def metropolis_on_beta_laws(rng):
+    a, b = between(rng, 1, 8), between(rng, 1, 8)
+
+    def log_density(x):
+        return (a - 1) * math.log(x) + (b - 1) * math.log(1 - x) if 0 < x < 1 else -math.inf
+
+    step = stats.beta(a, b).std() * between(rng, 0.4, 5)
+    return models.metropolis(log_density, step, (0, 1)), length(rng)
+
+
+def metropolis_on_power_laws(rng):
+    """The inverse gamma, Lomax and Fréchet laws."""
+    power = rng.uniform(1.5, 6)
+    inside = [
+        lambda x: -(power + 1) * math.log(x) - power / x,
+        lambda x: -(power + 1) * math.log1p(x / power),
+        lambda x: -(power + 1) * math.log(x) - x**-power,
+    ][rng.integers(3)]
+    step = between(rng, 0.5, 3)
+    model = models.metropolis(lambda x: inside(x) if x > 1e-9 else -math.inf, step, (0, 9), 0)
+    return model, length(rng)
+
+
 def visited(weights, rng):
     model = models.finite(weights)
     if rng.random() < 0.5:
@@ -100,6 +124,21 @@ def heteroscedastic_autoregressions(rng):
         return models.arch(weight, slope), length(rng)
     model = models.autoregression(lambda x: slope * x, lambda x: 1 + weight * math.tanh(x - 0.5))
     return model, length(rng)
+
+
+def interest_rates(rng):
+    """The gamma autoregression, whose variance grows with its level. s is its slope."""
+    slope, shape = 1 - between(rng, 0.02, 0.6), between(rng, 0.7, 8)
+
+    def sample(n, rng):
+        def move(x, _):
+            return rng.gamma(shape + rng.poisson(slope * x))
+
+        return np.array(
+            list(accumulate(range(n - 1), move, initial=rng.gamma(shape) / (1 - slope)))
+        )
+
+    return models.Model(sample, lambda: 1 - slope**2), length(rng)
 
 
 def hidden_components(rng):
@@ -159,11 +198,14 @@ FAMILIES = [
     metropolis_exponential_tails,
     metropolis_heavy_tails,
     metropolis_mixtures,
+    metropolis_on_beta_laws,
+    metropolis_on_power_laws,
     sparse_matrices,
     dense_matrices,
     queues,
     nonlinear_autoregressions,
     heteroscedastic_autoregressions,
+    interest_rates,
     hidden_components,
     hidden_regimes,
     many_columns,

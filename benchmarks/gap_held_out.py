@@ -15,14 +15,15 @@ from benchmarks.gap_families import between, length, visited
 from benchmarks.gap_models import Model
 
 
-def metropolis_on_beta_laws(rng):
-    a, b = between(rng, 1, 8), between(rng, 1, 8)
+def metropolis_on_chi_laws(rng):
+    """The length of a normal vector, stored as it is or squared."""
+    freedom, power = between(rng, 1.5, 20), rng.integers(1, 3)
 
     def log_density(x):
-        return (a - 1) * math.log(x) + (b - 1) * math.log(1 - x) if 0 < x < 1 else -math.inf
+        return (freedom - 1) * math.log(x) - x * x / 2 if x > 0 else -math.inf
 
-    step = stats.beta(a, b).std() * between(rng, 0.4, 5)
-    return models.metropolis(log_density, step, (0, 1)), length(rng)
+    model = models.metropolis(log_density, between(rng, 0.3, 3), (0, freedom**0.5 + 6))
+    return models.seen_through(model, lambda x, _: x**power), length(rng)
 
 
 def metropolis_on_log_gamma_laws(rng):
@@ -32,15 +33,20 @@ def metropolis_on_log_gamma_laws(rng):
     return models.metropolis(lambda x: shape * x - math.exp(x), step, ends, shape), length(rng)
 
 
-def metropolis_on_power_laws(rng):
-    """The inverse gamma, Lomax and Fréchet laws."""
-    power = rng.uniform(1.5, 6)
-    inside = [
-        lambda x: -(power + 1) * math.log(x) - power / x,
-        lambda x: -(power + 1) * math.log1p(x / power),
-        lambda x: -(power + 1) * math.log(x) - x**-power,
-    ][rng.integers(3)]
-    step = between(rng, 0.5, 3)
+def metropolis_on_ratio_laws(rng):
+    """Laws with a power tail: the beta prime, Burr's, and a normal on one side of Student's t."""
+    power, shape = rng.uniform(1.5, 6), between(rng, 1, 4)
+
+    def beta_prime(x):
+        return (shape - 1) * math.log(x) - (shape + power) * math.log1p(x * shape / power)
+
+    def burr(x):
+        return (shape - 1) * math.log(x) - (power / shape + 1) * math.log1p(x**shape)
+
+    def two_piece(x):
+        return -((x - 5) ** 2) / 2 if x < 5 else -(power + 1) / 2 * math.log1p((x - 5) ** 2 / power)
+
+    inside, step = [beta_prime, burr, two_piece][rng.integers(3)], between(rng, 0.5, 3)
     model = models.metropolis(lambda x: inside(x) if x > 1e-9 else -math.inf, step, (0, 9), 0)
     return model, length(rng)
 
@@ -108,19 +114,16 @@ def double_wells(rng):
     return models.autoregression(lambda x: a * math.tanh(x / b) + c * x), length(rng)
 
 
-def interest_rates(rng):
-    """The gamma autoregression, whose variance grows with its level. s is its slope."""
-    slope, shape = 1 - between(rng, 0.02, 0.6), between(rng, 0.7, 8)
+def thinned_counts(rng):
+    """Each of a crowd stays with some chance, which is s, and a Poisson number arrive."""
+    stay, mean = 1 - between(rng, 0.02, 0.7), between(rng, 1, 50)
 
     def sample(n, rng):
-        def move(x, _):
-            return rng.gamma(shape + rng.poisson(slope * x))
+        arrivals = rng.poisson(mean * (1 - stay), n - 1).tolist()
+        path = accumulate(arrivals, lambda x, new: rng.binomial(x, stay) + new, initial=int(mean))
+        return np.array(list(path))
 
-        return np.array(
-            list(accumulate(range(n - 1), move, initial=rng.gamma(shape) / (1 - slope)))
-        )
-
-    return Model(sample, lambda: 1 - slope**2), length(rng)
+    return Model(sample, lambda: 1 - stay**2), length(rng)
 
 
 def threshold_volatility(rng):
@@ -148,6 +151,20 @@ def hidden_counts(rng):
     return models.seen_through(
         models.finite(ladder), lambda x, rng: rng.poisson(base * (1 + 2 * x))
     ), length(rng)
+
+
+def sums_of_switches(rng):
+    """The total load of a few machines that switch on and off, each at a pace of its own."""
+    slowest = between(rng, 0.005, 0.06)
+    paces = slowest * np.append(1, rng.uniform(2, 8, rng.integers(1, 4)))
+    loads, noise = rng.uniform(0.7, 1.4, len(paces)), between(rng, 0.05, 0.5)
+
+    def sample(n, rng):
+        flips = rng.random((n, len(paces))) < paces
+        on = (flips.cumsum(axis=0) + rng.integers(2, size=len(paces))) % 2
+        return on @ loads + noise * rng.normal(size=n)
+
+    return Model(sample, lambda: 1 - (1 - 2 * slowest) ** 2), int(between(rng, 1_000, 30_000))
 
 
 def skewed_columns(rng):
@@ -207,14 +224,14 @@ def four_brief_runs(rng):
 
 # The whole state is seen, the runs are stationary, and no tail is slow.
 HEALTHY = [
-    metropolis_on_beta_laws,
+    metropolis_on_chi_laws,
     independence_samplers,
     gibbs_samplers,
     communities,
     words,
     allele_counts,
     double_wells,
-    interest_rates,
+    thinned_counts,
     threshold_volatility,
     skewed_columns,
     angles,
@@ -223,9 +240,10 @@ HEALTHY = [
 FAMILIES = [
     *HEALTHY,
     metropolis_on_log_gamma_laws,
-    metropolis_on_power_laws,
+    metropolis_on_ratio_laws,
     stochastic_volatility,
     hidden_counts,
+    sums_of_switches,
     noisy_logistic_maps,
     short_runs_from_one_state,
 ]

@@ -26,7 +26,6 @@ from markovshift.gap import Correlations, search_lags
 CLEAR = 3.0
 HINT = 2.0
 _PROMISE = 1.0
-_MATERIAL = 0.85
 
 FALSE_ALARM = 1e-3  # the chance that noise passes a test, over all the functions that it watches
 RANK_BIAS = 15  # about what n·γ gains from a short run's mean and rough ranks
@@ -162,9 +161,7 @@ class Correlogram:
             high = max(found.gap(found.lag, self.band(found)[0]) for found in near)
             if own.counted:
                 low = max(found.gap(found.lag, self.band(found)[1]) for found in near)
-        # A weak sign of memory counts where the error that it points to would matter.
-        faint = [f for f in self._hints(lag, _PROMISE) if f.gap(lag) < _MATERIAL * own.gap(lag)]
-        if source is not own or faint or self._hints(lag, CLEAR):
+        if source is not own or self._hints(lag, CLEAR):
             low = min(low, self.gap_of_slope(lag, -self.errors))
         low = min([low, *(found.gap(lag) for found in self._hints(lag, HINT))])
         value = own.gap(lag)

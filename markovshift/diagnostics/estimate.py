@@ -6,7 +6,7 @@ functions that is a canonical correlation, which a trajectory can estimate:
 1. ``runs`` reads the trajectories, and ``basis`` chooses the functions;
 2. ``canonical`` fits the best pair, and scores it on blocks left out;
 3. ``correlation`` repeats that over the lags, and gives the gap and its interval;
-4. ``counts``, ``tails`` and ``summary`` add what the count matrix, the tails and the columns show;
+4. ``counts``, ``tails``, ``time_scales`` and ``summary`` add what those correlations may miss;
 5. ``flags`` looks for what would make the result mislead.
 """
 
@@ -27,6 +27,7 @@ from markovshift.diagnostics.counts import CountMatrix, fit_counts
 from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.summary import largest_inflation, summarise
 from markovshift.diagnostics.tails import find_tails
+from markovshift.diagnostics.time_scales import gap_left_open
 from markovshift.gap import Correlations, Gap, Trace
 
 _ENSEMBLE = 6  # the fewest runs that are likely to be an ensemble's walkers
@@ -118,6 +119,7 @@ def estimate_gap(
     if not away:
         found, inflation = _with_columns(found, correlogram, runs, scores, slow[0])
         found, advice["slow-tail"] = _with_tails(found, correlogram, scores, slow[0], labels)
+        found = found._replace(low=min(found.low, gap_left_open(slow[0], runs)))
     checks = flags.Checks(runs, found, scores, slow, states if labels else None, away)
     if (checked := checks.advice()).get("too-short"):
         del advice["unresolved"]  # which any short run is
@@ -295,13 +297,15 @@ def _with_tails(
         return (1 - max(0.0, 1 - rate * math.exp(log_ratio)) ** 2) / lag
 
     tails = list(find_tails(series, correlogram.blocks.pairs(lag), rate))
-    if (tail := max(tails, key=lambda tail: tail.lead, default=None)) and tail.lead > 0:
+    if tail := max(tails, key=lambda tail: tail.lead, default=None):
         found = found._replace(low=min(found.low, gap(tail.least(correlogram.errors))))
         if tail.lead > HINT:
             found = found._replace(value=min(found.value, gap(tail.log_rate)))
     doubted = [tail for tail in tails if tail.falls or tail.may_fall]
     if tail := max(doubted, key=lambda tail: tail.falls, default=None):  # at a tie, a column
         sentence = flags.FALLING_TAIL if tail.falls else flags.UNSETTLED_TAIL
+        if np.median(np.abs(series[tail.series][0][runs.run_edges[:-1]])) > HINT:
+            sentence = flags.FAR_START
         return found, sentence.format(names[tail.series])
     return found, ""
 

@@ -25,7 +25,6 @@ RESOLVED = 50  # the least n·γ at which an estimate and its interval hold
 _FEW_MOVES = RESOLVED // 4  # what a two-state chain makes at that n·γ
 _REPEATED = 5  # one-way moves that show transient states, rather than too short a run
 _R_HAT, _SAMPLES = 1.1, 100  # the limits that the usual checks set on R-hat and on the ESS
-_MOST_RUNS = 128  # more runs than this are a sample of short paths, which R-hat cannot judge
 _LOPSIDED = 10  # times the spread of all other batches, for the two that stand out most
 _LOPSIDED_START = 3  # less for a run's first batch, the likeliest place
 NEVER_MOVES = (
@@ -42,6 +41,10 @@ UNSETTLED_TAIL = (
     "The chain forgets slowly in a tail of {}, and the run is too short to show whether it slows "
     "down for ever. The value holds if that tail is exponential or lighter; if it is heavier, the "
     "gap is 0. Run 10 times longer."
+)
+FAR_START = (
+    "The chain forgets slowly in a tail of {}, but that is where it starts, so the way in from "
+    "there may be all that is slow. Discard the start and estimate again."
 )
 _PERIODIC = (
     "The slowest function cycles, and the run shows no sign of forgetting its phase. "
@@ -225,7 +228,7 @@ class Checks:
 
     def _r_hat(self) -> str:
         halves = Halves(self.runs.run_edges)
-        if not 0 < len(halves.lengths) <= 2 * _MOST_RUNS:
+        if not len(halves.lengths):
             return ""
         worst, name = _R_HAT, None
         for series, column in zip(*self.scores, strict=True):
@@ -235,10 +238,14 @@ class Checks:
                 values = series if self.runs.labels[column] else self.runs.values[:, column]
                 if (r_hat := halves.r_hat(values)) > worst:
                     worst, name = r_hat, self.runs.names[column]
-        return (name is not None) * (
-            f"Column {name!r} has an R-hat of {worst:.3g}, so the halves of the runs have not "
-            "reached one law. Discard a longer start, run longer, or reparametrise."
+        why = (
+            "each run is too brief to cover the law. The value holds if the runs all follow one "
+            "chain, but they are too short to show that they do."
+            if are_brief(self.runs, self.found.value)
+            else "the halves of the runs have not reached one law. Discard a longer start, run "
+            "longer, or reparametrise."
         )
+        return (name is not None) * f"Column {name!r} has an R-hat of {worst:.3g}, so {why}"
 
     def _periodic(self) -> str:
         """A function that is slow because it drifts has batch means far from 0; a cycle has not."""

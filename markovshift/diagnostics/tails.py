@@ -28,20 +28,25 @@ _START = math.log(10)  # a tail is the outer tenth
 _STEP = 1.2  # between the depths at which the rate is measured
 _BIAS = 0.06  # what the nearness of the bulk can add to a log rate, however long the run
 _HEAVY = 0.24  # the fall of log λ over the first step, for a random walk on Student's t(5)
+_LIGHT = 0.3  # its rise over the first step, on a normal law
+_POWER = 0.05  # the least growth of a tail's log width with depth that counts: a power of 20
+_IN_STEP = 0.75  # jumps that grow as this power of the distance, or faster, keep up with a tail
+_ALWAYS_MOVES = 0.9  # of its steps in a tail. A sampler rejects more than the rest
 _LONGER_JUMPS = 1.9  # a random walk's in a tail, where long ones are more often accepted
 _LEANS = 1.3  # standard errors of a fall, where a random walk on a wide tail makes one likely
 _RULED_OUT = 2.5  # standard errors by which a rate must escape that fall
 _GLANCE, _HARMLESS = 2**12, 1.2  # pairs that show a log rate too high to fall to the basis's
 _ENDED = 5  # of the blocks. Seen in so many, the most extreme value is the last that there is
 _EDGE = -float(ndtri(math.exp(-_START)))  # the normal score at which a tail starts
+_OUTER = -float(ndtri(math.exp(_STEP / 2 - _START)))  # and at which its soft threshold does
 
 
 class Tail(NamedTuple):
     """A tail of one of several series, and the log of its rate over the basis's, at each depth.
 
     It is ``wide`` if the values spread further there than a normal law's, and the chain ``walks``
-    there if its jumps do not grow in step. ``luck`` is the lead that the slowest of so many tails
-    has by chance.
+    there if its jumps do not grow in step. It ``outgrows`` a sampler whose jumps fall behind a
+    power law. ``luck`` is the lead that the slowest of so many tails has by chance.
     """
 
     series: int
@@ -49,6 +54,7 @@ class Tail(NamedTuple):
     luck: float
     wide: bool = True
     walks: bool = True
+    outgrows: bool = False
 
     @property
     def log_rate(self) -> float:
@@ -66,7 +72,12 @@ class Tail(NamedTuple):
         return -self.log_rate / self.log_rates[0].error - self.luck - doubt
 
     def least(self, errors: float) -> float:
-        """A lower bound on the log rate. A run that missed the long excursions adds one error."""
+        """A lower bound on the log rate. A run that missed the long excursions adds one error.
+
+        That one is all that counts where the tail is not likely to be the slowest.
+        """
+        if self.lead <= -HINT * self.walks:
+            return self.log_rates[0].value + (self.luck - 1) * self.log_rates[0].error
         return max(
             rate.value - (errors + 1) * max(rate.error, _BIAS) for rate in self.log_rates[:2]
         )
@@ -78,6 +89,12 @@ class Tail(NamedTuple):
         near, far = self.log_rates[0], self.log_rates[end]
         error = math.sqrt(max(far.error**2 - near.error**2, near.error**2))
         return Estimate(far.value - near.value, error)
+
+    @property
+    def level(self) -> bool:
+        """Whether the rate rises by less than half as much as in a normal tail."""
+        rise = self.rise(1)
+        return rise.value + self.luck * min(rise.error, 1) < _LIGHT / 2
 
     @property
     def fall(self) -> float:
@@ -96,6 +113,7 @@ class Tail(NamedTuple):
         """Whether it is slowest or seems to fall, and the run leaves room for a power tail."""
         suspect = (self.lead > 0 or self.fall > _LEANS) if self.walks else self.lead > CLEAR
         rise = self.rise(1)
+        suspect |= self.outgrows and self.level
         return suspect and rise.value - _RULED_OUT * rise.error < -_HEAVY
 
 
@@ -106,22 +124,25 @@ def find_tails(series: list[tuple[Floats, Floats]], pairs: Pairs, rate: float) -
     for number, (scores, values) in enumerate(series if len(depths) else []):
         if len(pairs.first) > 2 * _GLANCE and _is_fast(scores, pairs, rate):
             continue
-        n, outer = len(scores), np.abs(scores) > -ndtri(math.exp(_STEP / 2 - _START))
+        n, outer = len(scores), np.abs(scores) > _OUTER
         kept = np.flatnonzero((outer[: -pairs.lag] | outer[pairs.lag :])[pairs.first])
         rows = pairs.first[kept] + np.array([[0], [pairs.lag]])
         ends = scores[rows]
         ended = [
-            len(set(np.searchsorted(pairs.edges, kept[ends[0] == end], "right").tolist())) >= _ENDED
+            abs(end) <= _OUTER  # so common a value leaves no tail on its side
+            or len(np.unique(np.searchsorted(pairs.edges, kept[ends[0] == end], "right"))) >= _ENDED
             for end in (scores.min(), scores.max())
         ]
         shares = ndtr(ends)
         for side in (side for side, shut in enumerate([*ended, all(ended)]) if not shut):
             tail = Tail(number, _log_rates(_depth(shares, side, n), depths, rate), luck)
-            if tail.log_rates and (tail.lead > 0 or tail.fall > _LEANS):
+            if tail.log_rates and (tail.lead > -HINT or tail.fall > _LEANS or tail.level):
                 usable = tail.log_rates[: _usable(_depth(ndtr(scores), side, n), depths)]
                 if usable:
                     shape = _shape(scores, values, side, pairs, usable[0].error)
-                    yield Tail(number, usable, luck, *shape)
+                    outgrows = side < 2 and tail.level
+                    outgrows = outgrows and _outgrows(values if side else -values, pairs)
+                    yield Tail(number, usable, luck, *shape, outgrows)
 
 
 def _is_fast(scores: Floats, pairs: Pairs, rate: float) -> bool:
@@ -150,6 +171,27 @@ def _shape(
         sizes = [jumps[rows].sum() / np.count_nonzero(jumps[rows]) for rows in (far, ~far)]
         wide = not 2 * np.log(ratio) <= CLEAR * error
         return wide, wide and not sizes[0] / sizes[1] > min(ratio, _LONGER_JUMPS)
+
+
+def _outgrows(values: Floats, pairs: Pairs) -> bool:
+    """Whether the upper tail widens as a power's does, and a sampler's jumps do not keep up.
+
+    Such a sampler slows down in the end, even if its jumps are still long for the bulk.
+    """
+    now, later = values[pairs.first], values[pairs.first + pairs.lag]
+    middle, start, between, deep = np.quantile(now, [0.5, 0.9, 0.97, 0.99], method="lower")
+    now, later = now[now > start], later[now > start]
+    moved, far = now != later, now > deep
+    near = moved & (now <= between)
+    if not (near.any() and (moved & far).any()) or moved.mean() > _ALWAYS_MOVES:
+        return False
+    with np.errstate(all="ignore"):  # infinite values are no sign of anything
+        widening = np.log((now[far] - deep).mean() / (now - start).mean()) / _START
+        jumps, distances = (
+            np.log(sizes[moved & far].mean() / sizes[near].mean())
+            for sizes in (np.abs(later - now), now - middle)
+        )
+    return bool(widening > _POWER and jumps < _IN_STEP * distances)
 
 
 def _depth(shares: Floats, side: int, n: int) -> Floats:

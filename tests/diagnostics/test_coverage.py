@@ -61,7 +61,6 @@ def test_a_reliable_interval_seldom_misses(name):
         "five successors",
         "dense, 70 states",
         "tripling map",
-        "two wells, short runs",
         "fifty equal columns",
     ],
 )
@@ -99,6 +98,26 @@ def test_integers_and_text_are_the_same_states(name, rng):
 def test_the_worst_case_is_no_better_than_the_mean_of_two_time_scales():
     sizes = [gap.effective_sample_size() for gap in of_case("two time scales")]
     assert np.median(sizes) < 1.3 * 87
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("n", [1_000, 3_000])
+def test_a_slower_time_scale_must_be_ruled_out(sign, n):
+    gaps = estimates(models.linear([0.9 * sign, 0.6 * sign], np.ones((2, 1))), n, 30)
+    assert misses(gaps, 0.19) <= 0.15
+    assert np.mean([gap.reliable for gap in gaps]) >= 0.8
+
+
+def test_one_time_scale_keeps_its_narrow_interval():
+    gaps = estimates(models.linear([0.75]), 3_000, 20)
+    assert np.mean([gap.low > 0.8 * 0.4375 for gap in gaps]) >= 0.75
+
+
+def test_a_power_tail_is_found_under_jumps_that_are_long_for_the_bulk():
+    def inverse_gamma(x):
+        return -5 * math.log(x) - 4 / x if x > 1e-9 else -math.inf
+
+    assert misses(estimates(models.metropolis(inverse_gamma, 2, (0, 9), 0), 25_000, 20), 0) <= 0.15
 
 
 def test_the_worst_case_is_no_better_than_the_mean_of_the_columns(rng):

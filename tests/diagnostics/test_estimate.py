@@ -174,7 +174,11 @@ def test_labels_beside_numbers(rng):
 @pytest.mark.parametrize("steps", [2, 10])
 def test_thousands_of_short_runs(steps):
     runs = list(ar1(0.9, 200_000).reshape(4000, 50)[:, :steps])
-    assert_finds(ms.estimate_gap(runs), 0.19, rel=0.1)
+    gap = ms.estimate_gap(runs)
+    assert gap.value == pytest.approx(0.19, rel=0.1)
+    assert gap.low <= 0.19 <= gap.high
+    assert gap.reliable == (steps == 2)  # which have no R-hat
+    assert all("too brief to cover the law" in sentence for sentence in gap.advice.values())
 
 
 def test_a_missing_value_makes_two_trajectories():

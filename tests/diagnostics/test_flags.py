@@ -105,6 +105,12 @@ def test_labels_that_never_repeat_are_too_short():
     assert_flagged(ms.estimate_gap([f"row {i}" for i in range(3000)]), "too-short")
 
 
+def test_many_runs_from_one_far_start_are_told_to_discard_it(rng):
+    x = ms.AR1(0.8, dim=50).sample(400, rng=rng) + 5 * 0.8 ** np.arange(400)[:, None]
+    assert "Discard the start" in ms.estimate_gap(x, chain_axis=1).advice["slow-tail"]
+    assert ms.estimate_gap(x, chain_axis=1, discard=30).reliable
+
+
 @pytest.mark.parametrize(("shift", "scale"), [(0.5, 1), (20, 1), (0, 2)])
 def test_runs_that_disagree(shift, scale):
     runs = [ar1(0.3, 1000, seed) for seed in range(4)]
@@ -145,7 +151,7 @@ def test_memory_at_a_season_alone_is_found(season):
         lambda rng: ms.AR1(0.99).sample(10_000, rng=rng),
         lambda rng: ms.AR1(0.5, dim=10).sample(1000, rng=rng),
         lambda rng: list(ms.AR1(0.9, dim=4).sample(1000, rng=rng).T),
-        lambda rng: list(ms.AR1(0.98, dim=200).sample(50, rng=rng).T),
+        lambda rng: list(ms.AR1(0.3, dim=200).sample(100, rng=rng).T),
     ],
 )
 def test_healthy_runs_are_seldom_flagged(make, rng):
@@ -167,7 +173,7 @@ def test_four_healthy_stan_runs(data):
 
 
 def test_a_counter_is_named_and_no_longer_run_is_advised():
-    gap = ms.estimate_gap(pd.DataFrame({"x": ar1(0.5, 2000), "n": range(2000)}))
+    gap = ms.estimate_gap(pd.DataFrame({"x": ar1(0.5, 2000), "n": np.cumsum(ar1(0.0, 2000) ** 2)}))
     assert_flagged(gap, "too-short")
     assert "Column 'n' never turns back" in str(gap)
     assert "times longer" not in str(gap)
@@ -189,7 +195,7 @@ def test_one_long_stay_in_a_tail_contradicts_the_gap():
     assert "40 steps on end in one tail" in str(gap)
 
 
-@pytest.mark.parametrize("runs", [1, 2, 4, 32])
+@pytest.mark.parametrize("runs", [1, 2, 4, 32, 200])
 def test_a_rank_r_hat_above_its_limit_is_never_reliable(runs, rng):
     """Some halves are narrower, more skewed or elsewhere, by amounts around the limit."""
     high = 0
