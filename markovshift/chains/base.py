@@ -257,6 +257,8 @@ class Chain:
         latest = _first_time(lambda t: distance(t).high <= _MIXED)
         if soonest == latest:
             return latest
+        if latest == math.inf and self._quadrature is not None:
+            self._quadrature.distance(1)  # raises with its own reason, if it has one
         if (soonest, latest) == (0, math.inf):
             self._unknown("mixing_time")
         if latest > soonest * (1 + TOLERANCE):
@@ -319,11 +321,11 @@ class Chain:
     def _path(self, first: Floats, n: int, rng: Generator) -> Floats:
         """n ≥ 1 states from ``first`` on."""
         path = np.empty((n, self.dim))
-        path[0] = first
+        path[0], step, dim = first, self.step, self.dim
         for t in range(1, n):
-            state = self.step(path[t - 1].copy(), rng)
-            if state is None or np.size(state) != self.dim:
-                raise ValueError(f"step must return {self.dim} number(s), got {state!r}")
+            state = step(path[t - 1].copy(), rng)
+            if state is None or np.asarray(state).size != dim:
+                raise ValueError(f"step must return {dim} number(s), got {state!r}")
             path[t] = state
         if not np.isfinite(path).all():
             check_finite(f"the path of {self!r}", path)

@@ -1,12 +1,13 @@
 """The Beta chain on [0, 1]: from x, the next state is Beta(1 + a + x, 1).
 
 Beta(c, 1) has the distribution function y^c. So after any number of steps the law is a mixture of
-powers, Σ_i w_i y^(1 + a + x_i), over the nodes x_i of the discretiser.
+powers, Σ_i w_i y^(1 + a + x_i), over the nodes x_i of a quadrature rule. In u = y^(1 + a) the
+kernel is a power of u, so a hundred tanh-sinh nodes give it to rounding error. That takes a
+millisecond, where the general search for nodes takes hundreds.
 """
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -15,10 +16,12 @@ from scipy import special
 
 from markovshift._checks import Floats, check_count, check_number
 from markovshift._compiled import kernel
-from markovshift.chains.base import Chain, Distance
+from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
+from markovshift.gap import Gap
 from markovshift.laws.quadrature import log_of
 from markovshift.laws.univariate import UnivariateLaw
 
+_SPACING = 1 / 16  # of the tanh-sinh rule
 _FORGOTTEN = 64  # each step keeps at most a quarter of the distance from the invariant law
 
 
@@ -42,7 +45,6 @@ class BetaChain(Chain):
     """
 
     is_reversible = False
-    initial_state = 1.0
 
     def __init__(self, a: float) -> None:
         self.a = check_number("a", a, 0, math.inf, "[)")
@@ -57,10 +59,27 @@ class BetaChain(Chain):
         logs = np.log1p(power) + special.xlogy(power, end.clip(0, 1))
         return np.where((end > 0) & (end <= 1), logs, -np.inf)
 
+    def absolute_spectral_gap(self) -> float:
+        return 1 - float(np.abs(np.linalg.eigvals(self._deviation(_SPACING))).max())
+
     def doeblin_constant(self, m: int = 1) -> float:
         # The density at any y is unimodal in the start, so it is least from 0 or from 1.
         steps = check_count("m", m, 1)
         return 1 - self._powers_after(0.0, steps).distance_from(self._powers_after(1.0, steps))
+
+    @cached_property
+    def _gap(self) -> Gap:
+        # s_1² is below 1/2 for every a, so no longer lag can win.
+        value, rough = (
+            1 - float(np.linalg.norm(self._deviation(spacing), 2)) ** 2
+            for spacing in (_SPACING, 2 * _SPACING)
+        )
+        error = abs(value - rough) + 1e-14
+        return Gap(value, value - error, min(value + error, 1.0), 1, "quadrature")
+
+    def _log_correlation(self, lag: int) -> float:
+        power = np.linalg.matrix_power(self._deviation(_SPACING), lag)
+        return log_or_minus_infinity(float(np.linalg.norm(power, 2)))
 
     def _distance(self, t: int) -> Distance:
         if t == 0:
@@ -80,13 +99,21 @@ class BetaChain(Chain):
             states = np.exp(-rng.standard_exponential(states.shape) / (1 + self.a + states))
         return states
 
-    def _first_state(self, start: Any, rng: Generator) -> Floats:
-        if start is None:
-            return self._advance(np.ones((1, 1)), _FORGOTTEN, rng)[0]
-        return super()._first_state(start, rng)
+    def _on_nodes(self, spacing: float) -> tuple[Floats, Floats]:
+        """The nodes x_i, and the kernel among them."""
+        t = np.arange(-3.25, 3.25 + spacing / 2, spacing)
+        log_u = -np.logaddexp(0, -np.pi * np.sinh(t))
+        nodes = np.exp(log_u / (1 + self.a))
+        weights = np.cosh(t) * np.exp(log_u) * -np.expm1(log_u)
+        matrix = weights * np.exp(np.outer(nodes / (1 + self.a), log_u))
+        return nodes, matrix / matrix.sum(axis=1, keepdims=True)
 
-    def _known_law(self) -> None:
-        return None
+    def _deviation(self, spacing: float) -> Floats:
+        """D^{1/2}(P − Π)D^{-1/2}, whose norms are those on L²(π)."""
+        matrix = self._on_nodes(spacing)[1]
+        invariant = np.linalg.matrix_power(matrix, _FORGOTTEN)[0]
+        root = np.sqrt(invariant)
+        return root[:, None] * (matrix - invariant) / root
 
     def _law_after(self, state: Floats, steps: int) -> "PowerMixture":
         return self._powers_after(_in_unit_interval(state)[0], steps)
@@ -94,9 +121,10 @@ class BetaChain(Chain):
     def _powers_after(self, x: float, steps: int) -> "PowerMixture":
         if steps == 1:
             return PowerMixture(np.array([1 + self.a + x]), np.ones(1))
-        solved = self._solved("law_after")
-        weights = solved.weights_after(0, np.array([x]), min(steps, _FORGOTTEN) - 1)
-        return PowerMixture(1 + self.a + solved.level(0).points[:, 0], weights / weights.sum())
+        nodes, matrix = self._on_nodes(_SPACING)
+        weights = matrix[-1] * np.exp((x - nodes[-1]) * np.log(nodes))
+        weights = weights @ np.linalg.matrix_power(matrix, min(steps, _FORGOTTEN) - 2)
+        return PowerMixture(1 + self.a + nodes, weights / weights.sum())
 
 
 class PowerMixture(UnivariateLaw):

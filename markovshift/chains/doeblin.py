@@ -258,12 +258,17 @@ class _Shifted(_Regenerating):
 
     @cached_property
     def stationary(self) -> Law:
-        if (law := gaussian_sum(self.epsilon, self.regeneration, self.residual)) is not None:
-            return law
-        if self.regeneration.has_density and self._quadrature is not None:
+        is_solved = self._drawn_law.simulated and self.regeneration.has_density
+        if is_solved and self._quadrature is not None:
             with suppress(AccuracyError):
                 return self._quadrature.stationary()
-        return law_by_draws(self.epsilon, self.regeneration, self.residual)
+        return self._drawn_law
+
+    @cached_property
+    def _drawn_law(self) -> Law:
+        """The invariant law in a form whose draws are exact, and need no quadrature."""
+        parts = self.epsilon, self.regeneration, self.residual
+        return gaussian_sum(*parts) or law_by_draws(*parts)
 
     @cached_property
     def is_reversible(self) -> bool:
@@ -303,10 +308,7 @@ class _Shifted(_Regenerating):
         return Distance(low / 2, min(2 * high, math.exp(self._log_kept(t))))
 
     def _first_state(self, start: Any, rng: Generator) -> Floats:
-        if start is not None:
-            return super()._first_state(start, rng)
-        fresh, age = self.regeneration.sample(1, rng), int(rng.geometric(self.epsilon)) - 1
-        return self.residual.advance(fresh, age, rng)[0]
+        return super()._first_state(self._drawn_law if start is None else start, rng)
 
     def _kernel(self) -> "Kernel":
         from markovshift.chains.kernel import Kernel

@@ -35,11 +35,15 @@ LEAST_LOG_MASS = -640.0
 """Of a node that is kept. The flows of a lighter one would underflow."""
 
 _CUTS = 0.95 * 2.0 ** (-np.arange(4) / 2)  # shares of the domain's depth
-_ROUNDING = 1e-10  # relative, of an answer
+_ROUNDING = 1e-9  # relative, of an answer: no row is integrated more closely
+_LOOSEST = 5e-3  # relative: an error that is worth a finer level, whatever the aim
 _FALSE_ALARM = 1e-9  # the chance that a right density is said to disagree with its step
 _CHECKED_STATES, _CHECKED_DRAWS = 16, 600
+_FAN = 400  # paths from a far start, which show a shift of half their spread
 _BURN_IN = (2_000, 8_000, 32_000, 128_000)
 _FAR = np.append(4.0 ** np.arange(1, 9), [1e9, 1e100])  # starts, in widths of the bulk
+_NEVER = 60.0  # a move whose log density is this far below the usual is as good as impossible
+_LONG_LAG = 32  # beyond which products of matrices cost more than an eigenvalue
 
 
 class Kernel(NamedTuple):
@@ -151,6 +155,10 @@ class Discretisation(ABC):
     """The relative change between two levels below which no third is made."""
     row_error = 1e-6
     """The most mass that the nodes may miss of a step."""
+    directions: Floats
+    """In which far starts are tried, a row for each."""
+    walls: Floats
+    """The least and the largest value of each coordinate, (2, d)."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -266,28 +274,47 @@ class Discretisation(ABC):
 
     @cached_property
     def is_reversible(self) -> bool:
-        """Kolmogorov's criterion: each cycle of three states is as likely in both directions."""
-        level, k = self.level(0), self.kernel.log_density
-        x = level.points[level.log_masses > -30]
-        x = np.resize(x, (max(len(x), 600), x.shape[1]))
-        y = self.kernel.draws(x)
-        z = self.kernel.draws(np.where(np.isnan(y), x, y), seed=1)
-        moved = (np.abs(y - x).sum(axis=1) > 0) & (np.abs(z - y).sum(axis=1) > 0)
-        x, y, z = x[moved], y[moved], z[moved]
-        there, back = k(x, y), k(y, x)
-        forward, backward = there + k(y, z) + k(z, x), back + k(z, y) + k(x, z)
-        if self.kernel.restarts is not None or ((there > -np.inf) != (back > -np.inf)).any():
+        """Whether log k(x, y) − log k(y, x) is some g(y) − g(x), which is then log π.
+
+        That tests every cycle through a few hundred states, also one that winds round a circle.
+        """
+        if self.kernel.restarts is not None:
             return False
-        closed = np.maximum(forward, backward) > -100  # a user's density may underflow further out
-        return bool(np.allclose(forward[closed], backward[closed], rtol=1e-8, atol=1e-7))
+        level, visited = self.level(0), self.kernel.states
+        nodes = level.points[level.log_masses > -30]
+        x = np.vstack([a[np.linspace(0, len(a) - 1, 64).astype(int)] for a in (visited, nodes)])
+        points = [x]
+        for seed in 0, 1:
+            moved = self.kernel.draws(points[-1], seed=seed)
+            points.append(np.where(np.isnan(moved), x, moved))
+        every, starts = np.vstack(points), np.flatnonzero((points[1] != x).any(axis=1))
+        logs = self.kernel.between(every[:, None], every[None])
+        there, back = logs[starts, starts + len(x)], logs[starts + len(x), starts]
+        if (back < there - np.where(starts < 64, _NEVER, 1e300)).any():
+            return False
+        linked = np.minimum(logs, logs.T) > np.median(there if there.size else logs) - _NEVER
+        logs = np.where(linked, logs, 0.0)
+        laplacian = np.diag(linked.sum(axis=1) + 1e-11) - linked
+        g = np.linalg.solve(laplacian, (logs.T - logs).sum(axis=1))
+        misfit = np.abs(logs - logs.T + g[:, None] - g)[linked].max(initial=0)
+        return bool(misfit < 1e-6 + 1e4 * EPS * np.abs(self.centre / self.scale).max())
 
     def gap(self, reversible: bool) -> Gap:
         """The pseudo spectral gap."""
-        lag, unsearched = 1, 0.0
+        lag, unsearched, share = 1, 0.0, 0.0
         if not reversible and sum(self.ceiling) > 0:
-            rough = self.level(0).cut(_CUTS[1]).gap
-            lag, unsearched = rough.lag, rough.high - rough.value
-        value, error = (part / lag for part in self.decay(lag))
+            rough = self.level(0).cut(_CUTS[1])
+            lag, unsearched = rough.gap.lag, rough.gap.high - rough.gap.value
+            if lag > _LONG_LAG:
+                with suppress(AccuracyError):
+                    share = rough.gap.value / decay_at_rate(rough.absolute_gap, 1)
+        if share > 1 - _LOOSEST:  # a slow chain all but attains the bound 1 − λ*²
+            bound = partial(decay_at_rate, lag=1)
+            aim = self.aim * math.sqrt(lag)
+            most, error = self._below(bound, lambda chain: bound(chain.absolute_gap), aim)
+            value, error = share * most, error + abs(1 - share) * most
+        else:
+            value, error = (part / lag for part in self.decay(lag))
         ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
         high = min(value + error + unsearched, ceiling if lag == 1 else 1.0)
         return Gap(value, max(value - error, 0.0), high, lag, "quadrature")
@@ -333,15 +360,22 @@ class Discretisation(ABC):
 
     def _refined(self, measure: Callable[[int], float], aim: float) -> Estimate:
         values = [measure(0), measure(1)]
-        while abs(values[-1] - values[-2]) > aim * values[-1] and self.level(len(values)):
+        while True:
+            found, change = self._resolution(values), abs(values[-1] - values[-2])
+            settled = change <= aim * values[-1] and found.error <= _LOOSEST * found.value
+            if settled or not self.level(len(values)):
+                return found
             values.append(measure(len(values)))
-        return self._resolution(values)
 
     def distance(self, t: int) -> tuple[Estimate, float]:
         """d(t), and the mass that the worst start keeps away from the invariant law."""
-        lingering = max(float(self._from_anywhere(0)[1].max()), 1 - self.least_move)
-        if t == 0 or lingering > 1 - 1e-9:
+        if t == 0 or self._lingering > 1 - 1e-9:
             return Estimate(1.0), 1.0
+        if math.isnan(self._lingering):
+            raise AccuracyError(
+                f"the worst start of {self.kernel.name} is not known: the farthest that can be "
+                "tried return, but more slowly than nearer ones"
+            )
 
         def worst(number: int) -> float:
             spread, kept = self._after(number, t)
@@ -350,17 +384,22 @@ class Discretisation(ABC):
                 / 2
             )
 
-        return self._rough(worst), lingering**t
+        value, error = self._rough(worst)
+        return Estimate(value, error + 1e-12), self._lingering**t
 
     def doeblin_constant(self, m: int) -> Estimate:
         if self.distance(1)[1] == 1:
             return Estimate(0.0)
-        return self._rough(lambda number: float(self._after(number, m)[0].min(axis=0).sum()))
+        return self._rough(lambda number: self._overlap(number, self._after(number, m)[0]))
+
+    def _overlap(self, number: int, rows: Floats) -> float:
+        """The mass that all these laws on a level's states have in common."""
+        return float(rows.min(axis=0).sum())
 
     def _rough(self, measure: Callable[[int], float]) -> Estimate:
         """The limit of an integral with kinks between the nodes, which settles unevenly."""
         value, error = self._refined(measure, 1e-3)
-        return Estimate(value, error + 2e-4 * value + 1e-12)
+        return Estimate(value, error + 2e-4 * value)
 
     def _after(self, number: int, steps: int) -> tuple[Floats, Floats]:
         """From every start: the mass on each state of a level, and what has not arrived."""
@@ -372,30 +411,76 @@ class Discretisation(ABC):
     def _from_anywhere(self, number: int) -> tuple[Powers, Floats]:
         """A level with further starts. What does not reach its states from one is as far again."""
         if number not in self._powers:
-            level, starts = self.level(number), self._far_starts(_FAR)
-            starts = starts[np.isfinite(self.kernel.draws(starts)).all(axis=1)]
-            rows = self._rows(number, starts)
+            level, rows = self.level(number), self._rows(number, self._starts)
             lost = (1 - rows.sum(axis=1)).clip(0)
             lost[lost < self.row_error] = 0.0
-            self._check_far(starts, lost, level.points)
             self._powers[number] = (
                 Powers(with_starts(level.matrix, rows, lost)),
                 np.append(level.stay, lost),
             )
         return self._powers[number]
 
-    def _check_far(self, starts: Floats, lost: Floats, points: Floats) -> None:
-        """Some start must really keep that much mass from the bulk, and not just for one step."""
-        if self.stays or not lost.any():
-            return
-        worst = starts[np.flatnonzero(lost >= lost.max() - 1e-6)]
-        farthest = worst[np.abs(worst - self.centre).max(axis=1).argmax()]
-        later = self.kernel.draws(np.tile(farthest, (200, 1)), 3)
-        inside = ((later >= points.min(axis=0)) & (later <= points.max(axis=0))).all(axis=1)
-        if 1 - inside.mean() < lost.max() ** 3 / 2 - 0.05:
-            raise AccuracyError(
-                "far starts take several steps to return, so the worst is not known"
-            )
+    @cached_property
+    def _starts(self) -> Floats:
+        starts = self._far_starts(_FAR)
+        return starts[np.isfinite(self.kernel.draws(starts)).all(axis=1)]
+
+    @cached_property
+    def _lingering(self) -> float:
+        """The most mass that a start keeps from the bulk, step after step; NaN if not known."""
+        if self.least_move == 0 or any(self._receding):
+            return 1.0
+        level, stay = self.level(0), self._from_anywhere(0)[1]
+        lost, box = stay[len(level.points) :], (level.points.min(axis=0), level.points.max(axis=0))
+        if lost.any() and not self.stays:  # it must be lost for more than one step
+            worst = self._starts[lost >= lost.max() - 1e-6]
+            later = self._fan(worst[np.abs(worst - self.centre).max(axis=1).argmax()], 3)
+            if 1 - _within(later, *box).mean() < lost.max() ** 3 / 2 - 0.05:
+                return math.nan
+        most = max(float(stay.max()), 1 - self.least_move)
+        is_worst = most > 1 - 1e-9 or all(self._alike(*pair, box) for pair in self._ends)
+        return most if is_worst else math.nan
+
+    @cached_property
+    def _ends(self) -> Floats:
+        """In each direction, a start far out or close to the wall, and one much more so."""
+        distances = _FAR[-2:, None]
+        inset = self.scale / distances
+        inset = inset + 4 * EPS * np.abs(self.walls.clip(-1e300, 1e300))[:, None]
+        x = self.centre + distances * self.directions[:, None] * self.scale
+        return x.clip(self.walls[0] + inset[0], self.walls[1] - inset[1])
+
+    @cached_property
+    def _receding(self) -> list[bool]:
+        return [self._recedes(*pair) for pair in self._ends]
+
+    def _fan(self, start: Floats, steps: int) -> Floats:
+        return self.kernel.draws(np.tile(start, (_FAN, 1)), steps)
+
+    def _recedes(self, nearer: Floats, farther: Floats) -> bool:
+        """Whether a start can be put so far out that any given number of steps does not return.
+
+        The farther has no way into the bulk, and its paths keep clear of those from the nearer
+        for longer than a chain can pass the difference on from one end or coordinate to the next.
+        """
+        into_bulk = self.kernel.between(farther, self.kernel.states) + np.log(self.scale).sum()
+        if self.kernel.restarts is not None or into_bulk.max() > math.log(1e-9):
+            return False
+        one, other = (
+            np.quantile(self._fan(x, len(x) + 1), [0.05, 0.95], axis=0, method="lower")
+            for x in (nearer, farther)
+        )
+        return bool(((one[0] > other[1]) | (other[0] > one[1])).any())
+
+    def _alike(self, nearer: Floats, farther: Floats, box: tuple[Floats, Floats]) -> bool:
+        """Whether two starts land alike among the nodes, so that none beyond them is worse."""
+        fans = [(self._fan(x, 1), x) for x in (nearer, farther)]
+        one, other = (y[_within(y, *box) & (y != x).any(axis=1)] for y, x in fans)
+        if min(len(one), len(other)) < _FAN / 10:
+            return True
+        order = np.sign(one[:, None] - other).mean(axis=(0, 1))  # Mann and Whitney's statistic
+        limit = -special.ndtri(_FALSE_ALARM) * math.sqrt((1 / len(one) + 1 / len(other)) / 3)
+        return bool((np.abs(order) < limit).all())
 
     def weights_after(self, number: int, state: Floats, steps: int, stay: float = 0.0) -> Floats:
         """The mass on each state of a level some steps after ``state``, if it has moved."""
@@ -409,6 +494,10 @@ class Discretisation(ABC):
 def with_starts(matrix: Floats, rows: Floats, stay: Floats) -> Floats:
     """A matrix with further states, to which nothing returns."""
     return np.block([[matrix, np.zeros((len(matrix), len(rows)))], [rows, np.diag(stay)]])
+
+
+def _within(points: Floats, low: Floats, high: Floats) -> Any:
+    return ((points >= low) & (points <= high)).all(axis=1)
 
 
 def _spread(points: Floats, otherwise: Floats) -> Floats:

@@ -28,6 +28,7 @@ from markovshift.chains.panels import ORDER, Mesh, Rules, dealias, roughness
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.piecewise import Piecewise, last_true
+from markovshift.laws.quadrature import log_of
 from markovshift.laws.tabulated import UNDERFLOWING, zoom
 from markovshift.laws.tails import Tail
 
@@ -54,6 +55,8 @@ class _Moves(NamedTuple):
 class Line(Discretisation):
     """A kernel on the line, on Gauss–Legendre panels that each level halves."""
 
+    directions = np.array([[-1.0], [1.0]])
+
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.middle, self.width = float(self.centre[0]), float(self.scale[0])
@@ -61,6 +64,7 @@ class Line(Discretisation):
         self.law: Any = None if known is None else kernel.law
         self.intervals = np.array([self._support()]) if known is None else known
         self.support = float(self.intervals.min()), float(self.intervals.max())
+        self.walls = np.array(self.support)[:, None]
         self.check()
         self.homes = self._attractors()
         self.meshes: list[Mesh] = []
@@ -527,6 +531,19 @@ class Line(Discretisation):
             self.meshes.append(self._mesh(np.append(coarser.edges, self._cuts(coarser))))
         return self._level(self.meshes[number], self._moves(self.meshes[number], _RTOL))
 
+    def _overlap(self, number: int, rows: Floats) -> float:
+        """The least of smooth densities has kinks, so it is taken between the nodes too."""
+        mesh, least = self.meshes[number], rows.min(axis=0)
+        if not self.resolved or self.stays or self.kernel.restarts is not None:
+            return float(least.sum())
+        held = (least > 0).reshape(-1, ORDER).all(axis=1)
+        fine, logs = mesh[held], np.inf
+        for _ in range(3):
+            fine = fine.split(fine.low / 2 + fine.high / 2)
+        for row in rows[np.unique(rows.argmin(axis=0)[held.repeat(ORDER)])]:
+            logs = np.minimum(logs, mesh.interpolant(log_of(row) - mesh.log_weights)(fine.nodes))
+        return float(np.exp(logs + fine.log_weights).sum() + least[~held.repeat(ORDER)].sum())
+
     def _solution(self, number: int, masses: Floats) -> Solution:
         return Solution(self.meshes[number], masses, self.resolved and not self.stays)
 
@@ -558,16 +575,26 @@ class Line(Discretisation):
         weights = np.append(rules.on_nodes, rules.weights) * np.exp(rules.log_totals.clip(max=600))
         return Estimate(weights @ g(points[:, None]), 1e-4)
 
+    @cached_property
+    def _has_open_wall(self) -> bool:
+        """Whether an end of the support is a tail in disguise, as 0 is for a population.
+
+        No nodes reach far into it, so an answer that they have not settled may be anything lower.
+        """
+        return bool((np.isfinite(self.support) & self._receding).any())
+
     def _resolution(self, values: list[float]) -> Estimate:
         """Richardson's extrapolation where the changes fall as h² does, else the last value."""
         change = abs(values[-1] - values[-2])
+        if change > 100 * self.aim * values[-1] and self._has_open_wall:
+            return Estimate(values[-1], values[-1] + 2 * change)
         if self.aliased and change > 100 * self.aim * values[-1]:
             return Estimate(values[-1], 2 * change + _ALIASING * values[-1])
         if len(values) == 2:
             return Estimate(values[1], 2 * change)
         earlier, last = np.diff(values[-3:]).tolist()
         if 3 * abs(last) < abs(earlier) < 5.5 * abs(last) and last * earlier > 0:
-            return Estimate(values[-1] + last / 3, abs(last - earlier / 4) + abs(last) / 5)
+            return Estimate(values[-1] + last / 3, abs(last - earlier / 4) + abs(last) / 3)
         # Changes that barely shrink add up to much more than the last.
         ratio = last / earlier if last * earlier > 0 and abs(last) < 1.2 * abs(earlier) else 0.0
         return Estimate(values[-1], 2 * abs(last) / (1 - min(ratio, 0.97)) + abs(earlier) / 4)

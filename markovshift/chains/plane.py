@@ -29,7 +29,6 @@ _MOST_NODES = 3400  # of a fourth level
 _SPACING = 1.5  # in widths of a step, at which the first level errs by about 1e-4
 _WIDEST = 3.2  # a spacing at which the third level still resolves a step
 _UNRESOLVED = 0.25  # the error of a row's sum beyond which its peak lies between the nodes
-_COMPASS = np.exp(2j * np.pi * np.arange(16) / 16).view(np.float64).reshape(-1, 2).round(15)
 
 
 class Plane(Discretisation):
@@ -37,6 +36,7 @@ class Plane(Discretisation):
 
     aim = 1e-5
     row_error = 1e-3
+    directions = np.exp(2j * np.pi * np.arange(16) / 16).view(np.float64).reshape(-1, 2).round(15)
 
     def __init__(self, kernel: Kernel) -> None:
         if kernel.restarts is not None:
@@ -44,6 +44,7 @@ class Plane(Discretisation):
         super().__init__(kernel)
         self.check()
         self.walls = np.array([[self._wall(axis, side) for axis in (0, 1)] for side in (-1, 1)])
+        self._check_returns()
         frame, seeds = self._frame(), np.vstack([kernel.states, self._returned()])
         z = np.linalg.solve(frame, (seeds - self.centre).T).T
         widths = np.ptp(np.quantile(z[: len(kernel.states)], [0.16, 0.84], axis=0), axis=0) / 2
@@ -63,7 +64,6 @@ class Plane(Discretisation):
                 if nodes > 3 * _NODES[1]:
                     break
                 own *= max(1.2, math.sqrt(nodes / _NODES[1]))
-        self._check_returns()
         raise AccuracyError("a step is too short, or the tails too long, for a lattice")
 
     def stationary(self) -> Law:
@@ -178,19 +178,32 @@ class Plane(Discretisation):
             return second[(np.abs(distances[1] - distances[0]) < 2) & (distances[1] < 200)]
 
     def _check_returns(self) -> None:
-        """Refuse a chain that shows no drift back from afar."""
-        if self.kernel.law is None:
-            first = self.kernel.draws(self._far_starts(np.array([1e3, 2e3])), 200)
-            second = self.kernel.draws(first, 200, seed=1)
-            with np.errstate(all="ignore"):
-                before, after = (
-                    np.linalg.norm((x - self.centre) / self.scale, axis=1) for x in (first, second)
-                )
-                falls = np.where(np.isfinite(after), before - after, -1.0)[~(after < 100)]
-            if len(falls) > len(first) / 4 and np.mean(falls > 0) < 0.85:
-                raise no_invariant_law(
-                    self.kernel.name, "no domain holds it, and it does not drift back from afar"
-                )
+        """Refuse a chain that shows no drift back from afar, and whose paths keep spreading.
+
+        Either alone is no fault: the first holds in a heavy tail, the second for a slow chain.
+        """
+        kernel = self.kernel
+        if kernel.law is not None:
+            return
+        first = kernel.draws(self._far_starts(np.array([1e3, 2e3])), 100)
+        with np.errstate(all="ignore"):
+            before, after = (
+                np.linalg.norm((x - self.centre) / self.scale, axis=1)
+                for x in (first, kernel.draws(first, 200, seed=1))
+            )
+            falls = np.where(np.isfinite(after), before - after, -1.0)[~(after < 100)]
+        if len(falls) <= len(first) / 4 or np.mean(falls > 0) >= 0.85:
+            return
+        # In 16 times the steps, a random walk goes 4 times as far.
+        early = kernel.draws(np.tile(kernel.states[-1], (96, 1)), 200)
+        near, far = (
+            np.quantile(np.abs(x - kernel.states[-1]), 0.75, axis=0, method="lower")
+            for x in (early, kernel.draws(early, 3000, seed=1))
+        )
+        if not (far < 2 * near).all():
+            raise no_invariant_law(
+                kernel.name, "its paths keep spreading, and it does not drift back from afar"
+            )
 
     def _settle(self, seeds: Floats) -> int:
         """Find the first level and return 0, or else about how many nodes it would need."""
@@ -308,7 +321,7 @@ class Plane(Discretisation):
         return rows / np.where(whole, sums, sums.clip(1))
 
     def _far_starts(self, distances: Floats) -> Floats:
-        x = self.centre + (distances[:, None, None] * _COMPASS * self.scale).reshape(-1, 2)
+        x = self.centre + (distances[:, None, None] * self.directions * self.scale).reshape(-1, 2)
         return np.unique(x.clip(*(self.walls + np.outer([1, -1], 1e-9 * self.scale))), axis=0)
 
     def _means(self, start: Floats, moved: Floats, g: Callable[[Floats], Floats]) -> Estimate:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from markovshift import BetaChain
+from markovshift import BetaChain, Chain
 
 
 def on_cells(a, size=1000):
@@ -73,3 +73,22 @@ def test_bad_input_is_named():
         BetaChain(-1)
     with pytest.raises(ValueError, match=r"\[0, 1\], got 2"):
         BetaChain(0).sample(3, start=2)
+
+
+@pytest.mark.parametrize("a", [0, 1.5])
+def test_the_general_discretiser_agrees(a):
+    class Written(Chain):
+        initial_state = 0.5
+
+        def step(self, state, rng):
+            return rng.beta(1 + a + state, 1)
+
+        log_transition_density = staticmethod(BetaChain(a).log_transition_density)
+
+    gap = Written().pseudo_spectral_gap()
+    assert gap.low <= BetaChain(a).pseudo_spectral_gap().value <= gap.high < gap.low + 1e-7
+
+
+def test_a_seeded_path_is_kept():
+    path = BetaChain(0).sample(30, rng=0)[[0, 29], 0]
+    assert path == pytest.approx([0.56203989, 0.88813193])

@@ -194,3 +194,8 @@ def test_every_step_is_a_regeneration_or_a_move_of_the_residual(epsilon):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         DoeblinChain(*arguments)
+
+
+def test_a_seeded_path_is_kept():
+    path = DoeblinChain(0.2, stats.uniform(1, 2), AR1(0.8)).sample(30, rng=3)
+    assert path[[0, 29], 0] == pytest.approx([-0.11940417, -0.44236666])

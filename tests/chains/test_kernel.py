@@ -221,3 +221,60 @@ def test_lockstep_runners_give_the_path_of_the_plain_loop(mean):
     path = lockstep_path(lambda x, z: mean(x) + z, np.ones(1), noise)
     assert path[0] == 1
     assert np.abs(path[1:] - mean(path[:-1]) - noise).max() < 1e-8
+
+
+def lognormal(mean, sd):
+    """The chain whose logarithm moves from z to N(mean(z), sd²)."""
+
+    def density(x, y):
+        logs = normal(np.log(y) - mean(np.log(x)), sd) - np.log(y[:, 0])
+        return np.where(y[:, 0] > 0, logs, -np.inf)
+
+    return Own(lambda x, rng: np.exp(mean(np.log(x)) + sd * rng.standard_normal()), density)
+
+
+def test_a_start_close_to_a_wall_or_far_out_can_take_any_time_to_return():
+    chain = lognormal(lambda z: 0.3 * z, 0.5)
+    assert (chain.mixing_time(), chain.doeblin_constant()) == (math.inf, 0)
+
+
+def test_a_mixing_time_is_refused_where_floats_hold_no_worst_start():
+    with pytest.raises(ms.AccuracyError, match="worst start"):
+        lognormal(lambda z: 0.01 * z, 0.5).mixing_time()
+
+
+def test_the_gap_of_a_population_that_crashes_may_be_0():
+    # Its logarithm has a lognormal left tail, from which it returns by bounded steps.
+    assert lognormal(lambda z: z + 1 - np.exp(z), 0.4).pseudo_spectral_gap().low == 0
+
+
+def test_a_slow_drift_round_a_circle_is_not_reversible():
+    def density(x, y):
+        logs = normal((y - x - 0.02 + 0.5) % 1 - 0.5, 0.03)
+        return np.where((y[:, 0] >= 0) & (y[:, 0] <= 1), logs, -np.inf)
+
+    assert not Own(lambda x, rng: (x + rng.normal(0.02, 0.03)) % 1, density).is_reversible
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_reversibility_does_not_depend_on_the_units(scale):
+    assert NonlinearAR(lambda x: x / 2, scale).is_reversible
+    assert not NonlinearAR(lambda x: scale * np.tanh(x / scale), scale).is_reversible
+
+
+def test_a_tiny_doeblin_constant_keeps_its_digits():
+    chain = NonlinearAR(lambda x: np.clip(x / 2, -8, 8))
+    assert chain.doeblin_constant() == pytest.approx(2 * stats.norm.sf(8), rel=5e-3, abs=0)
+
+
+def test_a_walk_in_one_coordinate_has_no_invariant_law():
+    with pytest.raises(ValueError, match="no invariant law"):
+        NonlinearAR(lambda x: x * [1, 0.5], dim=2).pseudo_spectral_gap()
+
+
+def test_a_slow_chain_that_is_not_reversible_nearly_attains_its_bound():
+    chain = NonlinearAR(lambda x: 6 * np.tanh(x))
+    gap = chain.pseudo_spectral_gap()
+    at_lag = -math.expm1(2 * math.log(chain.correlations(gap.lag))) / gap.lag
+    assert gap.lag > 100
+    assert gap.low <= at_lag <= 2 * chain.absolute_spectral_gap() < gap.low * 1.001
