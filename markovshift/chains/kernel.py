@@ -43,6 +43,7 @@ _FAN = 400  # paths from a far start, which show a shift of half their spread
 _BURN_IN = (2_000, 8_000, 32_000, 128_000)
 _FAR = np.append(4.0 ** np.arange(1, 9), [1e9, 1e100])  # starts, in widths of the bulk
 _NEVER = 60.0  # a move whose log density is this far below the usual is as good as impossible
+_EIGEN_NODES = 1200  # beyond which an eigenvalue of the next level would take a minute
 _LONG_LAG = 32  # beyond which products of matrices cost more than an eigenvalue
 
 
@@ -311,12 +312,16 @@ class Discretisation(ABC):
         if share > 1 - _LOOSEST:  # a slow chain all but attains the bound 1 − λ*²
             bound = partial(decay_at_rate, lag=1)
             aim = self.aim * math.sqrt(lag)
-            most, error = self._below(bound, lambda chain: bound(chain.absolute_gap), aim)
+            most, error = self._below(
+                bound, lambda chain: bound(chain.absolute_gap), aim, _EIGEN_NODES
+            )
             value, error = share * most, error + abs(1 - share) * most
         else:
             value, error = (part / lag for part in self.decay(lag))
         ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
-        high = min(value + error + unsearched, ceiling if lag == 1 else 1.0)
+        # Nodes that do not give even the order of the gap bound nothing from above.
+        high = 1.0 if 0 < 10 * value < error else value + error + unsearched
+        high = min(high, ceiling * (1 + _ROUNDING) if lag == 1 else 1.0, 1.0)
         return Gap(value, max(value - error, 0.0), high, lag, "quadrature")
 
     def decay(self, lag: int) -> Estimate:
@@ -339,31 +344,43 @@ class Discretisation(ABC):
         return self._below(float, lambda chain: chain.absolute_gap, self.aim)
 
     def _below(
-        self, cap: Callable[[float], float], measure: Callable[[Analysis], float], aim: float
+        self,
+        cap: Callable[[float], float],
+        measure: Callable[[Analysis], float],
+        aim: float,
+        size: float = math.inf,
     ) -> Estimate:
         """A limit, under what ``cap`` makes of the ceiling."""
         signs = np.array([-1, 0, 1])
         caps = list(map(cap, (self.ceiling.value + signs * self.ceiling.error).clip(0, 1)))
-        value, error = self._limit(measure, aim) if caps[-1] > 0 else (0.0, 0.0)
+        value, error = self._limit(measure, aim, size) if caps[-1] > 0 else (0.0, 0.0)
         low, value, high = (value + signs * error).clip(0, caps).tolist()
         return Estimate(value, max(value - low, high - value))
 
-    def _limit(self, measure: Callable[[Analysis], float], aim: float) -> Estimate:
+    def _limit(
+        self, measure: Callable[[Analysis], float], aim: float, size: float = math.inf
+    ) -> Estimate:
         """The kernel's value of something that a finite chain computes."""
         first = self.level(0)
         by_depth = [measure(first.cut(depth)) for depth in _CUTS[:2]]
         beyond = Estimate(0.0, abs(by_depth[0] - by_depth[1]))
         if beyond.error > aim * by_depth[0]:
             beyond = _extrapolate(by_depth + [measure(first.cut(depth)) for depth in _CUTS[2:]])
-        value, error = self._refined(lambda number: measure(self.level(number).cut(_CUTS[0])), aim)
+        value, error = self._refined(
+            lambda number: measure(self.level(number).cut(_CUTS[0])), aim, size
+        )
         return Estimate(value + beyond.value, error + beyond.error + _ROUNDING * value)
 
-    def _refined(self, measure: Callable[[int], float], aim: float) -> Estimate:
+    def _refined(
+        self, measure: Callable[[int], float], aim: float, size: float = math.inf
+    ) -> Estimate:
+        """The limit of the levels. One of more than ``size`` nodes is the last."""
         values = [measure(0), measure(1)]
         while True:
             found, change = self._resolution(values), abs(values[-1] - values[-2])
             settled = change <= aim * values[-1] and found.error <= _LOOSEST * found.value
-            if settled or not self.level(len(values)):
+            is_last = len(self.level(len(values) - 1).points) > size
+            if settled or is_last or not self.level(len(values)):
                 return found
             values.append(measure(len(values)))
 
@@ -438,7 +455,7 @@ class Discretisation(ABC):
             if 1 - _within(later, *box).mean() < lost.max() ** 3 / 2 - 0.05:
                 return math.nan
         most = max(float(stay.max()), 1 - self.least_move)
-        is_worst = most > 1 - 1e-9 or all(self._alike(*pair, box) for pair in self._ends)
+        is_worst = most > 1 - 1e-9 or all(self._alike(near, far, box) for near, far in self._ends)
         return most if is_worst else math.nan
 
     @cached_property

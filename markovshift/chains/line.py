@@ -23,7 +23,14 @@ from markovshift.chains.kernel import (
     log_invariant,
     no_invariant_law,
 )
-from markovshift.chains.line_laws import Solution, invariant_law, later_law, next_law, rules_from
+from markovshift.chains.line_laws import (
+    Solution,
+    invariant_law,
+    later_law,
+    next_law,
+    reversible_law,
+    rules_from,
+)
 from markovshift.chains.panels import ORDER, Mesh, Rules, dealias, roughness
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
@@ -90,7 +97,12 @@ class Line(Discretisation):
         solutions = [
             self._solution(number, np.exp(self.level(number).log_masses)) for number in (0, 1)
         ]
-        return invariant_law(self.kernel, solutions, self.support, self.homes, self.stays)
+        try:
+            return invariant_law(self.kernel, solutions, self.support, self.homes, self.stays)
+        except AccuracyError:
+            if not self.is_reversible:
+                raise
+        return reversible_law(self.kernel, self.meshes[1], self.support, self.homes)
 
     def _staying(self, state: Floats) -> float:
         return 1 - float(np.nan_to_num(self._moving(state)[0]))
@@ -537,9 +549,10 @@ class Line(Discretisation):
         if not self.resolved or self.stays or self.kernel.restarts is not None:
             return float(least.sum())
         held = (least > 0).reshape(-1, ORDER).all(axis=1)
-        fine, logs = mesh[held], np.inf
+        fine = mesh[held]
         for _ in range(3):
             fine = fine.split(fine.low / 2 + fine.high / 2)
+        logs = np.full(len(fine.nodes), np.inf)
         for row in rows[np.unique(rows.argmin(axis=0)[held.repeat(ORDER)])]:
             logs = np.minimum(logs, mesh.interpolant(log_of(row) - mesh.log_weights)(fine.nodes))
         return float(np.exp(logs + fine.log_weights).sum() + least[~held.repeat(ORDER)].sum())

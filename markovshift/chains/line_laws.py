@@ -256,6 +256,27 @@ def invariant_law(
     return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
 
 
+def reversible_law(
+    kernel: Kernel, mesh: Mesh, support: tuple[float, float], homes: Floats
+) -> ComputedLaw:
+    """p(y) ∝ k(x, y)/k(y, x) for any x, however short a step. Two such x give the error."""
+
+    def log_ratio(x: Floats, y: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return kernel.between(x, y[:, None]) - kernel.between(y[:, None], x)
+
+    anchors = np.quantile(kernel.states, [0.25, 0.75], axis=0)
+    logs = np.array([log_ratio(x, mesh.nodes) for x in anchors])
+    if not np.isfinite(logs).all():
+        raise AccuracyError("the density of a long step is 0")
+    totals = np.logaddexp.reduce(logs + mesh.log_weights, axis=1)
+    fitted = Piecewise.fit(
+        lambda y: log_ratio(anchors[0], y) - totals[0], mesh.edges, 1e-8, most=3 * len(mesh)
+    )
+    errors = _errors(mesh, logs[0] - totals[0], logs[1] - totals[1], support)
+    return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
+
+
 def _meshes_for_logs(solutions: list[Solution], support: tuple[float, float]) -> list[Mesh]:
     """Without the outer panel of a tail, and graded toward an end, where log p may be singular."""
     coarse, masses, _ = solutions[0]

@@ -278,3 +278,18 @@ def test_a_slow_chain_that_is_not_reversible_nearly_attains_its_bound():
     at_lag = -math.expm1(2 * math.log(chain.correlations(gap.lag))) / gap.lag
     assert gap.lag > 100
     assert gap.low <= at_lag <= 2 * chain.absolute_spectral_gap() < gap.low * 1.001
+
+
+def test_a_very_slow_reversible_chain_has_its_law():
+    law = NonlinearAR(lambda x: 0.99996 * x, math.sqrt(1 - 0.99996**2)).stationary
+    x = np.array([-6.0, 0.0, 2.0])
+    assert law.logpdf(x) == pytest.approx(stats.norm.logpdf(x), abs=1e-6)
+    assert law.tail(UP)[:2] == pytest.approx((2, 0.5), rel=1e-4)
+
+
+def test_an_interval_holds_a_gap_that_is_its_ceiling():
+    gap = Own(
+        lambda x, rng: x if rng.random() < 0.3 else rng.standard_normal(1),
+        lambda x, y: math.log(0.7) + normal(y),
+    ).pseudo_spectral_gap()
+    assert gap.low < 0.91 < gap.high < gap.low + 1e-8
