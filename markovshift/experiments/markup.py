@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from markovshift.tables.printable import printable
 
 _DIGITS, _MOST_DIGITS = 4, 6  # of an exact number, and of one with a tiny error
 _PLAIN = range(-4, 6)  # the powers of ten that are written without an exponent
+_PAGE_ROWS, _PAGE_LETTERS = 40, 90  # of small type, on a page with margins of an inch
 _FORMULA = re.compile(r"(?<!\\)(\$.+?(?<!\\)\$)")
 _TEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -76,9 +77,9 @@ def with_formulas(escape: Callable[[str], str]) -> Callable[[str], str]:
 
 
 def as_latex(blocks: list[Block]) -> str:
-    """A floating table for each block."""
+    """A floating table for each block, or several where one would run off the page."""
     tables = []
-    for caption, header, rows, keys, notes in blocks:
+    for caption, header, rows, keys, notes in (page for b in blocks for page in _pages(b)):
         columns = "l" * keys + "r" * (len(header) - keys)
         head, *body = (" & ".join(map(_tex_cell, row)) + r" \\" for row in [header, *rows])
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
@@ -88,6 +89,26 @@ def as_latex(blocks: list[Block]) -> str:
         lines += [rf"\par\smallskip{{\footnotesize {note}\par}}" for note in notes]
         tables.append("\n".join([*lines, r"\end{table}"]))
     return "% Needs \\usepackage{booktabs}.\n" + "\n\n".join(tables) + "\n"
+
+
+def _pages(block: Block) -> Iterator[Block]:
+    """Parts that fit a page. Each repeats the header and the columns that name the rows."""
+    caption, header, rows, keys, notes = block
+    # A command prints about one letter, and the space between columns is as wide as two.
+    widths = [
+        2 + max(len(re.sub(r"\\[a-zA-Z]+{*|[\\{}$]", "", plain_cell(cell))) for cell in column)
+        for column in zip(header, *rows, strict=True)
+    ]
+    parts = [list(range(keys))]
+    for column in range(keys, len(header)):
+        if parts[-1][keys:] and sum(widths[i] for i in (*parts[-1], column)) > _PAGE_LETTERS:
+            parts.append(list(range(keys)))
+        parts[-1].append(column)
+    for part in parts:
+        head, *body = ([row[i] for i in part] for row in [header, *rows])
+        for start in range(0, len(body), _PAGE_ROWS):
+            yield Block(caption, head, body[start : start + _PAGE_ROWS], keys, notes)
+            caption = f"{block.caption} Continued."
 
 
 def as_markdown(blocks: list[Block]) -> str:

@@ -287,9 +287,9 @@ def _explained(value: float, rate: Callable[[], Rate]) -> float:
     return value
 
 
-def default_variables(has_estimators: bool, has_radii: bool) -> list[str]:
+def default_variables(has_estimators: bool, has_radii: bool, size_swept: bool) -> list[str]:
     """What is recorded where a spec does not say."""
-    names = ["risk", "bandwidth"] * has_estimators
+    names = ["risk", "bandwidth", *["rate"] * size_swept] * has_estimators
     for chain in ("source", "target"):
         names += [f"gap_{chain}{end}" for end in ("", "_estimate", "_low", "_high", "_reliable")]
     return names + ["rho", "effective_rho"] * (has_estimators or has_radii)

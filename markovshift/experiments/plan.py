@@ -134,7 +134,10 @@ class Plan:
                 custom[name] = self._custom(name, entry)
         names = self._measure.variables
         if names is None:
-            names = default_variables(bool(self.axes["estimator"]), bool(self.axes["h"]))
+            swept = any(
+                len(d) > 1 and d.touches(("n_source", "n_target")) for d in self.spec.dimensions
+            )
+            names = default_variables(bool(self.axes["estimator"]), bool(self.axes["h"]), swept)
         if not names and not custom:
             raise ValueError("measure.variables is empty")
         known = VARIABLES | custom
@@ -232,9 +235,11 @@ class Plan:
             unprobed = bool(code(variable.function, *fitted))
             timed = variable.function is fit_time
             self.origins[key] = Origin(name, code(variable.function, *parts), unprobed, timed)
+        watched = bool(self.origins[key].code)
         if drawn:
-            return Task(key, measure_in, (variable.function, builtin, *given), random=True)
-        return Task(key, variable.function, tuple(given))
+            arguments = variable.function, builtin, *given
+            return Task(key, measure_in, arguments, random=True, watched=watched)
+        return Task(key, variable.function, tuple(given), watched=watched)
 
     def _places(self, axes: tuple[str, ...]) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
         for pairs in itertools.product(*(enumerate(self.axes[axis]) for axis in axes)):

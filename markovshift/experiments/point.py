@@ -245,6 +245,8 @@ class Point:
             for points in (_path, _landmarks)
             if callable(function)
         ]
+        draws = zip((model.sample_source, model.sample_target), self.starts, strict=True)
+        probes += [partial(_rows, draw) for draw, start in draws if start is not None]
         self._parts.fingerprint.observe(model, *probes)
         return model
 
@@ -252,6 +254,11 @@ class Point:
 def _path(chain: Chain) -> Floats:
     """Where the invariant law would need a pilot run, it starts from the initial state."""
     return chain.sample(_PROBE_STEPS, start=chain.initial_state, rng=0)
+
+
+def _rows(draw: Callable[[int, int], Any]) -> Floats:
+    """A given start may lie where no other probe goes."""
+    return np.column_stack(draw(_PROBE_STEPS, 0))
 
 
 def _nodes(law: Law) -> Floats:

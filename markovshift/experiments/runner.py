@@ -17,6 +17,7 @@ from markovshift.errors import Notice
 from markovshift.experiments.figure import read_figure
 from markovshift.experiments.gather import Results
 from markovshift.experiments.plan import Group, Plan
+from markovshift.experiments.reads import have_changed
 from markovshift.experiments.results import save_result
 from markovshift.experiments.spec import SpecLike, load_spec
 from markovshift.experiments.store import Cell, Store, open_store
@@ -52,7 +53,7 @@ def run(
         A ``dask.distributed.Client``, to work on its cluster instead.
     fresh
         Compute every cell, whatever ``out`` holds. Without it, the cells of your own code are
-        reused once a sample of them has come out the same again.
+        reused if their files are unchanged, and a sample of them comes out the same again.
     progress
         Called as ``progress(done, total)`` with counts of cells.
 
@@ -114,8 +115,8 @@ def run(
     if stale and not fresh:
         names = ", ".join(sorted({plan.origins[key].variable for key in stale}))
         messages.append(
-            f"stored cells of {names} did not come out the same, and were computed anew: your code "
-            "reads something that has changed, or draws without the rng that it is given"
+            f"stored cells of {names} were computed anew: your code reads something that has "
+            "changed, or draws without the rng that it is given"
         )
     if aside:
         messages.append(f"the earlier result, of other settings or numbers, is now {aside}")
@@ -125,28 +126,33 @@ def run(
 
 
 def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[str]:
-    """Recompute a sample of the stored cells that ran the user's code; return the tasks to drop.
+    """The tasks to drop: those of code whose files have changed, or whose cells do not come again.
 
-    A chain's or a function's answers are in the key, so one cell of each variable is enough for
-    them: of the largest sample, which has seen the most. An estimator's or a measurement's are
-    not, so there each task is checked.
+    A chain's or a function's answers are in the key, so one recomputed cell of each variable is
+    enough for them: of the largest sample, which has seen the most. An estimator's or a
+    measurement's are not, so there each task is checked.
     """
     expected: dict[tuple[str, int], Cell] = {}
-    sampled, jobs = set(), []
+    sampled, changed, jobs = set(), set(), []
     for tasks, data, _ in sorted(plan.groups, key=lambda group: -group.rows):
         chosen = defaultdict(list)
         for task in tasks:
             origin = plan.origins[task.key]
-            if not origin.code or origin.timed or (origin in sampled and not origin.unprobed):
+            if not origin.code or origin.code in changed:
                 continue
             stored = store.read(task.key, results.repeats(task.key))
+            if have_changed({(name, digest) for cell in stored for name, digest in cell.reads}):
+                changed.add(origin.code)
+                continue
+            if origin.timed or (origin in sampled and not origin.unprobed):
+                continue
             # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
             for cell in _sample([c for c in stored if origin.unprobed or not c.failure]):
                 sampled.add(origin)
                 expected[cell.key, cell.repeat] = cell
                 chosen[cell.repeat].append(task)
         jobs += [Job(tuple(own), (repeat,), data) for repeat, own in chosen.items()]
-    changed = {
+    changed |= {
         plan.origins[cell.key].code
         for cells in workers.complete(jobs)
         for cell in cells

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from markovshift.errors import AccuracyError
+from markovshift.experiments.reads import Reads
 
 FILE_NAME = "cells.sqlite"
 _LOCK_WAIT_SECONDS = 120
@@ -29,6 +30,7 @@ class Cell(NamedTuple):
     notices: list[str]
     failure: str = ""
     reason: str = ""
+    reads: Reads = ()
 
     @property
     def out_of_reach(self) -> bool:

@@ -117,6 +117,7 @@ class ResultTable:
                 notes.append('The theory was not recorded: add "rate" to measure.variables.')
             elif set((theory := theory_beside(data, over)).dims) <= set(fit.rate.dims):
                 columns.append(("theory", [theory]))
+                notes.append("The theory's rate is that of its bound, at the best bandwidth or k.")
                 notes += why_nan(data["rate"]) if theory.isnull().any() else []
                 notes += self._other_sample(over)
         rows = [dim for dim in (*part.rows, *part.columns) if dim in fit.rate.dims]

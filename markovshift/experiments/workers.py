@@ -36,6 +36,7 @@ from markovshift.chains.base import Chain
 from markovshift.chains.importing import is_library, late_imports
 from markovshift.errors import DoesNotApply, Notice
 from markovshift.experiments.fingerprint import python_function_of
+from markovshift.experiments.reads import watching
 from markovshift.experiments.store import Cell
 from markovshift.laws.base import Law
 from markovshift.tables.printable import printable
@@ -61,6 +62,8 @@ class Task(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     random: bool = False
+    watched: bool = False
+    """Whether it runs the user's code, whose files are then noted."""
 
 
 class Job(NamedTuple):
@@ -97,7 +100,9 @@ def perform(job: Job) -> list[Cell]:
     with _ONE_JOB, threadpool_limits(1):
         for repeat in job.repeats:
             shared = (job.data(repeat),) if job.data else ()
-            cells += [_attempt(task, repeat, shared) for task in job.tasks]
+            # A task may rest on data or a fit that an earlier one made, and so on its files.
+            with watching(any(task.watched for task in job.tasks)) as reads:
+                cells += [_attempt(t, repeat, shared)._replace(reads=reads()) for t in job.tasks]
             if time.monotonic() > deadline:
                 break
     return cells

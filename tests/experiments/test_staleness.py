@@ -13,14 +13,18 @@ import markovshift as ms
 pytestmark = pytest.mark.filterwarnings("ignore:the earlier result", "ignore:stored cells")
 
 HEAD = """
-import importlib, os, pathlib
+import functools, importlib, os, pathlib
 import numpy as np
 import markovshift as ms
 
 def read():
     return float(pathlib.Path("value.txt").read_text())
+
+def is_later(trial):
+    return trial.rng.bit_generator.seed_seq.spawn_key[-1] == 2
 """
 FUNCTION = {"regression": {"function": "mine:f"}}
+MEASURE = {"measure": {"variables": [], "custom": {"m": "mine:m"}}}
 READERS = {
     "file": ("def f(X): return read() * X", FUNCTION),
     "environment": ("def f(X): return float(os.environ['VALUE']) * X", FUNCTION),
@@ -46,9 +50,31 @@ READERS = {
         " def predict(self, X): return np.full(len(X), self.c)",
         {"estimators": {"e": {"kind": "mine:E"}}},
     ),
+    "file in a later repeat": (
+        "def m(trial): return trial.y.mean() + read() * (is_later(trial))",
+        MEASURE,
+    ),
+    "environment in a later repeat": (
+        "NAME = 'VALUE'\ndef m(trial):\n"
+        " return trial.y.mean() + float(os.getenv(NAME)) * (is_later(trial))",
+        MEASURE,
+    ),
+    "cached file at one start": (
+        "once = functools.cache(read)\ndef f(X): return np.where(X > 20, once(), X)",
+        FUNCTION
+        | {
+            "sweep": {"n_source": [100], "source_start": [0.0, 100.0]},
+            "estimators": {"line": {"kind": "sklearn.linear_model:LinearRegression"}},
+        },
+    ),
+    "gap at one setting": (
+        "class C(ms.AR1):\n def pseudo_spectral_gap(self):\n"
+        "  return ms.AR1(self.phi / read()).pseudo_spectral_gap()",
+        {"source": {"kind": "mine:C"}, "measure": {"variables": ["risk", "gap_source"]}},
+    ),
     "measurement": (
         "def m(trial): return read() * trial.y.mean()",
-        {"measure": {"variables": [], "custom": {"m": "mine:m"}}},
+        MEASURE,
     ),
 }
 
@@ -100,7 +126,7 @@ def test_a_measurement_that_never_repeats_costs_only_its_own_cells(spec, compute
     spec["measure"]["custom"] = {"luck": lambda trial: int.from_bytes(os.urandom(6))}
     spec["measure"]["variables"] = ["risk", "fit_time"]
     computed(spec)
-    with pytest.warns(ms.Notice, match="stored cells of luck did not come out the same"):
+    with pytest.warns(ms.Notice, match="stored cells of luck were computed anew"):
         assert computed(spec)[1] == 12
 
 
@@ -116,6 +142,18 @@ def test_resuming_repeats_one_cell_of_each_task(spec, computed, tmp_path):
     computed(spec)
     computed(spec)
     assert len((tmp_path / "calls").read_text()) == 12 + 4
+
+
+def test_a_file_that_the_code_writes_is_no_setting(spec, computed, tmp_path):
+    log = tmp_path / "calls.txt"
+    log.write_text("calls: ")
+
+    def counted(trial):
+        log.write_text(log.read_text() + "|")
+        return trial.y.mean()
+
+    spec["measure"]["custom"] = {"m": counted}
+    assert [computed(spec)[1] for _ in range(2)] == [24, 0]
 
 
 def test_fresh_computes_every_cell_and_keeps_them(spec, computed):

@@ -9,8 +9,10 @@ import tomli_w
 import xarray as xr
 from scipy import stats
 
+import markovshift as ms
 from markovshift import compare, export, result_table
 from markovshift._estimate import Estimate
+from markovshift.experiments import markup
 from markovshift.experiments.markup import plain_cell
 
 N = np.array([1000, 10, 100])
@@ -131,3 +133,19 @@ def test_a_result_of_format_1_is_exported_whole(tmp_path, suffix):
     for mean in result.risk.mean("repeat").values.flat:
         assert np.isclose(printed, mean, rtol=0.05).any()
     assert ("\\toprule" in text, "| ---: |" in text) == (suffix == ".tex", suffix == ".md")
+
+
+def test_the_theorys_rate_is_beside_the_fitted_one_by_default(spec):
+    spec["measure"].pop("variables")
+    spec.update(repeats=2, sweep={"n_source": [30, 60]})
+    text = ms.result_table(ms.run(spec, n_jobs=1)).to_markdown()
+    assert "| fitted rate | theory |" in text
+    assert "| 0.6667 |" in text
+
+
+def test_a_latex_table_that_would_leave_the_page_is_continued():
+    rows = [[f"row{i}", *(1000 * i + j + 100_000 for j in range(20))] for i in range(50)]
+    block = markup.Block("Many.", ["key", *(f"c{j}" for j in range(20))], rows, 1, [])
+    text = markup.as_latex([block])
+    assert (text.count(r"\toprule"), text.count("Continued."), text.count("row7 &")) == (4, 3, 2)
+    assert all(text.count(f"${number}$") == 1 for row in rows for number in row[1:])
