@@ -54,9 +54,7 @@ def summary(result: xr.Dataset) -> Summary:
         drawn = [*first.y, *first.theory, *(name for p in others for name in (p.y[0], *p.theory))]
         own = [n for n in spec_of(result).get("measure", {}).get("custom", ()) if n in result]
         names = [name for name in (*drawn, *own) if set(result[name].dims) <= widest]
-        columns = {}
-        for name in names:
-            columns |= _by_estimator(name, _means(result, name))
+        columns = _side_by_side({name: _means(result, name) for name in names})
         whole = _frame(columns)
         table = _thinned(whole, first.x)
     table = table.head(_MAX_ROWS)
@@ -99,14 +97,17 @@ def _thinned(table: pd.DataFrame, x: str | None) -> pd.DataFrame:
     return next((part for part in parts if len(part) <= _MAX_ROWS), parts[-1])
 
 
-def _by_estimator(name: str, values: xr.DataArray) -> dict[str, xr.DataArray]:
-    if "estimator" not in values.dims:
-        return {name: values}
-    found = {label: values.sel(estimator=label) for label in values.estimator.values}
-    found = {label: own for label, own in found.items() if own.notnull().any()} or found
-    if len(found) > _MAX_SIDE_BY_SIDE:
-        return {name: values}
-    return {f"{name}[{label}]" if len(found) > 1 else name: own for label, own in found.items()}
+def _side_by_side(means: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """A column for each estimator that has numbers, unless some variable has too many."""
+    columns = {}
+    for name, values in means.items():
+        labels = values.estimator.values if "estimator" in values.dims else ()
+        found = {label: values.sel(estimator=label) for label in labels} or {"": values}
+        found = {label: own for label, own in found.items() if own.notnull().any()} or found
+        if len(found) > _MAX_SIDE_BY_SIDE:
+            return means
+        columns |= {f"{name}[{label}]" if len(found) > 1 else name: v for label, v in found.items()}
+    return columns
 
 
 def _frame(columns: dict[str, xr.DataArray]) -> pd.DataFrame:

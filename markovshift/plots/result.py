@@ -9,7 +9,8 @@ from typing import Any
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 from markovshift.experiments.figure import Wording, read_figure, selected
 from markovshift.experiments.results import OWN_FIGURE, figure_path, figures_set_aside
@@ -134,8 +135,7 @@ def _uncover(figure: Figure, may_grow: bool) -> None:
         if (legend := ax.get_legend()) is None:
             continue
         box, texts = legend.get_window_extent(), legend.get_texts()
-        marked = (line.get_xydata() for line in ax.lines if line.get_marker() in MARKERS)
-        if not any(box.count_contains(ax.transData.transform(points)) for points in marked):
+        if not any(_crosses(line, box) for line in ax.lines if line.get_marker() in MARKERS):
             continue
         depth = (ax.bbox.y0 - ax.xaxis.label.get_window_extent().y0) / figure.dpi
         below = ax.transAxes + ScaledTranslation(0, -depth, figure.dpi_scale_trans)
@@ -151,6 +151,12 @@ def _uncover(figure: Figure, may_grow: bool) -> None:
         row = round(ax.bbox.y0)
         added[row] = max(added.get(row, 0), moved.get_window_extent().height / figure.dpi)
     figure.set_figheight(figure.get_figheight() + may_grow * sum(added.values()))
+
+
+def _crosses(line: Line2D, box: Bbox) -> bool:
+    path = line.get_transform().transform_path(line.get_path())
+    joined = line.get_linestyle() != "None" and path.intersects_bbox(box, filled=False)
+    return joined or bool(box.count_contains(path.vertices))
 
 
 def _finish(ax: Axes, title: str, inches: float | None) -> None:
