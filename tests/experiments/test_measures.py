@@ -12,8 +12,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import markovshift as ms
+from markovshift.errors import DoesNotApply
 from markovshift.experiments.functions import Holder
-from markovshift.experiments.store import DoesNotApply
 from markovshift.experiments.summary import summary
 
 
