@@ -5,9 +5,8 @@ and everything that the bytecode names: defaults, closures, globals and imported
 edited helper changes the digest, and a comment, a moved line or a moved folder does not. Code of
 an installed package is known by its name, and the package by its version and its source files.
 
-The environment variables that it names are a part of it too. But no digest can see all that code
-reads when it is called, such as a file or a string for ``eval``. So the user's code is noted
-wherever it is met, and what it was seen to return can be added.
+No digest can see what code reads when it is called: a file, the environment, a string for ``eval``.
+So the user's code is noted wherever it is met, and what it was seen to return can be added.
 """
 
 import copyreg
@@ -195,12 +194,8 @@ class Fingerprints:
         self._code.add(function.__code__)
         yield function.__code__
         yield vars(function)
-        names, imports, constants = _names_in(function.__code__)
-        used = [function.__globals__[name] for name in names if name in function.__globals__]
-        yield used
-        if {"environ", "getenv"} & {*names}:
-            texts = (*constants, *used, *(function.__defaults__ or ()))
-            yield [os.environ.get(t) for t in texts if isinstance(t, str) and t.isidentifier()]
+        names, imports = _names_in(function.__code__)
+        yield [function.__globals__[name] for name in names if name in function.__globals__]
         for name in imports:
             with suppress(Exception):  # the cells will report it, if they get so far
                 yield importlib.import_module(name)
@@ -253,16 +248,15 @@ def _is_cache(kind: type, name: str) -> bool:
     return not any(name in code.co_names + code.co_consts for code in codes)
 
 
-def _names_in(code: CodeType) -> tuple[list[str], list[str], list[Any]]:
-    """The names that code and its inner functions look up, their imports, and their constants."""
-    steps = dis.get_instructions(code)
-    imports = [op.argval for op in steps if op.opname == "IMPORT_NAME" and op.argval]
-    found = list(code.co_names), imports, list(code.co_consts)
+def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
+    """The names that code and its inner functions look up, and the modules that they import."""
+    names = list(code.co_names)
+    imports = [op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"]
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            for own, more in zip(found, _names_in(inner), strict=True):
-                own.extend(more)
-    return found
+            more_names, more_imports = _names_in(inner)
+            names, imports = names + more_names, imports + more_imports
+    return names, [name for name in imports if name]
 
 
 def _release(module: str | None) -> tuple[str, ...]:

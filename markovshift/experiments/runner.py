@@ -134,7 +134,7 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
     """
     expected: dict[tuple[str, int], Cell] = {}
     sampled, changed, jobs = set(), set(), []
-    for tasks, data, _ in sorted(plan.groups, key=lambda group: -group.rows):
+    for turn, (tasks, data, _) in enumerate(sorted(plan.groups, key=lambda group: -group.rows)):
         chosen = defaultdict(list)
         for task in tasks:
             origin = plan.origins[task.key]
@@ -147,7 +147,7 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
             if origin.timed or (origin in sampled and not origin.unprobed):
                 continue
             # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
-            for cell in _sample([c for c in stored if origin.unprobed or not c.failure]):
+            for cell in _sample([c for c in stored if origin.unprobed or not c.failure], turn):
                 sampled.add(origin)
                 expected[cell.key, cell.repeat] = cell
                 chosen[cell.repeat].append(task)
@@ -161,10 +161,13 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
     return {key for key, origin in plan.origins.items() if any(c <= origin.code for c in changed)}
 
 
-def _sample(stored: list[Cell]) -> list[Cell]:
-    """One cell; but a value that several share could come again by chance, so then two unlike."""
+def _sample(stored: list[Cell], turn: int) -> list[Cell]:
+    """One cell; but a value that several share could come again by chance, so then two unlike.
+
+    Settings share a repeat's random numbers, so they take the repeats in turn to meet more cases.
+    """
     by_value = {repr(cell.value): cell for cell in reversed(stored)}
-    cells = sorted(by_value.values(), key=lambda cell: cell.repeat)
+    cells = sorted(by_value.values(), key=lambda cell: (cell.repeat - turn) % len(stored))
     return cells[: 1 if len(cells) == len(stored) else 2]
 
 

@@ -99,7 +99,7 @@ def _thinned(table: pd.DataFrame, x: str | None) -> pd.DataFrame:
 
 def _side_by_side(means: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
     """A column for each estimator that has numbers, unless some variable has too many."""
-    columns = {}
+    columns: dict[str, xr.DataArray] = {}
     for name, values in means.items():
         labels = values.estimator.values if "estimator" in values.dims else ()
         found = {label: values.sel(estimator=label) for label in labels} or {"": values}

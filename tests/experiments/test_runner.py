@@ -75,7 +75,8 @@ def test_each_variable_has_only_the_dimensions_that_it_depends_on(computed):
     assert dims["bandwidth"] == {"estimator"}
     assert dims["rho"] == dims["effective_rho"] == {"estimator", "n_source", "n_target"}
     # Risks; estimated gaps with their ends and flags; true gaps; ρ for three mixtures; effective ρ.
-    assert cells == 32 + 4 * (8 + 2) + 3 + 3 + 4
+    # And each estimator's rate, with and without target rows.
+    assert cells == 32 + 4 * (8 + 2) + 3 + 3 + 4 + 4
     assert all(values.attrs["long_name"] for values in result.values())
     assert result.gap_source.values == pytest.approx([1, 0.19])
     assert result.gap_target_estimate.sel(n_target=0).isnull().all()
