@@ -66,6 +66,7 @@ class Fingerprints:
         self._known: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._open: list[int] = []
         self._code: set[Any] = set()
+        self._variables: dict[CodeType, set[str]] = {}
 
     def __call__(self, *values: Any) -> str:
         """One digest of the values and of this package. 1000 and 1e3 are one setting."""
@@ -75,6 +76,13 @@ class Fingerprints:
     def users_code(self, *values: Any) -> frozenset[Any]:
         """The functions, classes and packages in the values that may read anything when called."""
         return frozenset().union(*(self._setting(value)[1] for value in values))
+
+    def environment(self, code: frozenset[Any]) -> str:
+        """A digest of the environment variables that this `users_code` names."""
+        names = {
+            name for own in code for name in self._variables.get(own, ()) if name in os.environ
+        }
+        return _hash(repr([(name, os.environ[name]) for name in sorted(names)])) if names else ""
 
     def observe(self, value: Any, *probes: Callable[[], Any]) -> None:
         """If an object holds the user's code, make what the probes return a part of its digest."""
@@ -194,8 +202,13 @@ class Fingerprints:
         self._code.add(function.__code__)
         yield function.__code__
         yield vars(function)
-        names, imports = _names_in(function.__code__)
-        yield [function.__globals__[name] for name in names if name in function.__globals__]
+        names, imports, constants = _names_in(function.__code__)
+        used = [function.__globals__[name] for name in names if name in function.__globals__]
+        yield used
+        if {"environ", "getenv"} & {*names}:
+            texts = (*constants, *used, *(function.__defaults__ or ()))
+            named = self._variables.setdefault(function.__code__, set())
+            named.update(t for t in texts if isinstance(t, str) and t.isidentifier())
         for name in imports:
             with suppress(Exception):  # the cells will report it, if they get so far
                 yield importlib.import_module(name)
@@ -248,15 +261,16 @@ def _is_cache(kind: type, name: str) -> bool:
     return not any(name in code.co_names + code.co_consts for code in codes)
 
 
-def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
-    """The names that code and its inner functions look up, and the modules that they import."""
-    names = list(code.co_names)
-    imports = [op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"]
+def _names_in(code: CodeType) -> tuple[list[Any], ...]:
+    """The names that code and its inner functions look up, their imports, and their constants."""
+    steps = dis.get_instructions(code)
+    imports = [op.argval for op in steps if op.opname == "IMPORT_NAME" and op.argval]
+    found: tuple[list[Any], ...] = list(code.co_names), imports, list(code.co_consts)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            more_names, more_imports = _names_in(inner)
-            names, imports = names + more_names, imports + more_imports
-    return names, [name for name in imports if name]
+            for own, more in zip(found, _names_in(inner), strict=True):
+                own.extend(more)
+    return found
 
 
 def _release(module: str | None) -> tuple[str, ...]:

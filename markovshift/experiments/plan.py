@@ -69,6 +69,8 @@ class Origin(NamedTuple):
     unprobed: bool
     """Whether some of that is a measurement or an estimator, whose answers are not in the key."""
     timed: bool
+    environment: str
+    """A digest of the environment variables that the code names."""
 
 
 def left_out(name: str, reason: str) -> str:
@@ -234,7 +236,9 @@ class Plan:
             fitted = [part for value in drawn for part in _flat(value.arguments)]
             unprobed = bool(code(variable.function, *fitted))
             timed = variable.function is fit_time
-            self.origins[key] = Origin(name, code(variable.function, *parts), unprobed, timed)
+            own = code(variable.function, *parts)
+            environment = self.fingerprint.environment(own)
+            self.origins[key] = Origin(name, own, unprobed, timed, environment)
         watched = bool(self.origins[key].code)
         if drawn:
             arguments = variable.function, builtin, *given

@@ -97,7 +97,7 @@ def run(
                     results.add(store.read(key, results.repeats(key)))
                 report(results.done, results.total)
                 for cells in workers.complete(_jobs(plan.groups, results)):
-                    store.write(cells)
+                    store.write(_stamped(cells, plan))
                     results.add(cells)
                     report(results.done, results.total)
             result = results.dataset()
@@ -130,7 +130,8 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
 
     A chain's or a function's answers are in the key, so one recomputed cell of each variable is
     enough for them: of the largest sample, which has seen the most. An estimator's or a
-    measurement's are not, so there each task is checked.
+    measurement's are not, so there each task is checked. So is every cell that was computed under
+    other values of the environment variables that its code names.
     """
     expected: dict[tuple[str, int], Cell] = {}
     sampled, changed, jobs = set(), set(), []
@@ -144,21 +145,29 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
             if have_changed({(name, digest) for cell in stored for name, digest in cell.reads}):
                 changed.add(origin.code)
                 continue
-            if origin.timed or (origin in sampled and not origin.unprobed):
+            if origin.timed:
                 continue
-            # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
-            for cell in _sample([c for c in stored if origin.unprobed or not c.failure], turn):
+            doubted = [cell for cell in stored if cell.environment != origin.environment]
+            if not doubted and (origin.unprobed or origin not in sampled):
+                # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
+                doubted = _sample([c for c in stored if origin.unprobed or not c.failure], turn)
+            for cell in doubted:
                 sampled.add(origin)
                 expected[cell.key, cell.repeat] = cell
                 chosen[cell.repeat].append(task)
         jobs += [Job(tuple(own), (repeat,), data) for repeat, own in chosen.items()]
-    changed |= {
-        plan.origins[cell.key].code
-        for cells in workers.complete(jobs)
-        for cell in cells
-        if not cell.repeats(expected[cell.key, cell.repeat])
-    }
+    unsettled = (
+        job for job in jobs if any(plan.origins[t.key].code not in changed for t in job.tasks)
+    )
+    for cells in workers.complete(unsettled):
+        same = [cell for cell in cells if cell.repeats(expected[cell.key, cell.repeat])]
+        changed.update(plan.origins[cell.key].code for cell in cells if cell not in same)
+        store.write(_stamped((expected[cell.key, cell.repeat] for cell in same), plan))
     return {key for key, origin in plan.origins.items() if any(c <= origin.code for c in changed)}
+
+
+def _stamped(cells: Iterable[Cell], plan: Plan) -> list[Cell]:
+    return [cell._replace(environment=plan.origins[cell.key].environment) for cell in cells]
 
 
 def _sample(stored: list[Cell], turn: int) -> list[Cell]:

@@ -31,6 +31,7 @@ class Cell(NamedTuple):
     failure: str = ""
     reason: str = ""
     reads: Reads = ()
+    environment: str = ""
 
     @property
     def out_of_reach(self) -> bool:
@@ -82,7 +83,7 @@ class Store:
             if not cell.failure or cell.out_of_reach
         ]
         with self._connection:
-            self._connection.executemany("INSERT OR IGNORE INTO cells VALUES (?, ?, ?)", rows)
+            self._connection.executemany("INSERT OR REPLACE INTO cells VALUES (?, ?, ?)", rows)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def is_later(trial):
     return trial.rng.bit_generator.seed_seq.spawn_key[-1] == 2
 """
 FUNCTION = {"regression": {"function": "mine:f"}}
-MEASURE = {"measure": {"variables": [], "custom": {"m": "mine:m"}}}
+MEASURE = {"sweep": {"n_source": [100]}, "measure": {"variables": [], "custom": {"m": "mine:m"}}}
 READERS = {
     "file": ("def f(X): return read() * X", FUNCTION),
     "environment": ("def f(X): return float(os.environ['VALUE']) * X", FUNCTION),
