@@ -87,7 +87,7 @@ def as_points(name: str, x: ArrayLike, dim: int | None = None) -> Floats:
     A masked value is missing, like NaN.
     """
     try:
-        x = x.astype(np.float64).filled(np.nan) if isinstance(x, np.ma.MaskedArray) else x
+        x = np.ma.filled(x.astype(np.float64), np.nan) if isinstance(x, np.ma.MaskedArray) else x
         points = np.atleast_1d(np.asarray(x, dtype=np.float64))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None

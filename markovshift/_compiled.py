@@ -18,11 +18,11 @@ from numba.core import event
 T = TypeVar("T")
 R = TypeVar("R")
 
-INTERPRETED: bool = bool(numba.config.DISABLE_JIT)
+INTERPRETED: bool = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 """Whether kernels run as plain Python, for a debugger: ``NUMBA_DISABLE_JIT=1``."""
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_NO_HEAP: dict[str, Any] = {"_nrt": False}  # no allocation, so no reference counts to keep
+_HIDDEN: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
 _BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
 
 
@@ -44,7 +44,7 @@ def inlined(function: Callable[..., Any]) -> Any:
     """A part of a kernel: it allocates nothing, costs no call, and Python cannot call it."""
     if INTERPRETED:
         return function
-    part = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **_NO_HEAP)(function)
+    part = numba.njit(forceinline=True, **_OPTIONS, **_HIDDEN)(function)
     # numba would compile it again for each constant that a caller passes.
     typed = part.get_call_template
     part.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)

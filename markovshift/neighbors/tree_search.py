@@ -72,7 +72,8 @@ class BlockSearch(Search):
         sums = np.empty((*request.radii.shape, n_products))
 
         def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
-            own = Request(*(field[rows] for field in request[:3]), *request[3:])  # type: ignore[arg-type]
+            radii, centres, frames, steps, kernel = request
+            own = Request(radii[rows], centres[rows], frames[rows], steps, kernel)
             sum_moments(tree, points, sizes, order, own, sums[rows], new_room(own, n_products))
 
         self._spread(work, queries, lambda rows: request.radii[rows], n_jobs)
