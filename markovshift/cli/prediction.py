@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from markovshift._checks import Floats, check_choice, check_number
+from markovshift._checks import Floats, Ints, check_choice, check_number
 from markovshift.cli.terminal import note, progress_bar, say
 from markovshift.errors import Notice
 from markovshift.regression.base import BallRegressor
@@ -160,10 +160,15 @@ def _estimate(
 
 
 def _name_wild_rows(samples: Sequence[CompleteRows], fit: BallRegressor, y: Floats) -> None:
+    remote = np.flatnonzero(remote_responses(y[:, None]))
     if isinstance(fit, LocalPolynomialRegressor):
-        wild, fate = fit.wild_rows_, "left out"
+        _name_rows(samples, fit.wild_rows_, "left out")
+        _name_rows(samples, np.setdiff1d(remote, fit.wild_rows_), "kept as possibly real")
     else:
-        wild, fate = np.flatnonzero(remote_responses(y[:, None])), "left out of the tuning only"
+        _name_rows(samples, remote, "left out of the tuning only")
+
+
+def _name_rows(samples: Sequence[CompleteRows], wild: Ints, fate: str) -> None:
     for sample in samples:
         own = np.unique(sample.rows[wild[(wild >= 0) & (wild < len(sample.rows))]])
         wild = wild - len(sample.rows)

@@ -67,6 +67,7 @@ class Blend:
             weight=_weights(fits, self._held_merit(fits)).mean(axis=0),
         )
         shares = curves.weight.to_numpy().reshape(len(views), -1).sum(axis=1)
+        self.n_parameters = float(shares @ [view.frame.n_parameters for view in views])
         kept = np.flatnonzero(shares >= min(_NEGLIGIBLE, shares.max()))
         fits = self._judge([views[i] for i in kept], [parts[i] for i in kept])
         self._level = np.concatenate([views[i].candidates().degree == 0 for i in kept])

@@ -22,6 +22,7 @@ from markovshift.regression.inputs import Rows
 from markovshift.regression.views import tiles
 
 _MISSES = 100  # expected among the residuals that set an interval: its level is then good to 1/10
+_ROWS_PER_COLUMN = 30  # with fewer, a metric for the noise's scale would fit the noise itself
 _LEVELS = ndtr(np.linspace(-4, 4, 41))  # at which the residuals' local distribution is kept
 _WINDOWS, _WINDOW_ROWS = 8, 512  # successive rows in which the noise's memory is measured
 
@@ -41,7 +42,7 @@ class _Scale:
 
     def __init__(self, reference: Blend, values: Floats) -> None:
         rows = replace(reference.rows.take(reference.held), y=np.abs(values), weights=None)
-        self._fit = Blend(rows, (0, 1), "uniform", learn=True)
+        self._fit = Blend(rows, (0, 1), "uniform", learn=len(rows) >= _ROWS_PER_COLUMN * rows.dim)
         fitted = self._fit.estimate(rows.X, rows.n_jobs).mean
         # A line may fall through 0, where the noise does not.
         self._floor = np.maximum(np.quantile(fitted, 0.01, axis=0), rows.y.mean(axis=0) / 100) + EPS
@@ -63,24 +64,30 @@ class ErrorBars:
     def with_std(self, Q: Floats, n_jobs: int | None) -> tuple[Floats, Floats]:
         """The predictions, and their root mean square distances from f."""
         prediction, found = self._both(Q, n_jobs)
-        units = self._reference.units
-        error = units.scale * np.sqrt(self._error(found, self._unit_noise.at(Q, n_jobs)))
+        if len(self._reference.rows) == 1:  # one row shows nothing of the noise
+            return prediction, np.full_like(prediction, np.inf)
+        units, noise = self._reference.units, self._unit_noise.at(Q, n_jobs)
+        error = units.scale * np.sqrt(np.maximum(self._error(found, noise), self._slip * noise**2))
         return prediction, np.hypot(error, prediction - units.restore(found.value))
 
     def interval(self, Q: Floats, level: float, n_jobs: int | None) -> tuple[Floats, Floats]:
         """Bounds on a new y, stretched if need be to hold the prediction."""
         prediction, found = self._both(Q, n_jobs)
+        if len(self._reference.rows) == 1:
+            return np.full_like(prediction, -np.inf), np.full_like(prediction, np.inf)
         noise = self._noise.at(Q, n_jobs)
         ends = np.concatenate([self._quantiles(tile, level) for tile in tiles(Q)], axis=1)
-        width = np.sqrt(noise**2 + self._error(found, noise))
+        slip = self._slip * noise**2
+        width = np.sqrt(noise**2 + slip + np.maximum(self._error(found, noise), slip))
         low, high = self._reference.units.restore(found.value + ends * width)
         return np.fmin(low, prediction), np.fmax(high, prediction)
 
     def _both(self, Q: Floats, n_jobs: int | None) -> tuple[Floats, Mixed]:
         found, sources = self._reference.mixed(Q, n_jobs), self.rows.sources
-        # A level that the fit never saw has no flag set, and may hold any y.
+        unseen = self._reference.frame.blind(Q)
         for column in np.flatnonzero(np.bincount(sources) > 1):
-            found.spread[~Q[:, sources == column].any(axis=1)] += 1
+            unseen |= ~Q[:, sources == column].any(axis=1)  # a new level has no flag set
+        found.spread[unseen] += 1  # such a point may hold any y
         if self.fitted is self._reference:
             return self._reference.units.restore(found.value), found
         return self.fitted.estimate(Q, n_jobs).mean, found
@@ -120,6 +127,15 @@ class ErrorBars:
         if isinstance(self.fitted, Blend):
             return self.fitted
         return Blend(self.rows, DEGREES, "uniform", learn=True)
+
+    @cached_property
+    def _slip(self) -> float:
+        """The metric's p parameters saw the held-out rows too, which the local fits cannot tell.
+
+        As in a regression, they take p/(n − p) of the residuals' variance, and add it to the error.
+        """
+        p = self._reference.n_parameters
+        return p / max(len(self._reference.rows) - p, 1)
 
     @cached_property
     def _residuals(self) -> Floats:

@@ -136,6 +136,9 @@ def _as_floats(name: str, values: Any, **options: Any) -> Floats:
         ndims = (2,) if options.get("ensure_2d", True) else (1, 2)
         if values.ndim in ndims:
             return np.ascontiguousarray(values)
+    if isinstance(values, pd.DataFrame):  # its own errors name no column
+        for label, column in values.items():
+            as_numbers(f"column {label!r} of {name}", column)
     return check_array(
         values, dtype=np.float64, order="C", ensure_all_finite=False, input_name=name, **options
     )

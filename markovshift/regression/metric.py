@@ -34,6 +34,8 @@ _JITTER = 1e-8  # keeps the centres' covariance positive definite
 _LOG_BOUND = 14.0  # on the logarithm of a scale or of s²/σ²
 _SETTLED = 0.05  # a gain in log likelihood that no test could tell from none
 _PRICE = 2.0  # in log likelihood, of a parameter: the test at 5% that it is 0
+_CHOICE = 0.26  # E[Z²; Z² > 4]: the share of a parameter that this test spends on an idle one
+_FEW_COLUMNS = 16  # with more, that test lets an idle one through more often than not
 
 
 class Map(NamedTuple):
@@ -44,10 +46,16 @@ class Map(NamedTuple):
     signal: float  # s²/σ²
     cost: float  # minus the log likelihood
     n_parameters: int
+    n_dropped: int = 0
 
     @property
     def price(self) -> float:
-        return self.cost + _PRICE * self.n_parameters
+        return self.cost + self.unit_price * self.n_parameters
+
+    @property
+    def unit_price(self) -> float:
+        """Among d idle columns, the best gains about log d by chance."""
+        return _PRICE if len(self.matrix) <= _FEW_COLUMNS else math.log(len(self.matrix))
 
 
 class Frame(NamedTuple):
@@ -57,6 +65,13 @@ class Frame(NamedTuple):
     signal: float  # s²/σ²
     units: Units | None = None
     matrix: Floats | None = None
+    n_parameters: float = 0  # each dropped one counts a little: the choice fits the noise too
+
+    def blind(self, X: Floats) -> np.ndarray:
+        """Whether each point differs from the rows in a column that never varied among them."""
+        if self.units is None:
+            return np.zeros(len(X), dtype=bool)
+        return np.asarray(((self.units.centre != X) & np.isinf(self.units.scale)).any(axis=1))
 
     def place(self, X: Floats) -> Floats:
         """These points in the new coordinates."""
@@ -73,7 +88,8 @@ def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
         return [Frame("given", 1.0)]
     centre, scale = Units.of(rows.X)
     learn &= rows.metric == "euclidean"
-    units = Units(centre, scale if learn else np.full(rows.dim, scale.max()))
+    own = np.where(np.ptp(rows.X, axis=0) > 0, scale, np.inf)  # a constant column has no unit
+    units = Units(centre, own if learn else np.full(rows.dim, scale.max()))
     some = rows.take(spread_out(len(rows), _MOST_ROWS))
     X = (some.X - units.centre) / units.scale
     frames = []
@@ -81,7 +97,8 @@ def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
         matrix = found.matrix[:, found.matrix.any(axis=0)]
         if found.name == "oblique":
             matrix = matrix @ np.linalg.svd(X @ matrix, full_matrices=False)[2].T
-        frames.append(Frame(found.name, found.signal, units, matrix))
+        size = found.n_parameters + _CHOICE * found.n_dropped
+        frames.append(Frame(found.name, found.signal, units, matrix, size))
     return frames
 
 
@@ -92,9 +109,11 @@ def _maps(process: "_Process", origins: Ints, learn: bool) -> Iterator[Map]:
     if learn and len(origins) > 1:
         scaled = process.scaled("scaled", even, origins)
         scaled = process.under(scaled).scaled("scaled", scaled, origins)
-        yield process.under(scaled).without_idle(scaled, origins)
+        yield (pruned := process.under(scaled).without_idle(scaled, origins))
         for found in list(process.oblique(scaled, origins))[-1:]:
-            if found.matrix.any(axis=1).sum() > 1:
+            # The folds' rows shaped the map, so they flatter one with many parameters.
+            fair = len(origins) <= _FEW_COLUMNS or found.price < pruned.price
+            if fair and found.matrix.any(axis=1).sum() > 1:
                 yield found
 
 
@@ -161,8 +180,9 @@ class _Process:
             matrix = found.matrix * (origins != column)[:, None]
             freed = 1 if diagonal else matrix[origins == column].size
             cost = self.solve(matrix, found.signal).cost
-            if cost - found.cost < _PRICE + (freed - 1):
-                found = Map(found.name, matrix, found.signal, cost, found.n_parameters - freed)
+            if cost - found.cost < found.unit_price + (freed - 1):
+                counts = found.n_parameters - freed, found.n_dropped + freed
+                found = Map(found.name, matrix, found.signal, cost, *counts)
         return found
 
     def _climb(

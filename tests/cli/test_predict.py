@@ -181,6 +181,12 @@ def test_wild_responses_are_named_and_harm_nothing_away_from_them(command, kind,
     assert np.median(np.abs(table(done)["prediction"] - 3 - np.sin(2 * x))[away]) < 0.06
 
 
+def test_a_remote_response_that_may_be_real_is_named_and_kept(command, rng):
+    y = np.r_[10, rng.random(99)]
+    pd.DataFrame({"x": rng.normal(size=100), "y": y}).to_csv("train.csv", index=False)
+    assert "kept as possibly real: line 2" in command("predict train.csv train.csv --y y").err
+
+
 def test_weights_weight_the_fit(command, rng):
     heavy = rng.random(200) < 0.5
     rows = {"a": rng.normal(size=200), "w": 1 + 8 * heavy, "y": 1.0 * heavy}

@@ -9,7 +9,9 @@ from scipy.spatial.distance import cdist
 
 import markovshift as ms
 from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
+from markovshift.regression.inputs import Rows
 from markovshift.regression.metric import _Process
+from markovshift.regression.screening import wild_rows
 
 KINDS = [LocalPolynomialRegressor, LocalKNeighborsRegressor, NadarayaWatsonRegressor]
 GRID = np.linspace(-2, 2, 100)[:, None]
@@ -77,7 +79,7 @@ def test_categories_are_read_from_a_frame(rng):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("n", [1, 2, 3, 12])
+@pytest.mark.parametrize("n", [2, 3, 12])
 def test_a_few_rows_or_a_constant_give_finite_answers(kind, n, rng):
     X, y = noisy(rng, n, 2)
     for rows, values in ((X, y), (0 * X, y), (X, 0 * y + 3)):
@@ -92,6 +94,65 @@ def test_wild_rows_are_named_and_left_out(rng):
     y[[5, 100, 200, 300, 400]] = 1e4
     with pytest.warns(ms.Notice, match=r"rows \[5, 100, 200, 300, 400\]"):
         assert risk(LocalPolynomialRegressor().fit(X, y)) < 0.005
+
+
+def test_rare_and_heavy_tailed_responses_are_not_wild(rng):
+    X, noise = rng.normal(size=(1000, 5)), rng.normal(0, 0.1, 1000)
+    rare, claims = np.arange(1000) % 100 == 0, np.zeros(1000)
+    claims[rare] = [0.001, *range(1, 10)]
+    peak = 1000 * (np.abs(X[:, 0] - 1) < 0.02)
+    for y in (10 * rare + noise, claims, peak + noise, rng.pareto(1.5, 1000)):
+        assert not wild_rows(Rows(X, y[:, None], "euclidean", 1)).any()
+    assert (wild_rows(Rows(X[:, :1], (noise - 999 * rare)[:, None], "euclidean", 1)) == rare).all()
+
+
+def test_a_column_that_never_varied_moves_only_the_error_bars(rng):
+    X, y = noisy(rng, 200)
+    fit = LocalPolynomialRegressor().fit(np.c_[X, np.full(200, 2011)], y)
+    same, other = (fit.predict(np.c_[GRID, np.full(100, year)], True) for year in (2011, 2024))
+    np.testing.assert_array_equal(other[0], same[0])
+    np.testing.assert_allclose(other[1], np.hypot(same[1], y.std()), rtol=0.01)
+
+
+def test_scattered_copies_do_not_leak_between_the_folds(rng):
+    X, y = noisy(rng, 200)
+    once = LocalPolynomialRegressor().fit(X, y).predict_interval(GRID)
+    twice = LocalPolynomialRegressor().fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    np.testing.assert_allclose(twice.predict_interval(GRID), once)
+
+
+def test_states_that_recur_without_noise_keep_their_own_values(rng):
+    states, table = rng.integers(20, size=600), rng.normal(size=20)
+    fit = LocalPolynomialRegressor().fit(states[:, None], table[states])
+    np.testing.assert_allclose(fit.predict(np.arange(20)[:, None]), table, atol=0.05)
+
+
+def test_a_crowd_of_idle_columns_does_little_harm(rng):
+    X, y = noisy(rng, 250, 60)
+    assert risk(LocalPolynomialRegressor().fit(X, y), rng.normal(size=(200, 60))) < 0.03
+
+
+def test_error_bars_allow_for_a_metric_with_many_parameters(rng):
+    X = rng.normal(size=(600, 40))
+    f = X.sum(axis=1) / 6
+    y = f + rng.normal(0, 0.3, 600)
+    fit = LocalPolynomialRegressor().fit(X[:300], y[:300])
+    (prediction, std), (low, high) = fit.predict(X[300:], True), fit.predict_interval(X[300:])
+    assert np.mean(np.abs(prediction - f[300:]) < 1.96 * std) > 0.85
+    assert np.mean((low < y[300:]) & (y[300:] < high)) == pytest.approx(0.9, abs=0.06)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_row_gives_no_bound(kind):
+    fit = kind().fit([[0.0]], [3.0])
+    assert np.ravel(fit.predict([[1.0]], return_std=True)).tolist() == [3, np.inf]
+    assert np.ravel(fit.predict_interval([[1.0]])).tolist() == [-np.inf, np.inf]
+
+
+@pytest.mark.parametrize("cells", [list("abc"), pd.date_range("2020", periods=3)])
+def test_a_column_that_is_not_numbers_is_named(cells):
+    with pytest.raises(ValueError, match="column 'when' of X"):
+        LocalPolynomialRegressor(1, k=2).fit(pd.DataFrame({"x": 1.0, "when": cells}), [1, 2, 3])
 
 
 def test_copies_of_a_row_do_not_narrow_the_error_bars(rng):
