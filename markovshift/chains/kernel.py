@@ -45,6 +45,10 @@ _FAR = np.append(4.0 ** np.arange(1, 9), [1e9, 1e100])  # starts, in widths of t
 _NEVER = 60.0  # a move whose log density is this far below the usual is as good as impossible
 _EIGEN_NODES = 1200  # beyond which an eigenvalue of the next level would take a minute
 _LONG_LAG = 32  # beyond which products of matrices cost more than an eigenvalue
+_UNRESOLVED = (
+    "No nodes gave even the order of this gap, so its value means nothing. Simulate the chain, "
+    "and pass the path to estimate_gap."
+)
 
 
 class Kernel(NamedTuple):
@@ -319,10 +323,11 @@ class Discretisation(ABC):
         else:
             value, error = (part / lag for part in self.decay(lag))
         ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
-        # Nodes that do not give even the order of the gap bound nothing from above.
-        high = 1.0 if 0 < 10 * value < error else value + error + unsearched
+        high, advice = value + error + unsearched, {}
+        if 0 < 10 * value < error:  # such nodes bound nothing from above either
+            high, advice = 1.0, {"unresolved": _UNRESOLVED}
         high = min(high, ceiling * (1 + _ROUNDING) if lag == 1 else 1.0, 1.0)
-        return Gap(value, max(value - error, 0.0), high, lag, "quadrature")
+        return Gap(value, max(value - error, 0.0), high, lag, "quadrature", advice)
 
     def decay(self, lag: int) -> Estimate:
         """1 − s_k². A long lag takes many products of matrices, and aims lower."""

@@ -293,3 +293,9 @@ def test_an_interval_holds_a_gap_that_is_its_ceiling():
         lambda x, y: math.log(0.7) + normal(y),
     ).pseudo_spectral_gap()
     assert gap.low < 0.91 < gap.high < gap.low + 1e-8
+
+
+def test_a_gap_that_no_nodes_resolve_is_not_reliable():
+    gap, truth = ms.NonlinearAR(lambda x: -0.9997 * x).pseudo_spectral_gap(), 1 - 0.9997**2
+    assert gap.low <= truth <= gap.high
+    assert not gap.reliable or gap.value == pytest.approx(truth, rel=0.01)
