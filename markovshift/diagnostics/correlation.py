@@ -30,6 +30,9 @@ _PROMISE = 1.0
 FALSE_ALARM = 1e-3  # the chance that noise passes a test, over all the functions that it watches
 RANK_BIAS = 15  # about what n·γ gains from a short run's mean and rough ranks
 _SMALL_BASIS = 6  # functions, so few that their fit has little optimism
+# A pair's coarse end has at least 4 cells a column, and 4 equal cells lose 14% of a normal score's
+# variance. That takes half as much off the correlation s, or 0.14·s(1 − s) at s = 1/2.
+_LOST_IN_CELLS = 0.14
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
 
 
@@ -222,8 +225,10 @@ class Correlogram:
         r, count = abs(leader.held_out), max(1, self.blocks.count_pairs(lag))
         least = (1 - r * r) / math.sqrt(count), r * (1 - r) * math.sqrt(leader.patchiness / 2)
         error = max(standard_error(leader.influence), *least)
-        scores = leader.held_out, leader.fitted, ceiling, error
         counted = isinstance(won := self.bases[place[0]], Cells) and won.now is won.later
+        if isinstance(won, Cells) and not counted:
+            ceiling += _LOST_IN_CELLS * ceiling * (1 - ceiling)
+        scores = leader.held_out, leader.fitted, ceiling, error
         return Correlation(lag, *scores, count, leader.influence, *place, leader.weights, counted)
 
     def _double(self, lag: int) -> list[Correlation]:
