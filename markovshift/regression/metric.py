@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
+from scipy.linalg import LinAlgError, cho_solve, cholesky
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
@@ -228,9 +228,7 @@ class _Process:
         root = np.sqrt(self.weights)[:, None]
         basis, y = K[:n] * root, self.y * root
         prior = (K[n:] + _JITTER * np.eye(len(Z) - n)) / signal
-        gram = basis.T @ basis
-        rounding = np.finfo(np.float64).eps * np.trace(gram) * np.eye(len(gram))
-        factors = cholesky(prior + rounding), cholesky(prior + rounding + gram)
+        factors = _factorise(prior, basis)
         coefficients = cho_solve((factors[1], False), basis.T @ y)
         residuals = y - basis @ coefficients
         squares = np.sum(residuals**2, axis=0) + np.sum((factors[0] @ coefficients) ** 2, axis=0)
@@ -260,6 +258,17 @@ class _Process:
         pulls = (posterior.slope[:n] * column for column in posterior.coefficients.T)
         steps = [G @ self.points[n:] - G.sum(axis=1)[:, None] * self.X for G in pulls]
         return np.vstack(steps) @ found.matrix @ found.matrix.T
+
+
+def _factorise(prior: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """Cholesky's factors before and after the rows, with a ridge as large as the rounding."""
+    gram = basis.T @ basis
+    ridge = np.finfo(np.float64).eps * np.trace(gram) * np.eye(len(gram))
+    try:
+        return cholesky(prior + ridge), cholesky(prior + ridge + gram)
+    except LinAlgError:  # rows that are nearly equal round alike, up to this bound
+        ridge *= sum(basis.shape)
+        return cholesky(prior + ridge), cholesky(prior + ridge + gram)
 
 
 class _Posterior(NamedTuple):

@@ -127,6 +127,15 @@ def test_states_that_recur_without_noise_keep_their_own_values(rng):
     np.testing.assert_allclose(fit.predict(np.arange(20)[:, None]), table, atol=0.05)
 
 
+@pytest.mark.parametrize("seed", [11, 19, 20, 26, 38])
+def test_a_straight_line_on_sticky_rows_has_error_bars(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=200)[np.maximum.accumulate(np.arange(200) * (rng.random(200) > 0.7))]
+    fit = LocalPolynomialRegressor(1, k=40).fit(x[:, None], x + rng.normal(0, 0.5, 200))
+    prediction, std = fit.predict([[0.0]], return_std=True)
+    assert abs(prediction[0]) < 3 * std[0] < 1
+
+
 def test_a_crowd_of_idle_columns_does_little_harm(rng):
     X, y = noisy(rng, 250, 60)
     assert risk(LocalPolynomialRegressor().fit(X, y), rng.normal(size=(200, 60))) < 0.03
