@@ -54,7 +54,10 @@ def plot_validation(fitted: Any, ax: Axes | None = None) -> Figure:
     ax.set_xscale("log")
     ax.set_xlabel("Typical number of neighbours" + " at the target" * validation.aimed)
     ax.set_ylabel("Held-out squared error / variance of $y$")
-    columns = 1 + (curves.family.nunique() > 6)
-    size = "small" if columns == 1 else "x-small"
-    ax.legend(frameon=False, fontsize=size, loc="upper center", ncols=columns)
+    if "degree" in curves:  # so many curves leave no room among them
+        ax.legend(
+            frameon=False, fontsize="x-small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2
+        )
+    else:
+        ax.legend(frameon=False, fontsize="small", loc="upper center")
     return ax.get_figure(root=True)  # type: ignore[return-value]
