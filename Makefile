@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Test processes fill the cores, so the threads of their BLAS would only wait for each other.
+ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 
 .PHONY: demo test test-lowest lint docs bench
 
@@ -7,7 +9,7 @@ demo: .venv/.has-package
 	$(BIN)/markovshift run quickstart
 
 test: .venv/.has-test
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses=auto --maxprocesses=4
 
 # The same tests, on the lowest version of each library that pyproject.toml allows.
 test-lowest: | $(BIN)/python
@@ -15,7 +17,7 @@ test-lowest: | $(BIN)/python
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
 		--requirements pyproject.toml --extra test --editable .
-	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4
+	$(ONE_THREAD) .venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .

@@ -18,17 +18,11 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_count, check_number
 from markovshift._compiled import kernel
 from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
-from markovshift.chains.covariance import (
-    check_covariance,
-    check_square,
-    doublings,
-    is_singular,
-    square_root,
-)
 from markovshift.chains.scores import normal_scores, quantiles_at_scores
 from markovshift.gap import Gap, search_lags
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
+from markovshift.laws.covariance import check_covariance, check_square, is_singular, square_root
 from markovshift.laws.embedded import EmbeddedLaw
 from markovshift.laws.gaussian import Normal, gaussian
 from markovshift.laws.scores import DEEPEST_SCORE, log_normal_density
@@ -246,7 +240,7 @@ class VAR1(_Autoregression):
         self.cov = check_covariance(np.eye(self.dim) if cov is None else cov, self.dim)
         self.mean = _per_coordinate("mean", 0.0 if mean is None else mean, self.dim)
         self._noise_root = square_root(self.cov)
-        self._doublings = doublings(self.A, self.cov)
+        self._doublings = _doublings(self.A, self.cov)
         self._variance = self._doublings[-1][1]
         if is_singular(self._variance):
             raise ValueError(
@@ -368,3 +362,20 @@ def _row_times(matrix: Floats, row: int, vector: Floats) -> float:
     for j in range(len(vector)):
         total += matrix[row, j] * vector[j]
     return total
+
+
+def _doublings(A: Floats, cov: Floats) -> list[tuple[Floats, Floats]]:
+    """A^k and C_k for k = 1, 2, 4, … until A^k vanishes, when C_k is Σ."""
+    identity = np.eye(len(A))
+    power, deficit = A, identity - A
+    pairs = [(power, cov)]
+    while power.any():
+        with np.errstate(over="ignore", invalid="ignore"):
+            cov = cov + power @ cov @ power.T
+            # Squaring would double the error of an entry near 1 each time; I − A^k does not.
+            deficit, squared = deficit @ (identity + power), power @ power
+        if len(pairs) > 80 or not np.isfinite(cov).all():
+            raise ValueError(f"A must be stable, but its powers do not fall to 0: {A.tolist()}")
+        power = identity - deficit if np.abs(np.diag(squared)).max() > 0.5 else squared
+        pairs.append((power, (cov + cov.T) / 2))
+    return pairs

@@ -26,7 +26,7 @@ def check_covariance(matrix: ArrayLike, dim: int) -> Floats:
     scales = np.sqrt(np.abs(np.diag(cov)))
     symmetric = (np.abs(cov - cov.T) <= _ROUNDING * np.outer(scales, scales)).all()
     if not symmetric or _least_correlation_eigenvalue(cov) < -_ROUNDING:
-        raise ValueError(f"cov must be symmetric and positive semidefinite, got {cov.tolist()}")
+        raise ValueError(f"cov must be symmetric and positive semi-definite, got {cov.tolist()}")
     return cov
 
 

@@ -165,7 +165,7 @@ def test_copula_leaves_the_end_of_its_support():
         (lambda: VAR1([[0.5, 0.1]]), "A must be a square"),
         (lambda: VAR1(SHEAR, [[1, 2], [2, 1]]), "positive semi-definite"),
         (lambda: VAR1(SHEAR, [[1, 0.5], [0, 1]]), "symmetric"),
-        (lambda: VAR1(SHEAR, np.eye(3)), "cov must have A's shape"),
+        (lambda: VAR1(SHEAR, np.eye(3)), r"cov must have shape \(2, 2\)"),
         (lambda: VAR1(SHEAR, [[1, 0], [0, 0]]), "full rank"),
         (lambda: CopulaAR1(stats.poisson(3), 0.5), "marginal must be a continuous law"),
         (lambda: CopulaAR1(stats.expon(), 0.5).sample(3, start=-1), r"support \[0, inf\], got -1"),

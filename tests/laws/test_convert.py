@@ -61,7 +61,7 @@ def test_the_result_has_an_axis_for_the_centres_and_those_of_the_radii():
         (lambda: ball_mass(stats.norm(), 0, -1), ValueError, "h must be"),
         (lambda: ball_mass(stats.norm(), 0, 1, metric="euclid"), ValueError, "did you mean"),
         (lambda: FiniteLaw([0.5, 0.6]), ValueError, "sum to 1"),
-        (lambda: GaussianLaw([0, 0], [[1, 2], [2, 1]]), ValueError, "semidefinite"),
+        (lambda: GaussianLaw([0, 0], [[1, 2], [2, 1]]), ValueError, "semi-definite"),
         (lambda: Mixture([stats.norm()], [1, 1]), ValueError, "1 laws but 2 weights"),
         (lambda: Mixture([[0], [[0, 0]]], [1, 1]), ValueError, "one dimension"),
         (lambda: EmbeddedLaw(stats.norm(), np.transpose), ValueError, "embed must map"),
