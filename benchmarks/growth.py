@@ -16,6 +16,8 @@ WORKS = [
     ("Nadaraya–Watson, d = 3", 10**6, DATA.format(d=3), RADIUS),
     ("100-NN, d = 3", 10**6, DATA.format(d=3), NEAREST),
     ("empirical ρ, d = 2", 10**6, DATA.format(d=2), SIMILARITY),
+    ("coverage, d = 10", 5000, DATA.format(d=10), "ms.coverage(X, X[::-1] + 0.1)"),
+    ("self-tuned k-NN, d = 10", 5000, DATA.format(d=10), "ms.LocalKNeighborsRegressor().fit(X, y)"),
     ("AR(1) simulation", 10**7, "", PATH),
     ("estimate_gap", 10**6, PATH, "ms.estimate_gap(x)"),
     ("exact gap, sparse ring", 10**4, RING, "ms.FiniteChain(P).pseudo_spectral_gap()"),

@@ -153,9 +153,10 @@ def main():
     large, small = ([row for row in low if (row["n"] >= 20_000) == side] for side in (True, False))
     summary = [
         ("d ≤ 8, geometric mean", 20, geometric_mean(ratios(low))),
+        ("d from 2 to 8, geometric mean", 10, geometric_mean(ratios(r for r in low if r["d"] > 1))),
         ("d ≤ 8, worst cell from n = 20,000", 2, min(ratios(large))),
         ("d ≤ 8, worst cell at n = 2,000", 1, min(ratios(small))),
-        ("d = 20 and 50, worst cell", 1, min(ratios(high))),
+        ("d = 20 and 50, worst cell", 1.5, min(ratios(high))),
     ]
     publish(
         "neighbors",

@@ -39,7 +39,7 @@ def table(done, **dialect):
     ],
 )
 def test_it_is_the_python_estimator(command, frames, flags, fit, scale):
-    train, new = (pd.read_csv(name) for name in FILES)
+    train, new = (pd.read_csv(name, float_precision="round_trip") for name in FILES)
     spread = train[["a", "b"]].std(ddof=0) if scale else 1
     fit, Q = fit.fit(train[["a", "b"]] / spread, train["y"]), new[["a", "b"]] / spread
     done = command(f"{LINE} {flags} --level 0.8")
