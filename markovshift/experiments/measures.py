@@ -46,6 +46,8 @@ VARIABLES: dict[str, Variable] = {}
 
 def parameters_needed(function: Callable[..., Any]) -> tuple[str, ...]:
     """The names of the parameters that have no default."""
+    if isinstance(function, np.ufunc):  # older NumPy gives these no signature
+        return ("x",) * function.nin
     parameters = inspect.signature(function).parameters.values()
     return tuple(p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD)
 

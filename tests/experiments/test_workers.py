@@ -148,7 +148,8 @@ def test_a_full_disk_keeps_the_finished_cells(spec, path, start, computed):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     ms.run({**spec, "estimators": {"nw": {"kind": "nadaraya-watson", "bandwidth": 1}}}, n_jobs=1)
-    process = start("--jobs", "1", pause=0, preexec_fn=shrink)
+    # Without a pause, a quick machine's first batch of cells could alone overflow the disk.
+    process = start("--jobs", "1", pause=0.02, preexec_fn=shrink)
     assert "The finished cells are safe" in process.communicate()[1]
     assert process.returncode == 2
     resumed, cells = computed(path)
