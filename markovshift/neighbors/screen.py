@@ -107,21 +107,19 @@ def _convert(
 
 @inlined
 def _find_least(tree: Tree, leaf: int, room: Screen) -> None:
-    """Over one leaf, two locations at a time: eight sums in flight keep the vector unit busy."""
+    """Over one leaf. Four sums in flight are as many as narrow vector registers can hold."""
     zero, far, norm = splat(_ZERO), splat(np.float32(np.inf)), tree.norm
     for part in range(4):
         store(room.least, (part * WIDTH,), far)
-    for lane in range(0, WIDTH, 2):
-        first = second = (zero, zero, zero, zero)
+    for lane in range(WIDTH):
+        sums = (zero, zero, zero, zero)
         for j in range(len(room.points)):
-            prefetch(tree.points, (leaf + 1, j, lane))
-            first = _advance(first, room.queries, j, room.points[j, lane], norm)
-            second = _advance(second, room.queries, j, room.points[j, lane + 1], norm)
+            sums = _advance(sums, room.queries, j, room.points[j, lane], norm)
+        for j in range(lane, 2 * len(room.points), WIDTH):
+            prefetch(tree.points, (leaf + 1, j // 2, j % 2 * WIDTH // 2))
         for part in range(4):
             least = load(room.least, (part * WIDTH,))
-            least = minimum(first[part] + room.point_terms[lane], least)
-            least = minimum(second[part] + room.point_terms[lane + 1], least)
-            store(room.least, (part * WIDTH,), least)
+            store(room.least, (part * WIDTH,), minimum(sums[part] + room.point_terms[lane], least))
 
 
 @inlined
