@@ -129,7 +129,7 @@ def _grid(count: int, table: FigureTable) -> tuple[list[Axes], float | None]:
 
 def _uncover(figure: Figure, may_grow: bool) -> None:
     """Move below its panel each legend that hides a measurement even in its best place."""
-    figure.draw_without_rendering()
+    figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
     added: dict[float, float] = {}
     for ax in figure.axes:
         if (legend := ax.get_legend()) is None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullLocator
 
 from markovshift._checks import check_choice
 from markovshift.tables.atomic import replacing
@@ -48,7 +48,7 @@ def log_ticks(axis: Axis) -> None:
     """Give a logarithmic axis at least two labelled ticks, however narrow its range becomes."""
     axis.set_major_locator(_LogTicks())
     axis.set_major_formatter(_LogLabels())
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 class _LogTicks(LogLocator):
