@@ -49,10 +49,12 @@ def run(
     from markovshift.plots.result import plot_result, save_own_figure
 
     try:
-        with _client(scheduler) as client, progress_bar(Path(experiment).stem) as update:
-            result = runner.run(
-                experiment, out=out, n_jobs=jobs, client=client, fresh=fresh, progress=update
-            )
+        with (
+            _client(scheduler) as client,
+            runner.started(experiment, out, jobs, client) as finish,
+            progress_bar(Path(experiment).stem) as update,
+        ):
+            result = finish(fresh, update)
     except KeyboardInterrupt:
         note("interrupted: the finished cells are kept, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None

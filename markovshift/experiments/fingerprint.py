@@ -21,9 +21,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -53,6 +53,12 @@ _CLASS_BOOKKEEPING = {
 }
 
 
+class _Setting(NamedTuple):
+    digest: str
+    code: frozenset[Any]
+    texts: frozenset[str]
+
+
 class Fingerprints:
     """Digests of objects, each worked out once, and what was met on the way."""
 
@@ -61,28 +67,25 @@ class Fingerprints:
         """The user's own modules that are imported."""
         self.unreadable: set[str] = set()
         """The types of the objects for which a digest had to be drawn at random."""
-        self._settings: dict[int, tuple[Any, str, frozenset[Any]]] = {}
+        self._settings: dict[int, tuple[Any, _Setting]] = {}
         self._observed: dict[int, tuple[Any, str]] = {}
         self._known: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._open: list[int] = []
         self._code: set[Any] = set()
-        self._variables: dict[CodeType, set[str]] = {}
+        self._texts: set[str] = set()
 
     def __call__(self, *values: Any) -> str:
         """One digest of the values and of this package. 1000 and 1e3 are one setting."""
         versions = [*_release("markovshift"), np.__version__, scipy.__version__]
-        return _hash(*versions, *(self._setting(value)[0] for value in values))
+        return _hash(*versions, *(self._setting(value).digest for value in values))
 
     def users_code(self, *values: Any) -> frozenset[Any]:
         """The functions, classes and packages in the values that may read anything when called."""
-        return frozenset().union(*(self._setting(value)[1] for value in values))
+        return frozenset().union(*(self._setting(value).code for value in values))
 
-    def environment(self, code: frozenset[Any]) -> str:
-        """A digest of the environment variables that this `users_code` names."""
-        names = {
-            name for own in code for name in self._variables.get(own, ()) if name in os.environ
-        }
-        return _hash(repr([(name, os.environ[name]) for name in sorted(names)])) if names else ""
+    def texts(self, *values: Any) -> frozenset[str]:
+        """The names, strings and paths in the values, some of which may say what the code reads."""
+        return frozenset().union(*(self._setting(value).texts for value in values))
 
     def observe(self, value: Any, *probes: Callable[[], Any]) -> None:
         """If an object holds the user's code, make what the probes return a part of its digest."""
@@ -90,15 +93,15 @@ class Fingerprints:
             self._observed[id(value)] = value, self(*map(_outcome, probes))
             self._settings.pop(id(value), None)
 
-    def _setting(self, value: Any) -> tuple[str, frozenset[Any]]:
+    def _setting(self, value: Any) -> _Setting:
         if id(value) in self._settings:
-            return self._settings[id(value)][1:]
+            return self._settings[id(value)][1]
         # The digest of a part on a cycle leaves out the rest, so it serves this walk only.
-        self._known.clear()
-        self._code.clear()
-        found = self._digest(value, typed=False), frozenset(self._code)
+        self._known, self._code, self._texts = {}, set(), set()
+        digest = self._digest(value, typed=False)
+        found = _Setting(digest, frozenset(self._code), frozenset(self._texts))
         if hasattr(value, "__dict__"):
-            self._settings[id(value)] = (value, *found)
+            self._settings[id(value)] = value, found
         return found
 
     def _digest(self, value: Any, typed: bool) -> str:
@@ -107,6 +110,8 @@ class Fingerprints:
             value = value.item()
         if isinstance(value, float) and value.is_integer() and not typed:
             value = int(value)
+        if isinstance(value, str | PurePath):
+            self._texts.add(str(value))
         if value is None or type(value) in (bool, int, float, complex, str, bytes):
             return repr(value)
         if id(value) in self._open:
@@ -202,13 +207,8 @@ class Fingerprints:
         self._code.add(function.__code__)
         yield function.__code__
         yield vars(function)
-        names, imports, constants = _names_in(function.__code__)
-        used = [function.__globals__[name] for name in names if name in function.__globals__]
-        yield used
-        if {"environ", "getenv"} & {*names}:
-            texts = (*constants, *used, *(function.__defaults__ or ()))
-            named = self._variables.setdefault(function.__code__, set())
-            named.update(t for t in texts if isinstance(t, str) and t.isidentifier())
+        names, imports = _names_in(function.__code__)
+        yield [function.__globals__[name] for name in names if name in function.__globals__]
         for name in imports:
             with suppress(Exception):  # the cells will report it, if they get so far
                 yield importlib.import_module(name)
@@ -261,16 +261,15 @@ def _is_cache(kind: type, name: str) -> bool:
     return not any(name in code.co_names + code.co_consts for code in codes)
 
 
-def _names_in(code: CodeType) -> tuple[list[Any], ...]:
-    """The names that code and its inner functions look up, their imports, and their constants."""
-    steps = dis.get_instructions(code)
+def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
+    """The names that code and its inner functions look up, and the modules that they import."""
+    names, steps = list(code.co_names), dis.get_instructions(code)
     imports = [op.argval for op in steps if op.opname == "IMPORT_NAME" and op.argval]
-    found: tuple[list[Any], ...] = list(code.co_names), imports, list(code.co_consts)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            for own, more in zip(found, _names_in(inner), strict=True):
-                own.extend(more)
-    return found
+            more_names, more_imports = _names_in(inner)
+            names, imports = names + more_names, imports + more_imports
+    return names, imports
 
 
 def _release(module: str | None) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from markovshift.experiments.measures import (
     parameters_needed,
 )
 from markovshift.experiments.point import Parts, Point
+from markovshift.experiments.reads import Reads, named
 from markovshift.experiments.schema import dimension_name
 from markovshift.experiments.spec import Spec
 from markovshift.experiments.sweep import label, repeated
@@ -69,8 +70,8 @@ class Origin(NamedTuple):
     unprobed: bool
     """Whether some of that is a measurement or an estimator, whose answers are not in the key."""
     timed: bool
-    environment: str
-    """A digest of the environment variables that the code names."""
+    named: Reads
+    """The files and environment variables that the code names."""
 
 
 def left_out(name: str, reason: str) -> str:
@@ -91,6 +92,7 @@ class Plan:
         self._measure = spec.document.measure
         self._parts = Parts(spec.folder)
         self.fingerprint = self._parts.fingerprint
+        self._named = cache(named)
         self.axes = self._axes()
         self._variables = self._chosen()
         self._own_axes = {name: self._axes_of(name) for name in self._variables}
@@ -237,8 +239,10 @@ class Plan:
             unprobed = bool(code(variable.function, *fitted))
             timed = variable.function is fit_time
             own = code(variable.function, *parts)
-            environment = self.fingerprint.environment(own)
-            self.origins[key] = Origin(name, own, unprobed, timed, environment)
+            names = (
+                self._named(own, self.fingerprint.texts(variable.function, *parts)) if own else ()
+            )
+            self.origins[key] = Origin(name, own, unprobed, timed, names)
         watched = bool(self.origins[key].code)
         if drawn:
             arguments = variable.function, builtin, *given

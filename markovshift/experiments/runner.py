@@ -4,7 +4,8 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from markovshift.errors import Notice
 from markovshift.experiments.figure import read_figure
 from markovshift.experiments.gather import Results
 from markovshift.experiments.plan import Group, Plan
-from markovshift.experiments.reads import have_changed
+from markovshift.experiments.reads import WRITTEN, differ, have_changed
 from markovshift.experiments.results import save_result
 from markovshift.experiments.spec import SpecLike, load_spec
 from markovshift.experiments.store import Cell, Store, open_store
 from markovshift.experiments.workers import Job, Workers
 from markovshift.tables.toml import within
+
+Progress = Callable[[int, int], None]
 
 _MAX_NOTICES = 5
 _MAX_JOB_REPEATS = 1000
@@ -35,7 +38,7 @@ def run(
     n_jobs: int | None = -1,
     client: Any = None,
     fresh: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> xr.Dataset:
     """Run an experiment. The numbers do not depend on where, or in how many sittings, it runs.
 
@@ -75,34 +78,58 @@ def run(
     >>> ms.run(spec, n_jobs=1).gap_source.values.round(2)
     array([1.  , 0.19])
     """
+    with started(name_or_path, out, n_jobs, client) as finish:
+        return finish(fresh, progress or (lambda done, total: None))
+
+
+@contextmanager
+def started(
+    source: SpecLike, out: str | os.PathLike[str] | None, n_jobs: int | None, client: Any
+) -> Iterator[Callable[[bool, Progress], xr.Dataset]]:
+    """Check a spec and start its workers; yield ``finish(fresh, progress)``, which does the work.
+
+    A caller's threads, such as a progress bar's, should start only then, or no worker is a fork.
+    """
     processes = thread_count(n_jobs)
     if n_jobs == -1:  # a container's share may be less than the cores that it sees
         processes = min(processes, joblib.cpu_count())
-    spec = load_spec(name_or_path)
+    spec = load_spec(source)
     folder = None if out is None else Path(out)
-    report = progress or (lambda done, total: None)
     with late_imports() as folders:
-        with within(name_or_path if spec.folder else "the spec"):
+        with within(source if spec.folder else "the spec"):
             plan = Plan(spec)
             results = Results(plan)
             read_figure(results.dataset(), {})
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)
-        workers = Workers(processes, client, plan.fingerprint.modules, folders)
-        with open_store(folder) as store:
-            with closing(workers):
-                stale = set(plan.random) if fresh else _stale(plan, results, store, workers)
-                store.forget(stale)
-                for key in plan.random:
-                    results.add(store.read(key, results.repeats(key)))
-                report(results.done, results.total)
-                for cells in workers.complete(_jobs(plan.groups, results)):
-                    store.write(_stamped(cells, plan))
-                    results.add(cells)
-                    report(results.done, results.total)
-            result = results.dataset()
-            with store.locked():
-                aside = None if folder is None else save_result(result, folder)
+        processes = min(processes, max(results.total, 2))
+        ours = not any(origin.code for origin in plan.origins.values())
+        workers = Workers(processes, client, plan.fingerprint.modules, folders, may_fork=ours)
+        with closing(workers):
+            yield partial(_finish, plan, results, workers, folder)
+
+
+def _finish(
+    plan: Plan,
+    results: Results,
+    workers: Workers,
+    folder: Path | None,
+    fresh: bool,
+    progress: Progress,
+) -> xr.Dataset:
+    with open_store(folder) as store:
+        stale = set(plan.random) if fresh else _stale(plan, results, store, workers)
+        store.forget(stale)
+        for key in plan.random:
+            results.add(store.read(key, results.repeats(key)))
+        progress(results.done, results.total)
+        for cells in workers.complete(_jobs(plan.groups, results)):
+            store.write(_stamped(cells, plan))
+            results.add(cells)
+            progress(results.done, results.total)
+        result = results.dataset()
+        with store.locked():
+            aside = None if folder is None else save_result(result, folder)
     messages = list(results.notices)
     if (hidden := len(messages) - _MAX_NOTICES) > 0:
         messages[_MAX_NOTICES:] = [f"and {hidden:,} more notice(s) from the cells"]
@@ -121,7 +148,7 @@ def run(
     if aside:
         messages.append(f"the earlier result, of other settings or numbers, is now {aside}")
     for message in messages:
-        warnings.warn(message, Notice, stacklevel=2)
+        warnings.warn(message, Notice, stacklevel=3)
     return result
 
 
@@ -130,9 +157,12 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
 
     A chain's or a function's answers are in the key, so one recomputed cell of each variable is
     enough for them: of the largest sample, which has seen the most. An estimator's or a
-    measurement's are not, so there each task is checked. So is every cell that was computed under
-    other values of the environment variables that its code names.
+    measurement's are not, so there each task is checked. So is every cell whose code names a file
+    or an environment variable that has changed.
     """
+    naming = (key for key, origin in plan.origins.items() if origin.named)
+    kept = (cell for key in naming for cell in store.read(key, results.repeats(key)))
+    written = {name for cell in kept for name, digest in cell.reads if digest == WRITTEN}
     expected: dict[tuple[str, int], Cell] = {}
     sampled, changed, jobs = set(), set(), []
     for turn, (tasks, data, _) in enumerate(sorted(plan.groups, key=lambda group: -group.rows)):
@@ -147,7 +177,7 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
                 continue
             if origin.timed:
                 continue
-            doubted = [cell for cell in stored if cell.environment != origin.environment]
+            doubted = [cell for cell in stored if differ(cell.named, origin.named, written)]
             if not doubted and (origin.unprobed or origin not in sampled):
                 # A refusal as inaccurate may take minutes, and a probe shows what could mend it.
                 doubted = _sample([c for c in stored if origin.unprobed or not c.failure], turn)
@@ -167,7 +197,7 @@ def _stale(plan: Plan, results: Results, store: Store, workers: Workers) -> set[
 
 
 def _stamped(cells: Iterable[Cell], plan: Plan) -> list[Cell]:
-    return [cell._replace(environment=plan.origins[cell.key].environment) for cell in cells]
+    return [cell._replace(named=plan.origins[cell.key].named) for cell in cells]
 
 
 def _sample(stored: list[Cell], turn: int) -> list[Cell]:

@@ -31,7 +31,7 @@ class Cell(NamedTuple):
     failure: str = ""
     reason: str = ""
     reads: Reads = ()
-    environment: str = ""
+    named: Reads = ()
 
     @property
     def out_of_reach(self) -> bool:

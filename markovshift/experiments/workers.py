@@ -1,16 +1,19 @@
 """Jobs, and where they run: in this process, in local worker processes or on a dask cluster.
 
-A job is some tasks that share their data, over some repeats. Each local worker is a pool of its
-own, so a death costs one job and names it. That job is tried again cell by cell, and a cell that
-kills a second worker is recorded as failed.
+A job is some tasks that share their data, over some repeats. When a worker dies, its job is tried
+again cell by cell. Each new worker is a pool of its own, so a second death names its cell, which is
+recorded as failed.
 """
 
 import dis
+import gc
 import io
 import math
+import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -25,11 +28,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numba
 import numpy as np
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 from numpy.lib.npyio import NpzFile
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from markovshift import __version__
 from markovshift.chains.base import Chain
@@ -43,8 +47,7 @@ from markovshift.tables.printable import printable
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
-# glibc would hand each repeat's arrays back to the system, and fault them in again for the next.
-_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_LARGE_BLOCK = 2**25 - 2**14  # bytes; glibc learns from no block above 32 MiB
 _KEPT = 8  # chains and laws in a worker: those of the last two points
 _SLICE_SECONDS = 0.4  # a job reports back about this often, which bounds what a kill can lose
 _NO_REASON = "the measurement returned NaN"
@@ -96,8 +99,10 @@ def perform(job: Job) -> list[Cell]:
     """Do whole repeats, in order, until the job or its slice of time ends."""
     cells: list[Cell] = []
     deadline = time.monotonic() + _SLICE_SECONDS
+    # Once it has freed a large block, glibc keeps each repeat's memory for the next.
+    np.empty(_LARGE_BLOCK, np.uint8)
     # One thread, in a worker or not: a sum must not depend on how it was shared out.
-    with _ONE_JOB, threadpool_limits(1):
+    with _ONE_JOB, _thread_pools(len(sys.modules)).limit(limits=1):
         for repeat in job.repeats:
             shared = (job.data(repeat),) if job.data else ()
             # A task may rest on data or a fit that an earlier one made, and so on its files.
@@ -106,6 +111,12 @@ def perform(job: Job) -> list[Cell]:
             if time.monotonic() > deadline:
                 break
     return cells
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding the libraries takes longer than a small job, and a new one comes with an import."""
+    return ThreadpoolController()
 
 
 def _attempt(task: Task, repeat: int, shared: tuple[Any, ...]) -> Cell:
@@ -154,10 +165,16 @@ class _LocalWorkers:
 
     deaths: type[Exception] = BrokenExecutor
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, may_fork: bool) -> None:
         self.capacity = count
         self._idle: list[Any] = []
         self._busy: dict[Future[Any], Any] = {}
+        # A fork has nothing to import, but would inherit the locks that other threads hold.
+        if may_fork and sys.platform == "linux" and threading.active_count() == 1:
+            pool = _pool(count, context=multiprocessing.get_context("fork"))
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                pool.submit(int)  # forks all of them now; Python would warn of a library's threads
+            self._idle = [pool] * count
 
     def submit(self, payload: bytes) -> Future[Any]:
         while self._idle:
@@ -165,11 +182,8 @@ class _LocalWorkers:
             try:
                 return self._send(pool, payload)
             except BrokenExecutor:
-                pool.shutdown()
-        pool = ProcessPoolExecutor(
-            1, initializer=_prepare_worker, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
-        )
-        return self._send(pool, payload)
+                pool.shutdown(kill_workers=True)
+        return self._send(_pool(1, env=_ONE_THREAD), payload)
 
     def _send(self, pool: Any, payload: bytes) -> Future[Any]:
         future: Future[Any] = pool.submit(_perform_remotely, payload, __version__)
@@ -180,8 +194,14 @@ class _LocalWorkers:
         self._idle.append(self._busy.pop(future))
 
     def close(self) -> None:
-        for pool in [*self._idle, *self._busy.values()]:
+        for pool in {*self._idle, *self._busy.values()}:
             pool.shutdown(kill_workers=True)
+
+
+def _pool(count: int, **options: Any) -> Any:
+    return ProcessPoolExecutor(
+        count, initializer=_prepare_worker, initargs=(os.getpid(),), **options
+    )
 
 
 class _Cluster:
@@ -211,7 +231,10 @@ class _Cluster:
 
 
 class Workers:
-    """Does jobs. The user's own ``modules``, from these ``folders``, travel with them as code."""
+    """Does jobs. The user's own ``modules``, from these ``folders``, travel with them as code.
+
+    ``may_fork`` says that the jobs run only the libraries that we know. Others may not survive it.
+    """
 
     def __init__(
         self,
@@ -219,10 +242,14 @@ class Workers:
         client: Any = None,
         modules: Iterable[ModuleType] = (),
         folders: Iterable[Path] = (),
+        may_fork: bool = False,
     ) -> None:
         self._modules, self._folders = list(modules), list(folders)
-        local = None if processes == 1 else _LocalWorkers(processes)
-        self._pool = local if client is None else _Cluster(client)
+        self._pool: _Cluster | _LocalWorkers | None = None
+        if client is not None:
+            self._pool = _Cluster(client)
+        elif processes > 1:
+            self._pool = _LocalWorkers(processes, may_fork)
 
     def complete(self, jobs: Iterable[Job]) -> Generator[list[Cell], None, None]:
         """Yield cells as they finish."""
@@ -362,7 +389,9 @@ def _perform_remotely(payload: bytes, version: str) -> list[Cell]:
 
 
 def _prepare_worker(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
+    """Keep to one thread, leave Ctrl-C to the parent, and do not outlive it."""
+    numba.config.NUMBA_NUM_THREADS = 1
+    gc.freeze()  # a search for garbage would copy a fork's shared memory
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
 

@@ -1,8 +1,11 @@
 """A stored cell is reused only if it would come out the same."""
 
 import os
+import sqlite3
 import threading
+from contextlib import closing
 
+import h5py
 import numpy as np
 import pytest
 import tomli_w
@@ -59,6 +62,25 @@ READERS = {
         " return trial.y.mean() + float(os.getenv(NAME)) * (is_later(trial))",
         MEASURE,
     ),
+    "compiled reader in a later repeat": (
+        "import h5py\nDATA = pathlib.Path(__file__).parent / 'data'\ndef m(trial):\n"
+        " with h5py.File(f'{DATA}/site_{trial.y.ndim}.h5') as file:\n"
+        "  return trial.y.mean() + file['a'][()] * is_later(trial)",
+        MEASURE,
+    ),
+    "database in a later repeat": (
+        "import contextlib, sqlite3\ndef m(trial, path):\n"
+        " with contextlib.closing(sqlite3.connect(path)) as base:\n"
+        "  (a,) = base.execute('PRAGMA user_version').fetchone()\n"
+        " return trial.y.mean() + a * is_later(trial)",
+        MEASURE
+        | {"measure": {"variables": [], "custom": {"m": {"kind": "mine:m", "path": "base"}}}},
+    ),
+    "cached file in a later repeat": (
+        "A = functools.cache(read)\nA()\n"
+        "def m(trial): return trial.y.mean() + A() * is_later(trial)",
+        MEASURE,
+    ),
     "cached file at one start": (
         "once = functools.cache(read)\ndef f(X): return np.where(X > 20, once(), X)",
         FUNCTION
@@ -86,11 +108,15 @@ def study(spec, tmp_path, monkeypatch):
 
     def write(way, value, **more):
         code, changes = READERS[way]
-        (tmp_path / "study").mkdir(exist_ok=True)
+        (tmp_path / "study" / "data").mkdir(parents=True, exist_ok=True)
         (tmp_path / "study" / "mine.py").write_text(HEAD + code)
         (tmp_path / "study" / "beside.py").write_text(f"A = {value}")
         (tmp_path / "value.txt").write_text(str(value))
         np.savez(tmp_path / "z.npz", a=value)
+        with h5py.File(tmp_path / "study" / "data" / "site_1.h5", "w") as file:
+            file["a"] = value
+        with closing(sqlite3.connect(tmp_path / "base")) as base:
+            base.execute(f"PRAGMA user_version = {value}")
         monkeypatch.setenv("VALUE", str(value))
         (tmp_path / "study" / "spec.toml").write_text(tomli_w.dumps(spec | changes | more))
         return tmp_path / "study" / "spec.toml"

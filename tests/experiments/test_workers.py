@@ -15,6 +15,7 @@ import tomli_w
 import xarray as xr
 
 import markovshift as ms
+from markovshift.experiments.runner import started
 from markovshift.experiments.workers import Job, Task, Workers
 
 MODEL = """
@@ -201,3 +202,43 @@ def test_a_worker_keeps_a_chain_from_one_job_to_the_next():
     with closing(Workers(2)) as workers:
         visits = [cell.value for (cell,) in workers.complete(jobs)]
     assert visits.count(1) <= 2 < len(visits)
+
+
+FORKED = """
+import psutil, xarray as xr, markovshift as ms
+from sklearn.ensemble import HistGradientBoostingRegressor as Trees
+
+def forks(spec, kill=False):
+    found = set()
+    def look(done, total):
+        own = psutil.Process()
+        new = [c for c in own.children() if c.cmdline() == own.cmdline()] if not done else []
+        found.update(new)
+        if kill and new:
+            new[0].kill()
+    xr.testing.assert_identical(ms.run(spec, n_jobs=2, progress=look), ms.run(spec, n_jobs=1))
+    return len(found)
+
+Trees(max_iter=2).fit([[0], [1]] * 500, [0, 1] * 500)  # OpenMP's threads do not survive a fork
+spec = {"source": ms.AR1(0.5), "n_source": 100, "repeats": 2, "measure": {"variables": "risk"}}
+spec["estimators"] = {"trees": Trees(max_iter=2)}
+print(forks(spec), forks(spec, kill=True))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forks on Linux only")
+def test_forks_give_the_same_numbers_and_are_replaced_when_killed():
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    options = {"capture_output": True, "text": True, "timeout": 300, "env": environment}
+    done = subprocess.run([sys.executable, "-c", FORKED], **options)
+    assert done.stdout.split() == ["2", "2"], done.stderr
+
+
+@pytest.mark.parametrize("obstacle", ["own code", "a thread"])
+def test_no_worker_is_a_fork_where_that_may_hang(spec, monkeypatch, obstacle):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("a worker was forked"))
+    monkeypatch.setattr("threading.active_count", lambda: 1 + (obstacle == "a thread"))
+    if obstacle == "own code":
+        spec["regression"]["function"] = lambda X: X
+    with started(spec, None, 2, None) as finish:
+        assert callable(finish)
