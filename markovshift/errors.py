@@ -4,6 +4,17 @@
 class AccuracyError(ArithmeticError):
     """A number cannot be computed to its stated accuracy, so none is returned.
 
+    Parameters
+    ----------
+    *args
+        The message, which says what is out of reach and what may help.
+
+    References
+    ----------
+    Higham (2002), *Accuracy and Stability of Numerical Algorithms*, second edition, on why a
+    well-posed question may have no accurate answer in floating point. The "Limits" of each page of
+    the manual say where this error is raised.
+
     Examples
     --------
     >>> ms.alpha([0.0, 1.0], [5.0, 6.0])  # doctest: +ELLIPSIS
@@ -18,6 +29,16 @@ class DoesNotApply(ValueError):
     Raise it in a measurement of your own: the cell is then NaN, with the reason in the variable's
     attribute ``why_nan``, and does not count as failed.
 
+    Parameters
+    ----------
+    *args
+        The reason.
+
+    References
+    ----------
+    Morris, White and Crowther (2019), Using simulation studies to evaluate statistical methods,
+    *Statistics in Medicine* 38, on why a study should report its missing estimates.
+
     Examples
     --------
     >>> def depth(trial):
@@ -29,6 +50,16 @@ class DoesNotApply(ValueError):
 
 class Notice(UserWarning):
     """The input was accepted after a change that the user should know of.
+
+    Parameters
+    ----------
+    *args
+        The message, which says what was changed or assumed.
+
+    References
+    ----------
+    "The warnings filter" in the documentation of Python's ``warnings`` module says how to silence
+    a category of warnings, or turn it into an error.
 
     Examples
     --------

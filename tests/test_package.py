@@ -1,7 +1,9 @@
 """What holds for the package as a whole."""
 
 import ast
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +19,7 @@ LAYERS = [
     "cli", "plots", "experiments", "risk", "samples", "similarity", "regression", "chains",
     "diagnostics", "matrices", "gap", "laws", "neighbors", "tables",
 ]  # fmt: skip
+PUBLIC = [getattr(p, name) for p in (ms, ms.plots) for name in p.__all__ if name != "plots"]
 
 
 def python(code, **options):
@@ -60,15 +63,20 @@ def test_no_files_import_each_other_even_inside_functions():
     assert [part for part in nx.strongly_connected_components(imports) if len(part) > 1] == []
 
 
-@pytest.mark.parametrize("package", [ms, ms.plots])
-def test_every_public_name_resolves_and_is_documented(package):
-    assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
-
-
-@pytest.mark.parametrize("package", [ms, ms.plots])
-def test_every_public_name_has_an_example(package):
-    things = {name: getattr(package, name) for name in package.__all__ if name != "plots"}
-    assert [name for name, thing in things.items() if ">>> " not in thing.__doc__] == []
+@pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
+def test_every_public_name_has_a_full_docstring(thing):
+    _, *parts = re.split(r"(?m)^(\w[\w ]*)\n-{3,}\n", inspect.cleandoc(thing.__doc__))
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert sections["References"].strip()
+    assert ">>> " in sections["Examples"]
+    assert isinstance(thing, type) or sections["Returns"].strip()
+    if isinstance(thing, type) and issubclass(thing, BaseException):
+        return
+    # A result, which no user builds, describes its fields as attributes.
+    listed = sections.get("Parameters", sections.get("Attributes", ""))
+    heads = " ".join(re.findall(r"(?m)^\S[^:\n]*", listed))
+    names = {name for name in inspect.signature(thing).parameters if not name.startswith("_")}
+    assert names <= set(re.findall(r"\w+", heads))
 
 
 def test_importing_the_package_loads_no_heavy_library():

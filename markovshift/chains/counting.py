@@ -9,7 +9,7 @@ from pandas.api.typing import SeriesGroupBy
 from scipy.sparse import csr_array
 
 from markovshift._checks import Ints, check_memory
-from markovshift.chains.finite_input import chosen, listed, state_mask
+from markovshift.chains.finite_states import chosen, listed, state_mask
 from markovshift.diagnostics.runs import Runs, read_runs, runs_of
 from markovshift.errors import Notice
 from markovshift.matrices.structure import Mask

@@ -18,17 +18,9 @@ from markovshift._checks import Floats, Seed, check_choice, check_count, check_n
 from markovshift.chains import finite_questions
 from markovshift.chains.base import Chain
 from markovshift.chains.finite_display import as_html, as_text
-from markovshift.chains.finite_input import (
-    Places,
-    chosen,
-    dense_if_small,
-    listed,
-    read_counts,
-    read_matrix,
-    read_points,
-    read_rates,
-)
+from markovshift.chains.finite_input import dense_if_small, read_counts, read_matrix, read_rates
 from markovshift.chains.finite_questions import Bottleneck
+from markovshift.chains.finite_states import Places, chosen, listed, read_points
 from markovshift.chains.walks import AliasTable, advance_walks, alias_table, walk
 from markovshift.gap import Gap
 from markovshift.laws.finite import FiniteLaw

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from markovshift._checks import Floats
 from markovshift._display import html_table
-from markovshift.chains.finite_input import listed
+from markovshift.chains.finite_states import listed
 from markovshift.matrices.structure import Matrix, as_dense
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from markovshift._checks import Floats, check_memory
 from markovshift._display import html_table
-from markovshift.chains.finite_input import chosen, listed, state_mask
+from markovshift.chains.finite_states import chosen, listed, state_mask
 from markovshift.errors import AccuracyError, Notice
 from markovshift.matrices import passage
 from markovshift.matrices.analysis import Analysis

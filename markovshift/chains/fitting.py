@@ -16,7 +16,8 @@ from numpy.random import Generator
 from scipy.sparse import csr_array, diags_array
 
 from markovshift._checks import Floats
-from markovshift.chains.finite_input import chosen, dense_if_small, listed
+from markovshift.chains.finite_input import dense_if_small
+from markovshift.chains.finite_states import chosen, listed
 from markovshift.diagnostics.counts import count_gap
 from markovshift.errors import Notice
 from markovshift.gap import Gap

@@ -3,18 +3,12 @@
 Both statistics are likelihood ratios, G. Their χ² laws hold only where the table of counts is well
 filled. Elsewhere the p-value comes from rearranging the data in ways that leave their probability
 the same under every chain of the null hypothesis, which holds the level however sparse the table.
-
-A rearrangement is a sequence of steps, each of which is reversible. The data are taken through the
-steps once, and each replicate goes from there through the same steps backward. Data and replicates
-are then exchangeable, whether or not the steps mix well (Besag and Clifford, 1989).
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,17 +17,19 @@ from scipy.sparse import csr_array
 from scipy.special import chdtrc, xlogy
 
 from markovshift._checks import Ints, Seed, check_count
-from markovshift._compiled import kernel
 from markovshift._display import html_table
 from markovshift.chains.counting import Paths, read_paths
+from markovshift.chains.finite_permutations import (
+    joined_runs,
+    permutation_pvalue,
+    random_walks,
+    reversed_loops,
+)
 from markovshift.matrices.reversible import ReversibleLikelihood
 from markovshift.matrices.structure import Mask, communicating_classes, row_shares, rows_of
 
-T = TypeVar("T")
-
 _LEAST_EXPECTED = 5  # Cochran's rule for a cell of a χ² test
 _MOST_EXCESS = 0.1  # of G's mean over χ²'s, in standard deviations: a level of 5% stays below 6%
-_ENOUGH = 50  # replicates at or beyond the data, which give the p-value to a seventh of itself
 _WORK = 2e7  # rows to rearrange by default, which takes about a second
 _PIVOTS = 16
 
@@ -137,7 +133,7 @@ def markov_order_test(
     steps = [partial(words.shuffled, within_runs=True)]
     if last.sum() > 1:
         steps.append(partial(words.shuffled, within_runs=False))
-    pvalue = _rank(given, steps, words.statistic, _most(n_resamples, len(codes)), rng)
+    pvalue = permutation_pvalue(given, steps, words.statistic, _most(n_resamples, len(codes)), rng)
     return ChainTest(statistic, pvalue, df, "permutation", null)
 
 
@@ -190,20 +186,20 @@ def reversibility_test(
     # A pair of cells that expect e each is a fair coin tossed 2e times, with an excess of 1/(4e).
     if _is_full(expected.min(), np.sum(1 / expected) / 8, df):
         return ChainTest(statistic, _chi_square(statistic, df), df, "chi-square", "reversibility")
-    codes, last = _joined(codes, last)
+    codes, last = joined_runs(codes, last)
     rng = np.random.default_rng(rng)
     visits = np.bincount(codes)
     # Half the pivots are likely states, and half any, so that no far corner keeps its current.
     weights = (visits > 1) * (visits / len(codes) + 1 / len(visits))
     count = min(_PIVOTS, np.count_nonzero(weights))
     pivots = rng.choice(len(visits), count, replace=False, p=weights / weights.sum())
-    steps = [partial(_reversed_loops, last=last, pivot=pivot) for pivot in pivots]
+    steps = [partial(reversed_loops, last=last, pivot=pivot) for pivot in pivots]
 
     def varying_part(codes: Ints) -> float:
         """Reversing a loop changes no row's total, nor the likelihood of any reversible chain."""
         return _log_sum((codes[:-1] * len(visits) + codes[1:])[~last[:-1]])
 
-    pvalue = _rank(codes, steps, varying_part, _most(n_resamples, len(codes)), rng)
+    pvalue = permutation_pvalue(codes, steps, varying_part, _most(n_resamples, len(codes)), rng)
     return ChainTest(statistic, pvalue, df, "permutation", "reversibility")
 
 
@@ -246,27 +242,6 @@ def _most(n_resamples: int | None, rows: int) -> int:
     if n_resamples is None:
         return int(np.clip(_WORK / rows // 100, 1, 20)) * 100 - 1
     return check_count("n_resamples", n_resamples, 1)
-
-
-def _rank(
-    data: T,
-    steps: Sequence[Callable[..., T]],
-    statistic: Callable[[T], float],
-    most: int,
-    rng: Seed,
-) -> float:
-    """The share of the replicates that reach the data's statistic. It stops once that is clear."""
-    rng, observed, reached = np.random.default_rng(rng), statistic(data), 0
-    for step in steps:
-        data = step(data, rng=rng)
-    for tried in range(1, most + 1):
-        replicate = data
-        for step in reversed(steps):
-            replicate = step(replicate, rng=rng)
-        reached += statistic(replicate) >= observed - 1e-9 - 1e-12 * abs(observed)  # ties count
-        if reached == _ENOUGH:
-            return reached / tried
-    return (reached + 1) / (most + 1)
 
 
 def _log_sum(keys: Ints) -> float:
@@ -330,94 +305,9 @@ class _Words:
             run = np.cumsum(last) - last
             group = run if within_runs else np.arange(len(rows)) - firsts[run]
             vertices = pd.factorize(group * len(rows) + vertices)[0]
-        return rows[_random_walks(vertices, last, firsts, within_runs, rng)]
+        return rows[random_walks(vertices, last, firsts, within_runs, rng)]
 
     def _pairs(self, rows: Ints) -> tuple[Ints, Ints]:
         words = ~self.last[rows]
         both = words[:-1] & words[1:]
         return rows[:-1][both], rows[1:][both]
-
-
-@kernel
-def _random_walks(vertices: Ints, last: Mask, firsts: Ints, cyclic: bool, rng: Generator) -> Ints:
-    """A uniform choice among the ways to walk every row once, from the same first vertices.
-
-    Row t leads from ``vertices[t]`` to ``vertices[t + 1]``, or ends a walk. Each vertex's exits are
-    put in a random order. On a graph with cycles no walk gets stuck exactly when the last exits
-    form trees towards the ends (Kandel and others, 1996); Wilson's algorithm draws those.
-    """
-    size = vertices.max() + 1
-    starts = np.zeros(size + 1, np.int64)
-    for vertex in vertices:
-        starts[vertex + 1] += 1
-    for vertex in range(size):
-        starts[vertex + 1] += starts[vertex]
-    exits, cursor = np.empty(len(vertices), np.int64), starts.copy()
-    final, in_tree = np.zeros(size, np.int64), np.zeros(size, np.bool_)
-    for row, vertex in enumerate(vertices):
-        exits[cursor[vertex]] = row
-        if last[row]:
-            final[vertex], in_tree[vertex] = cursor[vertex], True
-        cursor[vertex] += 1
-    for first in range(size if cyclic else 0):
-        vertex = first
-        while not in_tree[vertex]:
-            final[vertex] = starts[vertex] + int(rng.random() * (cursor[vertex] - starts[vertex]))
-            vertex = vertices[exits[final[vertex]] + 1]
-        vertex = first
-        while not in_tree[vertex]:
-            in_tree[vertex], vertex = True, vertices[exits[final[vertex]] + 1]
-    for vertex in range(size):
-        start, stop = starts[vertex], starts[vertex + 1]
-        for place in range(stop - 1, start, -1):
-            other = start + int(rng.random() * (place - start + 1))
-            if cyclic and place == stop - 1:
-                other = final[vertex]
-            exits[place], exits[other] = exits[other], exits[place]
-    rows, run, vertex = np.empty(len(vertices), np.int64), 0, vertices[0]
-    for t in range(len(rows)):
-        row = rows[t] = exits[starts[vertex]]
-        starts[vertex] += 1
-        run += int(last[row])
-        vertex = vertices[firsts[run % len(firsts)] if last[row] else row + 1]
-    return rows
-
-
-def _joined(codes: Ints, last: Mask) -> tuple[Ints, Mask]:
-    """The same moves in fewer runs: a short one holds few loops, so each goes on with another."""
-    ends = np.flatnonzero(last)
-    starts = np.r_[0, ends[:-1] + 1]
-    tails, heads = codes[starts].tolist(), codes[ends].tolist()
-    waiting = defaultdict(list)
-    for run, state in enumerate(tails):
-        waiting[state].append(run)
-    surplus = np.bincount(tails, minlength=codes.max() + 1)
-    surplus -= np.bincount(heads, minlength=len(surplus))
-    runs: list[int] = []
-    opens = []
-    for state in [*np.repeat(np.arange(len(surplus)), np.maximum(surplus, 0)).tolist(), *waiting]:
-        opens.append(len(runs))
-        while waiting[state]:
-            runs.append(waiting[state].pop())
-            state = heads[runs[-1]]
-    is_first = np.isin(np.arange(len(runs)), opens)
-    begins = starts[runs] + ~is_first  # a run that goes on does not repeat the shared state
-    lengths = ends[runs] + 1 - begins
-    offsets = np.cumsum(lengths) - lengths
-    rows = np.repeat(begins - offsets, lengths) + np.arange(lengths.sum())
-    return codes[rows], np.isin(np.arange(len(rows)), (offsets[is_first] - 1) % len(rows))
-
-
-@kernel
-def _reversed_loops(codes: Ints, last: Mask, pivot: int, rng: Generator) -> Ints:
-    """Toss a coin for each stretch between two visits of the pivot, and reverse it on heads."""
-    result, previous = codes.copy(), -1
-    for t in range(len(codes)):
-        if codes[t] == pivot:
-            if 0 <= previous < t - 2 and rng.random() < 0.5:
-                for step in range(1, t - previous):
-                    result[previous + step] = codes[t - step]
-            previous = t
-        if last[t]:
-            previous = -1
-    return result

@@ -72,10 +72,14 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     return with_reading
 
 
-def column_names(given: Sequence[str] | None) -> list[str]:
+def split_names(given: Sequence[str] | None) -> list[str]:
     """Split at commas, but not inside brackets, as in ``beta[1,2]``."""
     parts = [part for text in given or () for part in re.split(r",(?![^\[(]*[\])])", text)]
-    names = [part.strip() for part in parts if part.strip()]
-    if given and not names:
+    return [part.strip() for part in parts if part.strip()]
+
+
+def column_names(given: Sequence[str] | None) -> list[str]:
+    """The names that ``--columns`` lists."""
+    if not (names := split_names(given)) and given:
         raise ValueError("--columns names no column; write it as --columns A,B")
     return names

@@ -1,11 +1,11 @@
 """``markovshift plot`` and ``markovshift export``: what is made from a saved result."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from markovshift.cli.options import split_names
 from markovshift.cli.outputs import check_output
 from markovshift.cli.terminal import say
 
@@ -107,12 +107,7 @@ def export(
         raise ValueError(f"--select takes DIMENSION=VALUES, as in n_source=100, got {faulty[0]!r}")
     kept: dict[str, list[str]] = {}
     for dimension, values in (choice.split("=", 1) for choice in select or ()):
-        kept.setdefault(dimension.strip(), []).extend(_split([values]) or ())
-    layout = {"rows": _split(rows), "columns": _split(columns), "over": over, "baseline": baseline}
-    tables.export(result, out, _split(variable), select=kept, tex=tex, **layout)
-
-
-def _split(lists: list[str] | None) -> list[str] | None:
-    """At each comma outside brackets, as a label may be a pair such as (1, 3)."""
-    parts = [part.strip() for text in lists or () for part in re.split(r",(?![^(]*\))", text)]
-    return parts or None
+        kept.setdefault(dimension.strip(), []).extend(split_names([values]))
+    layout = {"rows": split_names(rows) or None, "columns": split_names(columns) or None}
+    names = split_names(variable)
+    tables.export(result, out, names, select=kept, over=over, baseline=baseline, tex=tex, **layout)

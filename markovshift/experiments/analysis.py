@@ -11,6 +11,7 @@ from scipy.special import stdtr
 from markovshift._checks import Floats, check_choice, check_number
 from markovshift.experiments.schema import dimension_name
 
+NO_RATE = "No rate is fitted to a curve with a value that is not positive and finite."
 _RESAMPLES = 1000
 
 

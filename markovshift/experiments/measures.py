@@ -214,13 +214,6 @@ def effective_rho(
     return similarity.effective_rho(law, target_law, h, n, metric=metric, rtol=rtol)
 
 
-@_variable("h^2β + effective ρ / n")
-def rho_order(
-    h: float, n: int, beta: float, training_laws: Shares, target_law: Law, metric: Any, rtol: Any
-) -> float:
-    return h ** (2 * beta) + effective_rho(h, n, training_laws, target_law, metric, rtol) / n
-
-
 @_variable("bound on ρ from the kernels")
 def transfer_bound(h: float, target_law: Law, metric: Any, transfer: Mapping[str, float]) -> float:
     own = similarity.rho(target_law, target_law, h, metric=metric)

@@ -13,6 +13,7 @@ import numpy as np
 from markovshift._checks import check_choice
 from markovshift.errors import AccuracyError, DoesNotApply
 from markovshift.experiments.ingredients import INGREDIENTS, Drawn, Place, design_of, measure_in
+from markovshift.experiments.jobs import Task
 from markovshift.experiments.measures import (
     REPLACEABLE,
     VARIABLES,
@@ -28,7 +29,6 @@ from markovshift.experiments.schema import dimension_name
 from markovshift.experiments.spec import Spec
 from markovshift.experiments.sweep import label, repeated
 from markovshift.experiments.trial import Repeat
-from markovshift.experiments.workers import Task
 from markovshift.tables.toml import within
 
 _AXES = ("estimator", "h", "horizon", "point")

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from markovshift.experiments.analysis import (
+    NO_RATE,
     as_frame,
     fit_rate,
     mean_over_repeats,
@@ -46,9 +47,7 @@ def summary(result: xr.Dataset) -> Summary:
             f"The rates of {panel.y[0]} are fitted over {over} = {_listed(data[over].values)}."
         )
         if fit.rate.isnull().any():
-            notes.append(
-                "No rate is fitted to a curve with a value that is not positive and finite."
-            )
+            notes.append(NO_RATE)
     else:
         widest = set(result[first.y[0]].dims) | {"estimator"}
         drawn = [*first.y, *first.theory, *(name for p in others for name in (p.y[0], *p.theory))]

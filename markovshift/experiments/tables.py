@@ -15,6 +15,7 @@ from markovshift._display import html_table
 from markovshift._estimate import Estimate
 from markovshift.experiments import markup
 from markovshift.experiments.analysis import (
+    NO_RATE,
     compare,
     fit_rate,
     mean_over_repeats,
@@ -109,9 +110,7 @@ class ResultTable:
         fit = fit_rate(data, over, variable=part.name)
         columns = [("fitted rate", [fit.rate, fit.standard_error])]
         if fit.rate.isnull().any():
-            notes.append(
-                "No rate is fitted to a curve with a value that is not positive and finite."
-            )
+            notes.append(NO_RATE)
         if part.name in _RISKS and over in ("n", "n_source", "n_target"):
             if "rate" not in data:
                 notes.append('The theory was not recorded: add "rate" to measure.variables.')
@@ -319,6 +318,11 @@ def export(
         `tidy`, with a row for each number, and so does standard output for None.
     variable, select, **layout
         As for `result_table`. A CSV takes the first two only.
+
+    Returns
+    -------
+    None
+        An older file is replaced only once the new one is complete.
 
     References
     ----------

@@ -178,6 +178,12 @@ class Repeat:
 class Trial:
     """One estimator in one repeat of an experiment: what a measurement is given.
 
+    Parameters
+    ----------
+    repeat, estimator, shared
+        The repeat's data, the estimator, and whether arrays are given without a copy. `run`
+        supplies them: you never make a trial yourself.
+
     Attributes
     ----------
     fitted

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from markovshift.plots.style import COLORS, DASHES, GREY, MARKERS, new_panels, styled
+from markovshift.plots.style import COLORS, DASHES, GREY, MARKERS, log_ticks, new_panels, styled
 
 if TYPE_CHECKING:
     from markovshift.samples.report import Coverage
@@ -27,6 +27,11 @@ def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:
     -------
     matplotlib.figure.Figure
 
+    References
+    ----------
+    Pathak, Ma and Wainwright (2022), A new similarity measure for covariate shift with
+    applications to nonparametric regression, arXiv 2202.02837, define ρ.
+
     Examples
     --------
     >>> report = ms.coverage(ms.AR1(0.5).sample(2000, rng=0), ms.AR1(0.5).sample(500, rng=1))
@@ -40,10 +45,7 @@ def plot_coverage(report: "Coverage", ax: Axes | None = None) -> Figure:
     unit = "" if report.scale is None else ", in spreads of the source"
     for panel in panels:
         panel.set(xscale="log", xlabel=f"radius $h${unit}")
-        narrow = report.h[-1] < 300 * report.h[0]
-        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
-        panel.xaxis.set_major_formatter("{x:g}")
-        panel.xaxis.set_minor_formatter(NullFormatter())
+        log_ticks(panel.xaxis)
     return cast(Figure, panels[0].get_figure(root=True))
 
 
@@ -64,6 +66,7 @@ def _draw_similarity(ax: Axes, report: "Coverage") -> None:
         claim = f"≥ {report.alpha.low:.2f}" if unresolved else f"= {report.alpha.value:.2f}"
         ax.plot(ends, line, color="black", linewidth=1, label=rf"$\alpha$ {claim}")
     ax.set(yscale="log", ylabel=r"empirical $\rho_h$ (lower is better)", title="Similarity")
+    log_ticks(ax.yaxis)
     ax.legend(frameon=False, fontsize="small")
 
 

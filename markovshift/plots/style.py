@@ -85,7 +85,7 @@ def literal(text: object) -> str:
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Write a figure. A file that it replaces keeps its permissions, and survives a failure.
+    """Write a figure to a file.
 
     Parameters
     ----------
@@ -93,6 +93,11 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
         A matplotlib figure.
     path
         Its suffix chooses PNG, PDF or SVG.
+
+    Returns
+    -------
+    None
+        A file that is replaced keeps its permissions, and survives a failure.
 
     References
     ----------

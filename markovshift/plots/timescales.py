@@ -6,12 +6,11 @@ from typing import Any, cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
 
 from markovshift._checks import Floats, Seed, check_count, check_number
 from markovshift.chains.counting import read_paths
 from markovshift.chains.finite import FiniteChain
-from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, styled
+from markovshift.plots.style import BAND_ALPHA, COLORS, GREY, MARKERS, log_ticks, styled
 
 _LONGEST_LAG = 4096
 
@@ -95,11 +94,10 @@ def plot_timescales(
             ax.fill_between(steps, low, high, color=line.get_color(), alpha=BAND_ALPHA, lw=0)
     ax.fill_between(across, bottom, across, color=GREY, alpha=0.15, lw=0, zorder=0)
     ax.set(xlim=across, ylim=(bottom, top))
-    ax.set_xticks(steps[:: -(-len(steps) // 8)])
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if top < 1e3 * bottom else (1,)))
-    for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_locator(NullLocator())
+    ticks = steps[:: -(-len(steps) // 8)]
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.set_xticks([], minor=True)
+    log_ticks(ax.yaxis)
     ax.legend(frameon=False, fontsize="small", loc="lower right", ncols=min(k, 4))
     return cast(Figure, ax.get_figure(root=True))
 

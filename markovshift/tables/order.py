@@ -22,9 +22,7 @@ from markovshift.tables.clock import (
     goes_back,
     is_index,
 )
-from markovshift.tables.dates import (
-    MOSTLY,
-)
+from markovshift.tables.dates import MOSTLY
 from markovshift.tables.table import Table
 
 _DISORDERED = 0.25  # the share of steps that go back

@@ -11,8 +11,9 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from markovshift.tables.cells import MISSING_LABELS, is_missing
-from markovshift.tables.dialect import Layout, find_layout, split_cells
+from markovshift.tables.dialect import Layout, find_layout
 from markovshift.tables.options import ReadOptions, check_shape
+from markovshift.tables.rows import split_cells
 from markovshift.tables.table import Table, skipping, unique_names
 
 Misfit: TypeAlias = Callable[[int, str], str]  # the message for a row and its fault

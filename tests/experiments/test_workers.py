@@ -15,8 +15,9 @@ import tomli_w
 import xarray as xr
 
 import markovshift as ms
+from markovshift.experiments.jobs import Job, Task
 from markovshift.experiments.runner import started
-from markovshift.experiments.workers import Job, Task, Workers
+from markovshift.experiments.workers import Workers
 
 MODEL = """
 import os, pathlib, signal, time
