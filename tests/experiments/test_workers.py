@@ -13,8 +13,10 @@ import psutil
 import pytest
 import tomli_w
 import xarray as xr
+from typer.testing import CliRunner
 
 import markovshift as ms
+from markovshift.cli.main import app
 from markovshift.experiments.jobs import Job, Task
 from markovshift.experiments.runner import started
 from markovshift.experiments.workers import Workers
@@ -130,13 +132,17 @@ def test_a_killed_worker_loses_nothing(path, monkeypatch):
     assert len(killed) == 2
 
 
-def test_a_cell_that_always_kills_its_worker_fails_alone(spec, path, start):
+def command(path, *options):
+    return CliRunner().invoke(app, ["run", str(path), "-o", str(path.parent), *options])
+
+
+def test_a_cell_that_always_kills_its_worker_fails_alone(spec, path):
     spec["estimators"]["fatal"] = {"kind": "slow_model:Fatal"}
     spec.update(repeats=1, sweep={"n_source": [13, 20]})
     path.write_text(tomli_w.dumps(spec))
-    process = start("--jobs", "2", pause=0)
-    assert "its worker died twice" in process.communicate()[1]
-    assert process.returncode == 1
+    done = command(path, "--jobs", "2")
+    assert "its worker died twice" in done.stderr
+    assert done.exit_code == 1
     result = xr.load_dataset(path.with_suffix(".nc"))
     assert result.risk.isnull().squeeze().values.tolist() == [[False, True], [False, False]]
     assert path.with_suffix(".png").exists()
@@ -171,7 +177,7 @@ def test_two_runs_into_one_folder(spec, path, start):
         xr.testing.assert_equal(risk, expected.sel(repeat=risk.repeat))
 
 
-def test_a_cluster_with_a_worker_killed_midway(path, start, monkeypatch):
+def test_a_cluster_with_a_worker_killed_midway(path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     expected = ms.run(path, n_jobs=1)
     out = path.parent / "from-python"
@@ -190,7 +196,7 @@ def test_a_cluster_with_a_worker_killed_midway(path, start, monkeypatch):
             xr.testing.assert_identical(ms.run(path, out=out, client=client), result)
         assert not doomed
         xr.testing.assert_identical(result, expected)
-        assert start("--scheduler", cluster.scheduler_address).wait() == 0
+        assert command(path, "--scheduler", cluster.scheduler_address).exit_code == 0
     xr.testing.assert_equal(xr.load_dataset(path.with_suffix(".nc")), expected)
 
 

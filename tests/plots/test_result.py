@@ -138,13 +138,34 @@ def test_a_log_axis_of_any_range_has_two_distinct_labels(rng):
         assert 2 <= len(set(shown) - {""}) == len(shown) <= 9
 
 
-def test_a_legend_that_would_hide_a_measurement_goes_below(rng):
+@pytest.mark.parametrize(("draw", "moved"), [("line", True), ("band", False)])
+def test_a_legend_avoids_the_lines_between_markers_too(draw, moved):
+    """The markers lie on the edges alone, and the lines between them fill the panel."""
+    heights = np.linspace(1, 2, 25)
+    risk = ("n_source", "level", "estimator"), np.tile(heights[:, None], (2, 1, 1))
+    result = xr.Dataset({"risk": risk}, {"n_source": [1, 2], "level": heights, "estimator": ["a"]})
+    figure = plot_result(result, hue="level", draw=draw)
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    assert (ax.get_legend().get_window_extent().y1 < ax.bbox.y0) == moved
+
+
+@pytest.mark.parametrize(("size", "grows"), [("one-column", True), ((3.4, 2.7), False)])
+def test_a_figure_grows_for_its_legend_unless_its_height_is_given(crowded, size, grows):
+    assert (plot_result(crowded, size=size).get_figheight() > 3) == grows
+
+
+@pytest.fixture
+def crowded(rng):
     risk = ("n_source", "estimator"), rng.uniform(1, 2, (40, 4))
     names = [f"estimator number {i}" for i in range(4)]
-    crowded = xr.Dataset({"risk": risk}, {"n_source": range(40), "estimator": names})
+    return xr.Dataset({"risk": risk}, {"n_source": range(40), "estimator": names})
+
+
+def test_a_legend_that_would_hide_a_measurement_goes_below(crowded):
     figure = plot_result(crowded, size="one-column")
     figure.draw_without_rendering()
     (ax,) = figure.axes
     box = ax.get_legend().get_window_extent()
     assert 0 <= box.y0 < box.y1 <= ax.xaxis.label.get_window_extent().y0
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(crowded.estimator)
