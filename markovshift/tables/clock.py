@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
 from markovshift.tables.dates import (
+    DAY,
     MOSTLY,
     SURE_ROWS,
     YEARS,
@@ -211,7 +212,9 @@ def clock_readings(
             continue
         if (kind := table.kind(name)) == "time":
             for times, of_day in table.times(name):
-                if role == "clock" or not of_day or _one_way(rows.steps(times)[1]):
+                values, steps = rows.steps(times)
+                sure = role == "clock" or not of_day or _one_way(steps)
+                if sure or _is_shuffled_clock(table, name, values % DAY, rows):
                     yield name, times, False
         elif kind == "number":
             values = table.numbers_so_far(name)[0]
@@ -233,6 +236,14 @@ def _keeps_time(table: Table, name: str, rows: Sorted) -> bool:
         return False
     if _one_way(steps) or _counts_on(name, steps) or (named and _are_unix_times(values)):
         return True
+    return _is_shuffled_clock(table, name, values, rows)
+
+
+def _is_shuffled_clock(table: Table, name: str, values: Floats, rows: Sorted) -> bool:
+    """Whether the values repeat too seldom, or lie too evenly, to be draws of a variable."""
+    named = is_clock_name(name) or is_index(table, name)
+    if len(values) < 2:
+        return False
     distinct, codes, copies = np.unique(values, return_inverse=True, return_counts=True)
     if len(values) == len(table):  # a variable would repeat within runs as it does between them
         runs = np.cumsum(np.r_[0, ~rows.same_run])

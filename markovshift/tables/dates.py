@@ -21,7 +21,7 @@ from markovshift.tables.cells import is_time
 MOSTLY = 0.9  # the share of steps that makes a rule; working days, at 0.8, do not
 SURE_ROWS = 100  # this many draws from 400 values all differ with probability 1e-6
 YEARS = range(1500, 2500)
-_DAY = 86_400
+DAY = 86_400
 _MONTH, _YEAR = range(28, 32), range(360, 367)  # in days
 _CYCLES = {4, 12, 24, 48, 52, 53, 60, 24 * 60, *_MONTH, *_YEAR}
 _UNGUESSED = ["ISO8601", "%YM%m", "%m/%Y", "%m-%Y"]
@@ -50,7 +50,7 @@ def written_times(column: pd.Series) -> Iterator[tuple[Floats, bool]]:
         hours = hours.where(parts[3].isna(), hours % 12 + 12 * parts[3].isin(["p", "P"]))
         times = (3600 * hours + 60 * minutes + seconds.fillna(0)).to_numpy()[codes]
         known = np.isfinite(times)
-        times[known] = np.unwrap(times[known], period=_DAY)
+        times[known] = np.unwrap(times[known], period=DAY)
         yield times, True
         return
     for spelling in _spellings(example) or _UNGUESSED:
@@ -112,7 +112,7 @@ def _with_century(values: Floats) -> Floats | None:
     if len(np.unique(values)) <= 12:  # a few levels can pass by chance
         return None
     days = _days(12 * (values // 10 ** (digits - 4)) + month - 1) + day
-    return _DAY * days + 3600 * clock[0] + 60 * clock[1] + clock[2]
+    return DAY * days + 3600 * clock[0] + 60 * clock[1] + clock[2]
 
 
 def _days(months: Floats) -> Floats:
@@ -143,7 +143,7 @@ def date_parts(
         for name, values in columns.items()
         if values.min() >= 0 and values.max() < 10_000 and not (values % 1).any()
     }
-    days = {name: seconds / _DAY for name, seconds in stamps.items() if not (seconds % _DAY).any()}
+    days = {name: seconds / DAY for name, seconds in stamps.items() if not (seconds % DAY).any()}
     for order in (slice(None), slice(None, None, -1)):
         names, times = _in_order({n: values[order] for n, values in (whole | days).items()}, days)
         if times is not None:

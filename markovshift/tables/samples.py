@@ -136,10 +136,16 @@ def _check_for_weights(table: Table, states: Sequence[str]) -> None:
         often = np.unique(counts, return_counts=True)[1]
         if often.max() - often[0] > 3 * np.sqrt(often.max() + often[0]):
             continue
-        if unnamed:
+        # Without names, it takes a sampler's layout too: rare long stays, then a log density.
+        if unnamed and not (
+            len(states) > 2
+            and 10 * often[-1] < often[0]
+            and (table.numbers_so_far(states[1])[0] % 1 > 0).any()
+        ):
             table.notice("column 1 is taken as a state; if it counts steps, pass --weights 1")
             continue
-        remedy = f"--weights {shlex.quote(name)}; if it is a state, name it in --columns"
+        called = "1" if unnamed else shlex.quote(name)
+        remedy = f"--weights {called}; if it is a state, name it in --columns"
         if table.in_memory:
             remedy = f"weights={name!r}; if it is a state, rename it"
         raise ValueError(f"{table.name}: {name!r} may count each row's steps; if so, pass {remedy}")

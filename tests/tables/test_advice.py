@@ -51,6 +51,7 @@ REFUSED = {
     "shuffled": "date,a\n" + rows("{d},{a}", d=DAYS[np.argsort(B)]),
     "stations": "date,the site,a\n" + rows("{d},{s},{a}", d=DAYS[:40].repeat(3), s=[*"xyz"] * 40),
     "weights": "a,weight\n" + rows("{a},{w}", w=np.arange(N) * 7 % 5 + 1),
+    "unnamed weights": rows("{w} {a} {b}", w=np.random.default_rng(0).geometric(0.4, N)),
     "a counter that restarts": rows("{k} {a}", k=np.arange(N) % 40 + 1),
     "a rare state": "s\n" + rows("{s}", s=["six" if i == 60 else i * i % 5 for i in range(N)]),
     "a matrix": "0.9,0.1\n0.2,0.8\n",

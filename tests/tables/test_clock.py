@@ -47,6 +47,14 @@ def test_rows_out_of_order_are_refused(breaks, name):
     assert breaks(shuffled, variables=[name]) == []
 
 
+@pytest.mark.parametrize("name", ["time", "when"])
+def test_shuffled_times_of_day_are_refused_and_durations_are_not(breaks, name, rng):
+    minutes = pd.date_range("2020-01-01 08:00", periods=400, freq="min").strftime("%H:%M")
+    with pytest.raises(ValueError, match="not in time order"):
+        breaks({name: minutes[rng.permutation(400)]})
+    assert breaks({name: minutes[rng.normal(200, 20, 400).astype(int)]}) == []
+
+
 def test_a_count_that_starts_again_joins_no_runs(breaks):
     steps = {"draw": np.tile(np.arange(50), 3)}
     with pytest.warns(Notice):

@@ -142,7 +142,8 @@ def test_a_paramnames_file_marks_the_weights(runs, chain, names):
     text = lines("{:.0f} {} {} {}", WEIGHTED)
     assert_whole(runs(text, chain), values=AB.repeat(COUNTS, axis=0))
     assert_whole(runs("# made by a sampler\n" + text, chain), values=AB.repeat(COUNTS, axis=0))
-    assert len(runs(text, "fitting.txt").names) == 4
+    with pytest.raises(ValueError, match="pass --weights 1"):  # the names are another file's
+        runs(text, "fitting.txt")
     with pytest.raises(ValueError, match="calls for 4"):
         runs(lines("{:.0f} {} {}", WEIGHTED), chain)
 
@@ -152,8 +153,10 @@ def test_other_weights_are_named_by_the_user_or_refused(runs):
     with pytest.raises(ValueError, match="pass --weights weight"):
         runs(frame)
     assert len(runs(frame, columns=["a", "weight"])) == N
-    with pytest.warns(Notice, match="pass --weights 1"):
+    with pytest.raises(ValueError, match="pass --weights 1"):
         runs(lines("{:.0f} {} {} {}", WEIGHTED))
+    with pytest.warns(Notice, match="pass --weights 1"):
+        runs(lines("{:.0f} {}", WEIGHTED[:, :2]))
     assert_whole(runs(frame, weights="weight"), values=AB.repeat(frame["weight"], axis=0))
     for scale, message in [(0.37, "line 2: weights must be whole"), (1e12, "the limit")]:
         with pytest.raises(ValueError, match=message):
