@@ -5,7 +5,7 @@ Fitting and graphs need pandas and networkx, which are slow to load, so they are
 """
 
 import dataclasses
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-    from markovshift.chains.fitting import Fit
+    from markovshift.chains.fitting import Drift, Fit
 
 
 class CommunicatingClass(NamedTuple):
@@ -83,6 +83,7 @@ class FiniteChain(Chain):
     """
 
     _fit: "Fit | None" = None
+    _drift: "Drift | None" = None
 
     def __init__(
         self,
@@ -291,7 +292,8 @@ class FiniteChain(Chain):
         """Draw chains that a fitted chain's counts allow, to give anything its uncertainty.
 
         They make only the moves that were seen, and are reversible if the fit was asked to be. For
-        the gap and the time scales, which noise biases, use their own intervals.
+        the gap and the time scales use their own intervals, as noise can make every draw too slow.
+        If you ask each draw for them, a ``Notice`` says whether that shows.
 
         Parameters
         ----------
@@ -316,8 +318,15 @@ class FiniteChain(Chain):
         >>> np.quantile(times, [0.025, 0.975]).round()
         array([ 8., 12.])
         """
-        draws = self._fit_for("a posterior").draws(check_count("n", n), np.random.default_rng(rng))
-        return [self._with_matrix(self._laid_out(P)) for P in draws]
+        from markovshift.chains.fitting import Drift
+
+        fit, n = self._fit_for("a posterior"), check_count("n", n)
+        drift, state = Drift(self._analysis, n), {**self.__getstate__(), "_fit": None}
+        chains = []
+        for P in fit.draws(n, np.random.default_rng(rng)):  # these matrices need no checks
+            chains.append(chain := object.__new__(type(self)))
+            chain.__setstate__({**state, "transition_matrix": self._laid_out(P), "_drift": drift})
+        return chains
 
     @property
     def n_states(self) -> int:
@@ -387,6 +396,7 @@ class FiniteChain(Chain):
             Exact, unless the chain was fitted.
         """
         level = check_number("level", level, 0, 1)
+        self._spectral("gap", lambda chain: chain.gap.value)
         advice = finite_questions.gap_advice(self._analysis, self.states)
         gap = dataclasses.replace(self._analysis.gap, advice=advice)
         return gap if self._fit is None else self._fit.gap(gap, self.states, level)
@@ -398,7 +408,7 @@ class FiniteChain(Chain):
         -------
         float
         """
-        return self._analysis.absolute_gap
+        return float(self._spectral("absolute gap", lambda chain: chain.absolute_gap))
 
     def mixing_time(self) -> float:
         """The least t with d(t) ≤ 1/4, from any start; for up to 5,000 states.
@@ -521,7 +531,9 @@ class FiniteChain(Chain):
         array([49.5])
         """
         count = self.n_states - 1 if k is None else min(check_count("k", k, 1), self.n_states - 1)
-        return self.lag * self._analysis.timescales(count)
+        return self.lag * self._spectral(
+            "longest time scale", lambda chain: chain.timescales(count)
+        )
 
     def timescale_intervals(
         self, k: int = 3, level: float = 0.95, *, n_draws: int = 100, rng: Seed = 0
@@ -721,11 +733,12 @@ class FiniteChain(Chain):
             )
         return self._fit
 
-    def _with_matrix(self, P: Matrix) -> "FiniteChain":
-        """The exact chain on the same states, from a matrix that needs no checks."""
-        chain = object.__new__(type(self))
-        chain.__setstate__({**self.__getstate__(), "transition_matrix": P, "_fit": None})
-        return chain
+    def _spectral(self, name: str, measure: Callable[[Analysis], Any]) -> Any:
+        """A quantity that noise biases, which is watched over the draws from one posterior."""
+        value = measure(self._analysis)
+        if self._drift is not None:
+            self._drift.note(name, measure, id(self), value)
+        return value
 
     def _arguments(self) -> dict[str, Any]:
         return {"P": self.transition_matrix, **super()._arguments()}

@@ -7,7 +7,7 @@ rows are independent Dirichlet vectors with that mean.
 
 import dataclasses
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,9 @@ from markovshift.matrices.structure import (
     rows_of,
     with_data,
 )
+
+# With this share of the draws on one side of the fit, their mean is half a standard deviation off.
+_ONE_SIDED = 0.7
 
 
 def fit_counts(
@@ -153,3 +156,34 @@ class Fit:
             high=max(found.high, exact.value),
             advice={**found.advice, **exact.advice},
         )
+
+
+class Drift:
+    """Warns when the draws from a posterior lie to one side of the fit, once all n have been asked.
+
+    The fit then lies further still from the truth, as `Fit.timescale_intervals` explains.
+    """
+
+    def __init__(self, fitted: Analysis, n: int) -> None:
+        self._fitted, self._n = fitted, n
+        self._seen: dict[str, dict[int, float]] = {}
+
+    def note(self, name: str, measure: Callable[[Analysis], Any], draw: int, value: Any) -> None:
+        """Take one draw's value of a quantity, or the first of its values."""
+        seen = self._seen.setdefault(name, {})
+        if draw in seen or not np.size(value):
+            return
+        seen[draw] = np.ravel(value)[0]
+        if len(seen) < self._n:
+            return
+        values, own = np.array([*seen.values()]), np.ravel(measure(self._fitted))[0]
+        apart = ~np.isclose(values, own, rtol=1e-9, atol=0)
+        most = max(np.sum(apart & (values > own)), np.sum(apart & (values < own)))
+        if most > max(_ONE_SIDED * self._n, self._n / 2 + np.sqrt(self._n)):  # 2 standard errors
+            warnings.warn(
+                f"noise biases the {name}: {most:,} of {self._n:,} draws lie on one side of the "
+                "fit's, so their quantiles are no interval for it. Use the fitted chain's "
+                "timescale_intervals() or pseudo_spectral_gap()",
+                Notice,
+                stacklevel=4,
+            )

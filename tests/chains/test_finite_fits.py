@@ -240,6 +240,16 @@ def test_time_scale_intervals_hold_where_noise_makes_the_slowest(is_reversible, 
     assert np.mean((low <= truth) & (truth <= high)) >= 0.85
 
 
+@pytest.mark.parametrize("member", ["timescales", "absolute_spectral_gap", "pseudo_spectral_gap"])
+def test_draws_that_noise_has_biased_say_so(member, recwarn):
+    clear = FiniteChain.from_counts([[900, 100], [200, 800]])
+    x = FiniteChain(0.3 * np.eye(12) + 0.7 / 12).sample_states(400, rng=0)
+    for fit, notices in (clear, 0), (FiniteChain.fit(x, reversible=True), 1):
+        for draw in fit.posterior(30, rng=0) * 2:
+            getattr(draw, member)()
+        assert sum("quantiles are no interval" in str(w.message) for w in recwarn) == notices
+
+
 def test_a_clear_time_scale_has_the_interval_of_the_delta_method():
     fit = FiniteChain.from_counts([[27_000, 3000], [6000, 24_000]], lag=3)
     error = np.sqrt(0.1 * 0.9 + 0.2 * 0.8) / 100
