@@ -6,6 +6,7 @@ from pathlib import Path
 from docutils import nodes
 from latex2mathml.converter import convert
 from sphinx.util.docutils import SphinxDirective
+from sphinx.util.nodes import make_refnode
 
 import markovshift as ms
 
@@ -20,8 +21,17 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
+default_role = "code"
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+
+SUBPAGES = {"api": "site/api/*", "benchmarks": "benchmarks/*"}
+PUBLIC = {
+    name: (f"{package.__name__}.{name}", getattr(package, name))
+    for package in (ms, ms.plots)
+    for name in package.__all__
+    if name != "plots"
+}
 
 # Prose and docstrings write ρ_h and n^(−r), so that they read well in a terminal too.
 SCRIPT = r"\((?:[^()]|\([^()]*\))*\)|−?[^\W_]+|∞"
@@ -34,20 +44,22 @@ class Docstrings(SphinxDirective):
     required_arguments, final_argument_whitespace = 1, True
 
     def run(self):
-        public = [(package, name) for package in (ms, ms.plots) for name in package.__all__]
         lines = []
-        for package, name in public:
-            thing = getattr(package, name)
-            if callable(thing) and thing.__module__.split(".")[1] in self.arguments[0].split():
+        for name, thing in PUBLIC.values():
+            if thing.__module__.split(".")[1] in self.arguments[0].split():
                 kind = "class" if isinstance(thing, type) else "function"
-                lines.append(f".. auto{kind}:: {package.__name__}.{name}")
+                lines.append(f".. auto{kind}:: {name}")
+                if hasattr(thing, "predict"):  # the regressors share their methods
+                    lines.append("   :inherited-members: BaseEstimator, _MetadataRequester")
         return self.parse_text_to_nodes("\n".join(lines))
 
 
-def add_readme(app, page, source):
+def complete_page(app, page, source):
     if page == "index":
         readme = (Path(app.srcdir).parent / "README.md").read_text(encoding="utf-8")
         source[0] = f"{readme.replace('](docs/', '](')}\n{source[0]}"
+    if page in SUBPAGES:
+        source[0] += f"\n```{{toctree}}\n:hidden:\n:glob:\n\n{SUBPAGES[page]}\n```\n"
     source[0] = re.sub(r"\]\((\.\./)?CHANGELOG\.md", "](/site/changelog.md", source[0])
 
 
@@ -64,6 +76,19 @@ def keep_signs(app, what, name, thing, options, lines):
         else re.sub(r"(``.*?``)|(\||(?<=\w)_(?!\w))", lambda m: m[1] or f"\\{m[2]}", line)
         for line in lines
     ]
+
+
+def link_names(app, tree, page):
+    """A public name in the text leads to its docstring."""
+    objects = app.env.domains["py"].objects
+    for code in list(tree.findall(nodes.literal)):
+        found = re.match(r"(?:ms\.)?(?:plots\.)?(\w+)(\(|$)", code.astext())
+        if not found or found[1] not in PUBLIC or isinstance(code.parent, nodes.reference):
+            continue
+        # Elsewhere a plain word, such as `rho` or `run`, may be a variable or a command.
+        if page == "api" or not re.fullmatch("[a-z]+", found[0]):
+            home, anchor, *_ = objects[PUBLIC[found[1]][0]]
+            code.replace_self(make_refnode(app.builder, page, home, anchor, code.deepcopy()))
 
 
 def raise_and_lower(app, tree, page):
@@ -89,7 +114,8 @@ def typeset(display):
 def setup(app):
     app.add_directive("docstrings", Docstrings)
     app.add_html_math_renderer("mathml", typeset("inline"), typeset("block"))
-    app.connect("source-read", add_readme)
+    app.connect("source-read", complete_page)
     app.connect("autodoc-skip-member", skip_routing, priority=400)
     app.connect("autodoc-process-docstring", keep_signs, priority=400)
     app.connect("doctree-resolved", raise_and_lower)
+    app.connect("doctree-resolved", link_names)

@@ -12,7 +12,8 @@ def html_table(
     notes: Iterable[str] = (),
 ) -> str:
     """A table whose first column names the rows, with notes below. All text is escaped."""
-    lines = [f"<table><caption>{escape(caption)}</caption>"]
+    # A <caption> would be wrapped to the width of a narrow table.
+    lines = [f"<p><b>{escape(caption)}</b></p>", "<table>"]
     if header:
         lines.append(f"<tr>{''.join(_cell('th', name) for name in header)}</tr>")
     for name, *values in rows:

@@ -1,6 +1,6 @@
 """Run the built-in experiments, and rewrite their figures and the tables of docs/gallery.md.
 
-python docs/figures/gallery.py [NAME ... | tutorial]
+python docs/figures/gallery.py [EXPERIMENT | TUTORIAL ...]
 """
 
 import math
@@ -191,19 +191,21 @@ def markdown(columns):
     return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 
 
-def tutorial():
-    """Run the tutorial's own code, and keep the figure that it saves."""
-    text = (FIGURES.parent / "tutorials" / "run-a-study.md").read_text(encoding="utf-8")
+def tutorial(name):
+    """Run a tutorial's own code, and keep the figures that it saves and shows."""
+    text = (FIGURES.parent / "tutorials" / f"{name}.md").read_text(encoding="utf-8")
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, capture_output=True)
-        shutil.copyfile(Path(folder, "ricker.png"), FIGURES / "ricker.png")
+        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+        for figure in re.findall(r"\]\(\.\./figures/(.+?)\)", text):
+            shutil.copyfile(Path(folder, figure), FIGURES / figure)
 
 
 def main(names):
-    for name in names or ["tutorial", *builtin_files("experiments")]:
-        if name == "tutorial":
-            tutorial()
+    tutorials = [page.stem for page in sorted((FIGURES.parent / "tutorials").glob("*.md"))]
+    for name in names or [*tutorials, *builtin_files("experiments")]:
+        if name in tutorials:
+            tutorial(name)
             continue
         result = ms.run(name, out=FIGURES.parents[1] / "results")
         if result.attrs["failed_cells"]:

@@ -54,8 +54,15 @@ class Bottleneck(NamedTuple):
         )
 
     def _repr_html_(self) -> str:
-        values = listed(self.inside), listed(self.outside), *self[2:]
-        return html_table("Bottleneck", zip(self._fields, values, strict=True))
+        rows = {
+            "inside": listed(self.inside),
+            "outside": listed(self.outside),
+            "mass inside": self.mass,
+            "conductance": self.conductance,
+            "1 − λ₂": self.gap,
+            "Cheeger's bounds on it": f"{self.low:.4g} to {self.high:.4g}",
+        }
+        return html_table("Bottleneck", rows.items())
 
 
 def bottleneck(analysis: Analysis, states: States, log_masses: Floats) -> Bottleneck:
