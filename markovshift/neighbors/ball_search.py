@@ -1,42 +1,51 @@
-"""The sums over balls of given radii, all of a query's radii in one pass through the tree.
+"""The sums over balls of given radii.
 
-A child that lies wholly inside a ball is added from its stored sums. It is opened only for the
-radii whose sphere passes through its box.
+Many queries walk the tree together, so that each block comes from memory once for all that reach
+it. A child that lies wholly inside a ball is added from its stored sums, and is not opened.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import inlined, kernel, spliced
-from markovshift.neighbors.lanes import first_bit, load, splat, store, total, where
+from markovshift.neighbors.lanes import first_bit, load, total, unsigned_range, where
 from markovshift.neighbors.metrics import forgiving
 from markovshift.neighbors.tree import (
     MAX_PENDING,
     Tree,
-    aligned_empty,
-    count_roots,
     farthest_keys,
+    fetch_leaf,
     key_of,
     leaf_keys,
     nearest_keys,
 )
 
-
-class Tally(NamedTuple):
-    """One thread's working memory for balls of r radii."""
-
-    limits: Floats  # (r,) the balls' ascending keys
-    sums: Floats  # (r, 1 + p, WIDTH) each ball's sums, still spread over the lanes
-    pending: Ints  # (MAX_PENDING, 3) a block, and the range of the radii that cut it
+_PARTY = 2048  # queries that walk together; more would push their own rows out of the cache
 
 
-def new_tally(tree: Tree, n_radii: int) -> Tally:
-    return Tally(
-        np.empty(n_radii),
-        aligned_empty(n_radii, tree.sums.shape[1]),
-        np.empty((MAX_PENDING, 3), dtype=np.int64),
+class Walk(NamedTuple):
+    """One thread's working memory. A party's members are numbered from 0."""
+
+    rows: Ints  # (party,) each member's row among the queries
+    limits: Floats  # (party,) each member's key
+    sums: Floats  # (party, 1 + p)
+    pending: Ints  # (MAX_PENDING, 2) a block, and where its visitors start
+    visitors: NDArray[np.uint32]  # the members that wait at each pending block, one list on another
+    opened: NDArray[np.uint32]  # (2, party) a node's visitors, and the children that each must open
+
+
+def new_walk(tree: Tree, n_queries: int) -> Walk:
+    party = max(1, min(n_queries, _PARTY))
+    return Walk(
+        np.empty(party, dtype=np.int64),
+        np.empty(party),
+        np.empty((party, tree.sums.shape[1])),
+        np.empty((MAX_PENDING, 2), dtype=np.int64),
+        np.empty(MAX_PENDING * party, dtype=np.uint32),
+        np.empty((2, party), dtype=np.uint32),
     )
 
 
@@ -48,79 +57,86 @@ def sum_balls(
     order: Ints,
     radii: Floats,
     sums: Floats,
-    tally: Tally,
+    walk: Walk,
 ) -> int:
-    """Fill ``sums`` for the queries in ``order``; return how many blocks were opened."""
-    opened = 0
-    for i in order:
+    """Fill ``sums`` for the queries in ``order``; return how many visits blocks were paid."""
+    visits = 0
+    for first in range(0, len(order), len(walk.rows)):
+        party = min(len(walk.rows), len(order) - first)
         for r in range(radii.shape[1]):
-            tally.limits[r] = key_of(forgiving(radii[i, r], magnitudes[i]), tree.norm)
-        opened += tally_balls(tree, queries, i, tally)
-        for r in range(radii.shape[1]):
-            for j in range(sums.shape[2]):
-                sums[i, r, j] = total(load(tally.sums, (r, j, 0)))
-    return opened
-
-
-@inlined
-def tally_balls(tree: Tree, queries: Floats, i: int, tally: Tally) -> int:
-    """Fill ``tally.sums`` for query i and ``tally.limits``; return how many blocks were opened."""
-    limits, pending = tally.limits, tally.pending
-    for r in range(len(limits)):
-        clear(tally.sums, r)
-    opened = 0
-    for root in range(count_roots(tree)):
-        pending[0, 0], pending[0, 1], pending[0, 2] = root, 0, len(limits)
-        size = 1
-        while size:
-            size -= 1
-            opened += 1
-            block, first, last = pending[size, 0], pending[size, 1], pending[size, 2]
-            if block < len(tree.boxes):
-                size = _open_node(tree, block, queries, i, tally, first, last, size)
-                continue
-            keys = leaf_keys(tree, block, queries, i)
-            for r in range(first, last):
-                add_entries(tally.sums, r, tree, block, keys <= limits[r])
-    return opened
+            for member in range(party):
+                i = walk.rows[member] = order[first + member]
+                walk.limits[member] = key_of(forgiving(radii[i, r], magnitudes[i]), tree.norm)
+                walk.visitors[member] = member
+                for j in range(sums.shape[2]):
+                    walk.sums[member, j] = 0.0
+            visits += _walk(tree, queries, party, walk)
+            for member in range(party):
+                for j in range(sums.shape[2]):
+                    sums[walk.rows[member], r, j] = walk.sums[member, j]
+    return visits
 
 
 @spliced
-def _open_node(
-    tree: Tree, node: int, queries: Floats, i: int, tally: Tally, first: int, last: int, size: int
-) -> int:
-    near = nearest_keys(tree, node, queries, i)
-    if not near <= tally.limits[last - 1]:
-        return size
-    far = farthest_keys(tree, node, queries, i)
-    cut = 0
-    missed = partial = splat(float(first))
-    for r in range(first, last):
-        touched, whole = near <= tally.limits[r], far <= tally.limits[r]
-        add_entries(tally.sums, r, tree, node, whole)
-        cut |= touched & ~whole
-        missed = where(touched, missed, missed + 1.0)
-        partial = where(whole, partial, partial + 1.0)
-    while cut:
-        lane = first_bit(cut)
-        cut &= cut - 1
-        tally.pending[size, 0] = tree.first_child[node] + lane
-        tally.pending[size, 1] = int(missed[lane])
-        tally.pending[size, 2] = int(partial[lane])
-        size += 1
-    return size
+def _walk(tree: Tree, queries: Floats, stop: int, walk: Walk) -> int:
+    """Depth first, so the order of a ball's terms does not depend on who walks with it."""
+    walk.pending[0, 0] = walk.pending[0, 1] = 0
+    top, visits = 1, 0
+    while top:
+        top -= 1
+        block, start = walk.pending[top, 0], walk.pending[top, 1]
+        visits += stop - start
+        if block < len(tree.boxes):
+            children = _visit_node(tree, block, queries, start, stop, walk)
+            top, stop = _send_on(tree.first_child[block], children, start, stop - start, top, walk)
+            continue
+        fetch_leaf(tree, block - 1)
+        for place in unsigned_range(start, stop):
+            member = walk.visitors[place]
+            keys = leaf_keys(tree, block, queries, walk.rows[member])
+            if keys <= walk.limits[member]:
+                _add_entries(tree, block, keys, member, walk)
+        stop = start
+    return visits
+
+
+@spliced
+def _visit_node(tree: Tree, node: int, queries: Floats, start: int, stop: int, walk: Walk) -> int:
+    """Note the children that each visitor's sphere cuts, and return all of them."""
+    children = 0
+    for visitor in unsigned_range(0, stop - start):
+        member = walk.visitors[np.uint64(start) + visitor]
+        i, limit = walk.rows[member], walk.limits[member]
+        cut = nearest_keys(tree, node, queries, i) <= limit
+        if limit > tree.spans[node]:
+            far = farthest_keys(tree, node, queries, i)
+            cut &= ~(far <= limit)
+            _add_entries(tree, node, far, member, walk)
+        walk.opened[0, visitor], walk.opened[1, visitor] = member, cut
+        children |= cut
+    return children
+
+
+@spliced
+def _send_on(
+    first_child: int, children: int, start: int, visitors: int, top: int, walk: Walk
+) -> tuple[int, int]:
+    """List each child's visitors from ``start`` on; return the new ends of both stacks."""
+    end = np.uint64(start)
+    while children:
+        lane = first_bit(children)
+        children &= children - 1
+        walk.pending[top, 0], walk.pending[top, 1] = first_child + lane, end
+        top += 1
+        for visitor in unsigned_range(0, visitors):
+            walk.visitors[end] = walk.opened[0, visitor]
+            end += np.uint64(np.int64(walk.opened[1, visitor]) >> lane & 1)
+    return top, np.int64(end)
 
 
 @inlined
-def clear(sums: Floats, ball: int) -> None:
-    for j in range(sums.shape[1]):
-        store(sums, (ball, j, 0), splat(0.0))
-
-
-@inlined
-def add_entries(sums: Floats, ball: int, tree: Tree, block: int, chosen: int) -> None:
-    """Add a block's chosen entries to a ball's sums."""
-    if chosen:
-        for j in range(sums.shape[1]):
-            entries = where(chosen, load(tree.sums, (block, j, 0)), 0.0)
-            store(sums, (ball, j, 0), load(sums, (ball, j, 0)) + entries)
+def _add_entries(tree: Tree, block: int, keys: Any, member: int, walk: Walk) -> None:
+    # Comparing again for each column is quicker than keeping the bits, on narrow vectors.
+    for j in unsigned_range(0, tree.sums.shape[1]):
+        entries = where(keys <= walk.limits[member], load(tree.sums, (block, j, 0)), 0.0)
+        walk.sums[member, j] += total(entries)

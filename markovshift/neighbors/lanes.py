@@ -22,6 +22,7 @@ WIDTH = 16
 
 _LOOKAHEAD = 24  # rows in flight: enough to hide the wait for memory
 _LANE_BITS = 1 << np.arange(WIDTH)
+_SET_BITS = b"".join(bytes(i for i in range(8) if byte >> i & 1).ljust(8) for byte in range(256))
 _BITS = ir.IntType(WIDTH)
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
@@ -81,12 +82,12 @@ def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
     return builder.shuffle_vector(vector, vector, indices)
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
+def _broadcast(builder: Any, value: Any, width: int = WIDTH) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    empty = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
     first = builder.insert_element(empty, value, _INT32(0))
-    return _shuffle(builder, first, [0] * WIDTH)
+    return _shuffle(builder, first, [0] * width)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -209,7 +210,8 @@ def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
         mask = builder.bitcast(builder.trunc(bits, _BITS), ir.VectorType(ir.IntType(1), WIDTH))
         return builder.select(mask, _broadcast(builder, chosen), _broadcast(builder, other))
 
-    return _operation(_lanes(types.int64, chosen, other), emit)
+    kind = _singles if _singles in (chosen, other) else _lanes
+    return _operation(kind(types.int64, chosen, other), emit)
 
 
 @_intrinsic(lambda a, b: where(a > b, a, b))
@@ -261,7 +263,7 @@ def _reduction(combine: Callable[..., Any], plain: np.ufunc) -> Any:
         return builder.extract_element(vector, _INT32(0))
 
     define = _intrinsic(lambda lanes: plain.reduce(np.asarray(lanes)))
-    return define(lambda typing, lanes: _operation(types.float64(lanes), emit))
+    return define(lambda typing, lanes: _operation(lanes.dtype(lanes), emit))
 
 
 total = _reduction(ir.IRBuilder.fadd, np.add)
@@ -281,6 +283,42 @@ def first_bit(typing: Any, bits: Any) -> Any:
 def bit_count(typing: Any, bits: Any) -> Any:
     """How many lanes have their bit set."""
     return _operation(types.int64(types.int64), ir.IRBuilder.ctpop)
+
+
+def _list_plainly(array: Any, size: int, first: int, bits: int) -> int:
+    lanes = np.flatnonzero(bits & _LANE_BITS)
+    array[size : size + len(lanes)] = first + lanes
+    return size + len(lanes)
+
+
+@_intrinsic(_list_plainly)
+def list_lanes(typing: Any, array: Any, size: Any, first: Any, bits: Any) -> Any:
+    """Append ``first`` + each chosen lane to a list of ``size`` uint32, and return its new size.
+
+    It takes no branch, and may overwrite the next WIDTH places.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places, size, first, bits = context.make_array(array)(context, builder, values[0]), *values[1:]
+        table = context.insert_const_bytes(builder.module, _SET_BITS, name="set_bits")
+        table = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
+        eight = ir.VectorType(_INT32, 8)
+        for half in (0, 8):
+            byte = builder.and_(builder.lshr(bits, _INT64(half)), _INT64(255))
+            lanes = builder.zext(builder.load(builder.gep(table, [byte]), align=1), eight)
+            start = _broadcast(builder, builder.trunc(builder.add(first, _INT64(half)), _INT32), 8)
+            end = builder.bitcast(builder.gep(places.data, [size]), eight.as_pointer())
+            builder.store(builder.add(start, lanes), end, align=4)
+            size = builder.add(size, builder.ctpop(byte))
+        return size
+
+    return types.int64(array, types.int64, types.int64, types.int64), emit
+
+
+@inlined
+def unsigned_range(start: int, stop: int) -> range:
+    """numba checks every signed index for a negative one."""
+    return range(np.uint64(start), np.uint64(stop))
 
 
 @inlined

@@ -10,7 +10,7 @@ from markovshift._compiled import in_blocks
 from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import FiniteMetric
 from markovshift.neighbors.search import Search
-from markovshift.neighbors.tree import CHEBYSHEV, Tree
+from markovshift.neighbors.tree import CHEBYSHEV, build_tree
 from markovshift.neighbors.tree_search import BlockSearch, Work
 
 _TILE_DISTANCES = 2**19
@@ -24,10 +24,9 @@ class TableSearch(BlockSearch):
         self.columns, self.metric = locations[:, 0].astype(np.int64), metric
         sums = locations[:, 1:]
         self.n_rows = float(sums[:, 0].sum())
-        padded = np.pad(sums, [(0, -len(sums) % WIDTH), (0, 0)])
-        leaves = padded.reshape(-1, WIDTH, sums.shape[1]).transpose(0, 2, 1)
-        nothing = np.empty((0, 1, WIDTH))
-        self.tree = Tree(CHEBYSHEV, nothing, leaves.copy(), nothing, np.empty(0, dtype=np.int64))
+        # With every location and query at 0, a search opens each leaf and takes no child whole.
+        self.tree = build_tree(np.column_stack([np.zeros(len(sums)), sums]), 1, CHEBYSHEV, 1)
+        self.tree.spans[:] = np.inf
 
     def unweighted(self) -> Search:
         return TableSearch(np.column_stack([self.columns, np.ones(len(self.columns))]), self.metric)
@@ -66,10 +65,11 @@ class TableSearch(BlockSearch):
             for first in range(start * tile, stop * tile, tile):
                 rows = slice(first, first + tile)
                 table = self.metric.rows(queries[rows]) if self.metric else queries[rows]
-                keys = np.full((len(table), len(self.tree.sums) * WIDTH), np.nan)
+                keys = np.full((len(table), len(self.tree.points) * WIDTH), np.nan)
                 # The kernels keep infinity to mean "no bound", so the unreachable come just short.
                 np.minimum(table[:, self.columns], _FARTHEST, out=keys[:, : len(self.columns)])
-                tree = self.tree._replace(points=keys.reshape(-1, 1, WIDTH))
-                work(tree, queries[rows], np.zeros(len(table)), np.arange(len(table)), rows)
+                tree = self.tree._replace(table=keys.reshape(len(table), -1, WIDTH))
+                zeros = np.zeros(len(table))
+                work(tree, zeros[:, None], zeros, np.arange(len(table)), rows)
 
         in_blocks(block, math.ceil(len(queries) / tile), n_jobs)

@@ -10,6 +10,7 @@ rounding can never put a point outside the bounds of its box.
 """
 
 import math
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +25,11 @@ from markovshift.neighbors.lanes import (
     load,
     lowest,
     maximum,
+    minimum,
+    prefetch,
     splat,
     total,
+    unsigned_range,
     where,
 )
 from markovshift.neighbors.metrics import NORMS
@@ -35,36 +39,37 @@ EUCLIDEAN, CHEBYSHEV, MANHATTAN = range(len(NORMS))
 MAX_PENDING = 16 * WIDTH  # blocks on a depth-first stack: under WIDTH for each level
 
 _BLOCKS_PER_TASK = 2048
-_NO_BOUNDS = np.empty((0, 0, WIDTH))
+_NOTHING = np.empty((0, 0, WIDTH))
 
 
 class Tree(NamedTuple):
-    """A tree, or with no nodes a table that gives each query its own leaves of distances."""
+    """The blocks, and what a search may know beforehand of some queries' keys."""
 
     norm: int
     points: Floats  # (leaves, d, WIDTH)
     sums: Floats  # (nodes + leaves, 1 + p, WIDTH)
     boxes: Floats  # (nodes, 2d, WIDTH): the lower and the upper end on each axis
     first_child: Ints  # (nodes,)
-    bounds: Floats = _NO_BOUNDS  # (nodes, queries, WIDTH): each child's least key, from ``screen``
+    spans: Floats  # (nodes,) a key below which a ball will hardly hold a whole child
+    bounds: Floats = _NOTHING  # (nodes, queries, WIDTH): each child's least key, from ``screen``
+    table: Floats = _NOTHING  # (queries, leaves, WIDTH): the keys, where no norm gives them
 
 
 def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tree:
-    """A tree over merged rows."""
+    """A tree over merged rows. Those that are equal in ``dim`` columns keep their order."""
     order = spatial_order(locations, dim, n_jobs)
     sizes = [math.ceil(len(order) / WIDTH)]
     while len(sizes) == 1 or sizes[0] > 1:
         sizes.insert(0, math.ceil(sizes[0] / WIDTH))
-    starts = np.cumsum([0, *sizes])
+    starts = [0, *accumulate(sizes)]
     n_nodes = starts[-2]
     tree = Tree(
         norm,
         points=aligned_empty(sizes[-1], dim),
         sums=aligned_empty(starts[-1], locations.shape[1] - dim),
         boxes=aligned_empty(n_nodes, 2 * dim),
-        first_child=np.concatenate(
-            [np.arange(starts[i], starts[i + 1], WIDTH) for i in range(1, len(sizes))]
-        ),
+        first_child=np.concatenate([np.arange(*ends, WIDTH) for ends in pairwise(starts[1:])]),
+        spans=np.empty(n_nodes),
     )
     in_blocks(
         lambda a, b: _fill_leaves(tree, locations, order, a, b), sizes[-1], n_jobs, _BLOCKS_PER_TASK
@@ -75,7 +80,8 @@ def build_tree(locations: Floats, dim: int, norm: int, n_jobs: int | None) -> Tr
 
 def unweighted_tree(tree: Tree) -> Tree:
     """The same tree with each location counted once, and no y."""
-    counted_once = tree._replace(sums=np.sign(tree.sums[:, :1]), boxes=tree.boxes.copy())
+    counts = np.sign(tree.sums[:, :1])
+    counted_once = tree._replace(sums=counts, boxes=tree.boxes.copy(), spans=tree.spans.copy())
     _fill_nodes(counted_once)
     return counted_once
 
@@ -116,6 +122,11 @@ def _fill_nodes(tree: Tree) -> None:
                 tree.boxes[node, 2 * j, lane] = low
                 tree.boxes[node, 2 * j + 1, lane] = high
         end = tree.first_child[node]
+        diagonals = splat(0.0)
+        for j in range(tree.points.shape[1]):
+            sides = load(tree.boxes, (node, 2 * j + 1, 0)) - load(tree.boxes, (node, 2 * j, 0))
+            diagonals = _extend(diagonals, sides, tree.norm)
+        tree.spans[node] = lowest(minimum(diagonals, splat(np.inf)))
 
 
 @spliced
@@ -141,19 +152,18 @@ def distance_of(key: float, norm: int) -> float:
 
 @inlined
 def count_roots(tree: Tree) -> int:
-    """How many blocks a search starts from: the root, or every leaf of a table."""
-    return 1 if len(tree.boxes) else len(tree.sums)
+    return 1
 
 
 @inlined
 def leaf_keys(tree: Tree, block: int, queries: Floats, i: int) -> Any:
     """The keys from query i to a leaf's locations."""
-    if len(tree.boxes) == 0:
-        return load(tree.points, (i * len(tree.sums) + block, 0, 0))
     leaf = block - len(tree.boxes)
+    if len(tree.table):
+        return load(tree.table, (i, leaf, 0))
     keys = splat(0.0)
-    for j in range(queries.shape[1]):
-        offset = load(tree.points, (leaf, j, 0)) - queries[i, j]
+    for j in unsigned_range(0, queries.shape[1]):
+        offset = load(tree.points, (leaf, j, 0)) - queries[np.uint64(i), j]
         keys = _extend(keys, offset, tree.norm)
     return keys
 
@@ -164,9 +174,10 @@ def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
     if len(tree.bounds):
         return load(tree.bounds, (node, i, 0))
     keys = splat(0.0)
-    for j in range(queries.shape[1]):
-        below, above = _offsets(tree, node, queries[i, j], j)
-        keys = _extend(keys, maximum(splat(0.0), maximum(below, above)), tree.norm)
+    for j in unsigned_range(0, queries.shape[1]):
+        low, high = _ends(tree, node, j)
+        coordinate = splat(queries[np.uint64(i), j])
+        keys = _extend(keys, minimum(maximum(coordinate, low), high) - coordinate, tree.norm)
     return keys
 
 
@@ -174,18 +185,26 @@ def nearest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
 def farthest_keys(tree: Tree, node: int, queries: Floats, i: int) -> Any:
     """The greatest key that each child's box allows."""
     keys = splat(0.0)
-    for j in range(queries.shape[1]):
-        below, above = _offsets(tree, node, queries[i, j], j)
-        keys = _extend(keys, where(below < above, below, above), tree.norm)
+    for j in unsigned_range(0, queries.shape[1]):
+        low, high = _ends(tree, node, j)
+        coordinate = queries[np.uint64(i), j]
+        keys = _extend(keys, minimum(low - coordinate, coordinate - high), tree.norm)
     return keys
 
 
 @inlined
-def _offsets(tree: Tree, node: int, coordinate: float, axis: int) -> tuple[Any, Any]:
-    """How far a coordinate lies below each box, and how far above."""
-    low = load(tree.boxes, (node, 2 * axis, 0))
-    high = load(tree.boxes, (node, 2 * axis + 1, 0))
-    return low - coordinate, coordinate - high
+def fetch_leaf(tree: Tree, block: int) -> None:
+    """Start fetching the head of a leaf that will be read shortly. The rest follows by itself."""
+    for half in (0, WIDTH // 2):
+        for row in range(2):
+            prefetch(tree.points, (block - len(tree.boxes), row, half))
+            prefetch(tree.sums, (block, row, half))
+
+
+@inlined
+def _ends(tree: Tree, node: int, axis: int) -> tuple[Any, Any]:
+    row = 2 * np.int64(axis)
+    return load(tree.boxes, (node, row, 0)), load(tree.boxes, (node, row + 1, 0))
 
 
 @inlined

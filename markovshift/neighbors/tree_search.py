@@ -9,7 +9,7 @@ import numpy as np
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import in_blocks
-from markovshift.neighbors.ball_search import new_tally, sum_balls
+from markovshift.neighbors.ball_search import new_walk, sum_balls
 from markovshift.neighbors.lanes import WIDTH
 from markovshift.neighbors.metrics import NORMS, magnitudes
 from markovshift.neighbors.moments import Request, new_room, sum_moments
@@ -43,8 +43,8 @@ class BlockSearch(Search):
         sums = np.empty((*radii.shape, self.tree.sums.shape[1]))
 
         def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
-            tally = new_tally(tree, radii.shape[1])
-            sum_balls(tree, points, sizes, order, radii[rows], sums[rows], tally)
+            walk = new_walk(tree, len(order))
+            sum_balls(tree, points, sizes, order, radii[rows], sums[rows], walk)
 
         self._spread(work, queries, lambda rows: radii[rows], n_jobs)
         return sums
@@ -118,11 +118,11 @@ class TreeSearch(BlockSearch):
         if small or queries.shape[1] < _LEAST_DIM_TO_SCAN:
             return False
         rows = np.linspace(0, len(queries) - 1, _PROBES).astype(np.int64)
-        radii = radii_of(rows)
+        radii = radii_of(rows)[:, -1:].copy()
         unused = np.empty((*radii.shape, tree.sums.shape[1]))
-        tally = new_tally(tree, radii.shape[1])
+        walk = new_walk(tree, _PROBES)
         probes = queries[rows], sizes[rows], np.arange(_PROBES)
-        return bool(sum_balls(tree, *probes, radii, unused, tally) > _PROBES * len(tree.points) / 3)
+        return bool(sum_balls(tree, *probes, radii, unused, walk) > _PROBES * len(tree.points) / 3)
 
     def _scan(self, work: Work, queries: Floats, sizes: Floats, n_jobs: int | None) -> None:
         def block(start: int, stop: int) -> None:
