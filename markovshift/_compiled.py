@@ -2,9 +2,10 @@
 
 import hashlib
 import multiprocessing
+import os
 import sys
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
 from numbers import Integral
@@ -23,6 +24,7 @@ INTERPRETED: bool = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _HIDDEN: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
+_MOST_THREADS = 1024
 _BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
 
 
@@ -96,7 +98,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = -1) -> list[R]:
-    """Map on a pool made for this call: one that outlived it would hang a forked process."""
+    """Map on this thread and on idle ones, which may come late or never."""
     tasks = list(items)
     threads = min(thread_count(n_jobs), len(tasks))
     if threads <= 1:
@@ -110,13 +112,21 @@ def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = 
         finally:
             list(waiting)  # after an error or Ctrl-C, leave the others nothing to start
 
-    # This thread works too, so a small job does not wait for another to wake.
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(take_tasks) for _ in range(threads - 1)]
+    others = [_pool(os.getpid()).submit(take_tasks) for _ in range(threads - 1)]
+    try:
         take_tasks()
+    finally:
+        others = [other for other in others if not other.cancel()]
+        wait(others)
     for other in others:
         other.result()
     return [results[i] for i in range(len(tasks))]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start as they are needed. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(_MOST_THREADS, "markovshift")
 
 
 def in_blocks(
