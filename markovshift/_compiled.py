@@ -1,5 +1,6 @@
 """How kernels are compiled, cached and spread over threads."""
 
+import gc
 import hashlib
 import multiprocessing
 import os
@@ -58,23 +59,31 @@ def spliced(function: Callable[..., Any]) -> Any:
     return numba.njit(inline="always")(function)
 
 
-class _CompilingNotice(event.Listener):
-    """Tells someone who waits at a terminal why: once, and from one worker of a pool."""
+class _WhileCompiling(event.Listener):
+    """Rests the garbage collector, which would take an eighth of the time, and tells someone who
+    waits at a terminal why: once, and from one worker of a pool."""
 
     told = False
+    paused_for: Any = None
 
     def on_start(self, started: Any) -> None:
-        ours = str(started.data["dispatcher"].py_func.__module__).startswith("markovshift.")
+        if not str(started.data["dispatcher"].py_func.__module__).startswith("markovshift."):
+            return
+        if gc.isenabled():
+            gc.disable()
+            self.paused_for = started.data
         speaker = multiprocessing.current_process().name.endswith(("MainProcess", "-1"))
-        if ours and speaker and not self.told and sys.stderr and sys.stderr.isatty():
+        if speaker and not self.told and sys.stderr and sys.stderr.isatty():
             self.told = True
             print("markovshift: compiling on first use; later runs skip this.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if ended.data is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompilingNotice())
+event.register("numba:compile", _WhileCompiling())
 
 
 @cache

@@ -48,6 +48,11 @@ def test_an_error_in_any_thread_reaches_the_caller(failing):
         thread_map(lambda i: 1 / (i - failing), range(20), n_jobs=4)
 
 
+def test_maps_within_maps_do_not_wait_for_each_other():
+    sums = thread_map(lambda i: sum(thread_map(abs, range(i), n_jobs=3)), range(30), n_jobs=3)
+    assert sums == [i * (i - 1) // 2 for i in range(30)]
+
+
 def test_a_notebook_table_keeps_text_as_text():
     page = html_table("<c>", [("<r>", 1 / 3, "<v>")], ["", "<h>", "b"], ["<n>"])
     assert "<td>0.3333</td>" in page

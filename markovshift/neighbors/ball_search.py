@@ -131,7 +131,7 @@ def _send_on(
         for visitor in unsigned_range(0, visitors):
             walk.visitors[end] = walk.opened[0, visitor]
             end += np.uint64(np.int64(walk.opened[1, visitor]) >> lane & 1)
-    return top, np.int64(end)
+    return top, int(np.int64(end))
 
 
 @inlined

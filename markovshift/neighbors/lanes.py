@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -19,6 +19,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from markovshift._compiled import INTERPRETED, inlined
 
 WIDTH = 16
+WIDE_VECTORS = bool(binding.get_host_cpu_features().get("avx512f"))
 
 _LOOKAHEAD = 24  # rows in flight: enough to hide the wait for memory
 _LANE_BITS = 1 << np.arange(WIDTH)
@@ -299,7 +300,8 @@ def list_lanes(typing: Any, array: Any, size: Any, first: Any, bits: Any) -> Any
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        places, size, first, bits = context.make_array(array)(context, builder, values[0]), *values[1:]
+        places = context.make_array(array)(context, builder, values[0])
+        size, first, bits = values[1:]
         table = context.insert_const_bytes(builder.module, _SET_BITS, name="set_bits")
         table = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
         eight = ir.VectorType(_INT32, 8)

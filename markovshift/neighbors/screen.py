@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats
-from markovshift._compiled import inlined, kernel
+from markovshift._compiled import inlined, kernel, spliced
 from markovshift.neighbors.lanes import (
+    WIDE_VECTORS,
     WIDTH,
     add_product,
     load,
@@ -24,6 +25,7 @@ from markovshift.neighbors.lanes import (
     prefetch,
     splat,
     store,
+    unsigned_range,
 )
 from markovshift.neighbors.tree import EUCLIDEAN, MANHATTAN, Tree, key_of
 
@@ -55,13 +57,33 @@ def new_screen(tree: Tree) -> Screen:
 
 @kernel(_nrt=False)
 def screen(tree: Tree, queries: Floats, room: Screen) -> None:
-    """Fill ``tree.bounds`` for up to TILE queries."""
+    """Fill ``tree.bounds`` for the queries."""
+    for first in range(0, len(queries), TILE):
+        _bound_leaves(tree, queries[first : first + TILE], first, room)
+    end = len(tree.boxes)
+    for node in range(_first_bottom_node(tree) - 1, -1, -1):
+        first = tree.first_child[node]
+        for child in range(first, min(first + WIDTH, end)):
+            for i in range(len(queries)):
+                used = minimum(load(tree.bounds, (child, i, 0)), splat(np.inf))
+                tree.bounds[node, i, child - first] = lowest(used)
+        end = first
+
+
+@inlined
+def _first_bottom_node(tree: Tree) -> int:
+    return len(tree.boxes) - math.ceil(len(tree.points) / WIDTH)
+
+
+@spliced
+def _bound_leaves(tree: Tree, queries: Floats, first: int, room: Screen) -> None:
+    """For one tile, whose bounds start at row ``first``."""
     for i in range(len(queries)):
         for j in range(queries.shape[1]):
             room.tile[j, i] = queries[i, j]
     unit = 1 / key_of(room.scale, tree.norm)
     factor = -2.0 if tree.norm == EUCLIDEAN else 1.0
-    bottom = len(tree.boxes) - math.ceil(len(tree.points) / WIDTH)
+    bottom = _first_bottom_node(tree)
     for leaf in range(len(tree.points)):
         node, lane = leaf // WIDTH, leaf % WIDTH
         # About a centre among a node's own rows, no offset or distant cluster costs digits.
@@ -76,15 +98,7 @@ def screen(tree: Tree, queries: Floats, room: Screen) -> None:
         _find_least(tree, leaf, room)
         for i in range(len(queries)):
             bound = room.least[i] + room.query_terms[i]
-            tree.bounds[bottom + node, i, lane] = bound * unit if bound > 0 else 0.0
-    end = len(tree.boxes)
-    for node in range(bottom - 1, -1, -1):
-        first = tree.first_child[node]
-        for child in range(first, min(first + WIDTH, end)):
-            for i in range(len(queries)):
-                used = minimum(load(tree.bounds, (child, i, 0)), splat(np.inf))
-                tree.bounds[node, i, child - first] = lowest(used)
-        end = first
+            tree.bounds[bottom + node, first + i, lane] = bound * unit if bound > 0 else 0.0
 
 
 @inlined
@@ -107,28 +121,40 @@ def _convert(
 
 @inlined
 def _find_least(tree: Tree, leaf: int, room: Screen) -> None:
-    """Over one leaf. Four sums in flight are as many as narrow vector registers can hold."""
+    """Over one leaf, with as many sums in flight as the vector registers can hold."""
     zero, far, norm = splat(_ZERO), splat(np.float32(np.inf)), tree.norm
-    for part in range(4):
-        store(room.least, (part * WIDTH,), far)
-    for lane in range(WIDTH):
-        sums = (zero, zero, zero, zero)
-        for j in range(len(room.points)):
-            sums = _advance(sums, room.queries, j, room.points[j, lane], norm)
-        for j in range(lane, 2 * len(room.points), WIDTH):
-            prefetch(tree.points, (leaf + 1, j // 2, j % 2 * WIDTH // 2))
-        for part in range(4):
-            least = load(room.least, (part * WIDTH,))
-            store(room.least, (part * WIDTH,), minimum(sums[part] + room.point_terms[lane], least))
+    for part in range(0, TILE, WIDTH):
+        store(room.least, (part,), far)
+    for part in range(0, TILE, 2 * WIDTH if WIDE_VECTORS else WIDTH):
+        for lane in range(0, WIDTH, 4):
+            sums = more = (zero, zero, zero, zero)
+            for j in unsigned_range(0, len(room.points)):
+                four = room.points[j, np.uint64(lane) :]
+                sums = _advance(sums, load(room.queries, (j, part)), four, norm)
+                if WIDE_VECTORS:
+                    more = _advance(more, load(room.queries, (j, part + WIDTH)), four, norm)
+            _keep_least(sums, part, lane, room)
+            if WIDE_VECTORS:
+                _keep_least(more, part + WIDTH, lane, room)
+            for j in range((part + lane) // 4, 2 * len(room.points), WIDTH):
+                prefetch(tree.points, (leaf + 1, j // 2, j % 2 * WIDTH // 2))
 
 
 @inlined
-def _advance(sums: Any, queries: Any, axis: int, coordinate: Any, norm: int) -> Any:
+def _keep_least(sums: Any, part: int, lane: int, room: Screen) -> None:
+    least = load(room.least, (part,))
+    for s in range(4):
+        least = minimum(sums[s] + room.point_terms[lane + s], least)
+    store(room.least, (part,), least)
+
+
+@inlined
+def _advance(sums: Any, queries: Any, coordinates: Any, norm: int) -> Any:
     return (
-        _step(sums[0], load(queries, (axis, 0)), coordinate, norm),
-        _step(sums[1], load(queries, (axis, WIDTH)), coordinate, norm),
-        _step(sums[2], load(queries, (axis, 2 * WIDTH)), coordinate, norm),
-        _step(sums[3], load(queries, (axis, 3 * WIDTH)), coordinate, norm),
+        _step(sums[0], queries, coordinates[0], norm),
+        _step(sums[1], queries, coordinates[1], norm),
+        _step(sums[2], queries, coordinates[2], norm),
+        _step(sums[3], queries, coordinates[3], norm),
     )
 
 

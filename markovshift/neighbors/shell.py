@@ -133,4 +133,4 @@ def drop_beyond(shell: Shell, size: int, outer: float) -> int:
         key = shell.keys[kept] = shell.keys[s]
         shell.counts[kept], shell.places[kept] = shell.counts[s], shell.places[s]
         kept += np.uint64(key <= outer)
-    return np.int64(kept)
+    return int(np.int64(kept))

@@ -23,6 +23,7 @@ Work: TypeAlias = Callable[[Tree, Floats, Floats, Ints, slice], None]
 """Answers the queries ``order`` among ``rows``: work(tree, queries, magnitudes, order, rows)."""
 
 _CACHED_BYTES = 2**17
+_BOUNDS = 2**17  # the screen's bounds at one time, if more than a tile's
 _PROBES = 3
 _LEAST_DIM_TO_SCAN = 12
 
@@ -125,13 +126,16 @@ class TreeSearch(BlockSearch):
         return bool(sum_balls(tree, *probes, radii, unused, walk) > _PROBES * len(tree.points) / 3)
 
     def _scan(self, work: Work, queries: Floats, sizes: Floats, n_jobs: int | None) -> None:
+        """The shares of queries are fixed, so that the threads' number changes no rounding."""
+        nodes = len(self.tree.boxes)
+        share = TILE * min(max(1, _BOUNDS // (TILE * nodes * WIDTH)), RUN // TILE)
+
         def block(start: int, stop: int) -> None:
-            bounds = np.full((len(self.tree.boxes), TILE, WIDTH), np.nan)
-            tree = self.tree._replace(bounds=bounds)
+            tree = self.tree._replace(bounds=np.full((nodes, share, WIDTH), np.nan))
             room = new_screen(tree)
-            for first in range(start * TILE, stop * TILE, TILE):
-                rows = slice(first, first + TILE)
+            for first in range(start * share, stop * share, share):
+                rows = slice(first, first + share)
                 screen(tree, queries[rows], room)
                 work(tree, queries[rows], sizes[rows], np.arange(len(sizes[rows])), rows)
 
-        in_blocks(block, math.ceil(len(queries) / TILE), n_jobs)
+        in_blocks(block, math.ceil(len(queries) / share), n_jobs)

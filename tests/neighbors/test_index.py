@@ -85,17 +85,20 @@ def test_every_query_agrees_with_brute_force(kind, dim, norm, rng):
     ("n", "m", "dim", "kind"),
     [
         (3000, 1200, 2, "gaussian"),  # many runs of guesses, on several threads
+        (100, 4500, 3, "repeated"),  # several parties of balls
         (150_000, 12, 2, "gaussian"),  # shells that must be narrowed
         (150_000, 12, 3, "clustered"),
         (100_000, 12, 1, "grid"),
         (4000, 70, 30, "gaussian"),  # tiles that scan
-        (4000, 70, 30, "tied"),
+        (1000, 300, 30, "tied"),
     ],
 )
 def test_the_paths_for_large_work_agree_with_brute_force(n, m, dim, kind, rng):
     X, Q = np.split(KINDS[kind](rng, (n + m, dim)), [n])
     y = rng.normal(size=(n, 1))
-    check_every_query(build_index(X, y, n_jobs=3), Q, Brute.under("euclidean", X, y, Q), rng)
+    check_every_query(
+        build_index(X, y, n_jobs=1 if m > 4000 else 3), Q, Brute.under("euclidean", X, y, Q), rng
+    )
 
 
 def test_a_hundred_thousand_distinct_rows_tied_at_the_boundary(rng):
@@ -121,6 +124,13 @@ def test_looked_up_distances_agree_with_brute_force(form, rng):
     check_every_query(index, Q, Brute(D, y), rng)
     third = np.sort(matrix[asked][:, np.unique(states)], axis=1)[:, 2]
     Brute(D, y).check(index.nearest(Q, 3, distinct=True), third)
+
+
+def test_a_table_of_more_states_than_one_node_holds(rng):
+    places, y = rng.normal(size=700), rng.normal(size=(700, 1))
+    matrix = np.abs(places[:, None] - places)
+    index = build_index(np.arange(700), y, metric=MatrixMetric(matrix))
+    check_every_query(index, np.arange(40), Brute(matrix[:40], y), rng)
 
 
 def test_an_unreachable_state_is_infinitely_far():
