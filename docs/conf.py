@@ -5,6 +5,7 @@ from pathlib import Path
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx.addnodes import not_smartquotable
 from sphinx.util.docutils import SphinxDirective
 from sphinx.util.nodes import make_refnode
 
@@ -22,7 +23,7 @@ autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
 default_role = "code"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 
 SUBPAGES = {"api": "site/api/*", "benchmarks": "benchmarks/*"}
@@ -34,7 +35,7 @@ PUBLIC = {
 }
 
 # Prose and docstrings write ρ_h and n^(−r), so that they read well in a terminal too.
-SCRIPT = r"\((?:[^()]|\([^()]*\))*\)|−?[^\W_]+|∞"
+SCRIPT = r"\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\}|(?![a-z]{4})−?[^\W_]+|∞"
 SCRIPTS = re.compile(rf"((?<=\b[^\W\d_])_(?:{SCRIPT})(?!\w)|\^(?:{SCRIPT}))")
 
 
@@ -93,13 +94,14 @@ def link_names(app, tree, page):
 
 def raise_and_lower(app, tree, page):
     for text in list(tree.findall(nodes.Text)):
-        if not isinstance(text.parent, nodes.paragraph | nodes.strong | nodes.emphasis):
+        is_prose = isinstance(text.parent, nodes.paragraph | nodes.strong | nodes.emphasis)
+        if not is_prose or isinstance(text.parent, not_smartquotable):  # a parameter's name
             continue
         parts = [nodes.Text(part) for part in SCRIPTS.split(text.astext())]
         for i in range(1, len(parts), 2):
             sign, script = parts[i][0], parts[i][1:]
             node = nodes.subscript if sign == "_" else nodes.superscript
-            parts[i] = node("", script[1:-1] if script.startswith("(") else script)
+            parts[i] = node("", script[1:-1] if script[0] in "({" else script)
         text.parent.replace(text, parts)
 
 
