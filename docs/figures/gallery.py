@@ -184,7 +184,7 @@ COLUMNS = {
 
 def markdown(columns):
     data = xr.Dataset({name: values.reset_coords(drop=True) for name, values in columns.items()})
-    frame = as_frame(data)
+    frame = as_frame(data, sorted(data.dims, key=lambda dim: dim == "estimator"))
     header = [HEADINGS.get(name, name) for name in frame]
     rows = [header, ["---"] * len(header), *frame.itertuples(index=False)]
     cells = ((f"{v:.3g}" if isinstance(v, float) else str(v) for v in row) for row in rows)
