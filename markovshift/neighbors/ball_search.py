@@ -1,7 +1,8 @@
 """The sums over balls of given radii.
 
 Many queries walk the tree together, so that each block comes from memory once for all that reach
-it. A child that lies wholly inside a ball is added from its stored sums, and is not opened.
+it. A child that lies wholly inside a ball is added from its stored sums. It is opened only for the
+smaller balls of that query, all of which share its keys.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
 from markovshift._compiled import inlined, kernel, spliced
-from markovshift.neighbors.lanes import first_bit, load, total, unsigned_range, where
+from markovshift.neighbors.lanes import WIDTH, first_bit, load, splat, total, unsigned_range, where
 from markovshift.neighbors.metrics import forgiving
 from markovshift.neighbors.tree import (
     MAX_PENDING,
@@ -23,29 +24,36 @@ from markovshift.neighbors.tree import (
     nearest_keys,
 )
 
-_PARTY = 2048  # queries that walk together; more would push their own rows out of the cache
+_BALLS = 4096  # that walk together; more would push their own sums out of the cache
+_NO_BALL = -1.0
+_ONE = np.uint64(1)
 
 
 class Walk(NamedTuple):
-    """One thread's working memory. A party's members are numbered from 0."""
+    """One thread's working memory, for a party of queries with r radii each.
 
-    rows: Ints  # (party,) each member's row among the queries
-    limits: Floats  # (party,) each member's key
-    sums: Floats  # (party, 1 + p)
+    A query's balls are numbered upward, after a place that holds no ball. A block's *visitor* is
+    the largest of a query's balls that must open it.
+    """
+
+    rows: Ints  # (party·(1 + r),) each ball's query
+    limits: Floats  # each ball's key
+    sums: Floats  # (party·(1 + r), 1 + p)
     pending: Ints  # (MAX_PENDING, 2) a block, and where its visitors start
-    visitors: NDArray[np.uint32]  # the members that wait at each pending block, one list on another
-    opened: NDArray[np.uint32]  # (2, party) a node's visitors, and the children that each must open
+    visitors: NDArray[np.uint32]  # those of each pending block, one list on another
+    notes: NDArray[np.uint32]  # (2, party·r) balls at a node, and the children that each visits
 
 
-def new_walk(tree: Tree, n_queries: int) -> Walk:
-    party = max(1, min(n_queries, _PARTY))
+def new_walk(tree: Tree, n_queries: int, n_radii: int) -> Walk:
+    party = max(1, min(n_queries, _BALLS // (1 + n_radii)))
+    places = party * (1 + n_radii)
     return Walk(
-        np.empty(party, dtype=np.int64),
-        np.empty(party),
-        np.empty((party, tree.sums.shape[1])),
+        np.empty(places, dtype=np.int64),
+        np.full(places, _NO_BALL),
+        np.empty((places, tree.sums.shape[1])),
         np.empty((MAX_PENDING, 2), dtype=np.int64),
         np.empty(MAX_PENDING * party, dtype=np.uint32),
-        np.empty((2, party), dtype=np.uint32),
+        np.empty((2, places), dtype=np.uint32),
     )
 
 
@@ -60,20 +68,22 @@ def sum_balls(
     walk: Walk,
 ) -> int:
     """Fill ``sums`` for the queries in ``order``; return how many visits blocks were paid."""
-    visits = 0
-    for first in range(0, len(order), len(walk.rows)):
-        party = min(len(walk.rows), len(order) - first)
-        for r in range(radii.shape[1]):
-            for member in range(party):
-                i = walk.rows[member] = order[first + member]
-                walk.limits[member] = key_of(forgiving(radii[i, r], magnitudes[i]), tree.norm)
-                walk.visitors[member] = member
+    visits, places = 0, 1 + radii.shape[1]
+    for first in range(0, len(order), len(walk.rows) // places):
+        party = min(len(walk.rows) // places, len(order) - first)
+        for member in range(party):
+            i = order[first + member]
+            for r in range(radii.shape[1]):
+                ball = walk.visitors[member] = member * places + 1 + r
+                walk.rows[ball] = i
+                walk.limits[ball] = key_of(forgiving(radii[i, r], magnitudes[i]), tree.norm)
                 for j in range(sums.shape[2]):
-                    walk.sums[member, j] = 0.0
-            visits += _walk(tree, queries, party, walk)
-            for member in range(party):
+                    walk.sums[ball, j] = 0.0
+        visits += _walk(tree, queries, party, walk)
+        for member in range(party):
+            for r in range(radii.shape[1]):
                 for j in range(sums.shape[2]):
-                    sums[walk.rows[member], r, j] = walk.sums[member, j]
+                    sums[order[first + member], r, j] = walk.sums[member * places + 1 + r, j]
     return visits
 
 
@@ -87,39 +97,47 @@ def _walk(tree: Tree, queries: Floats, stop: int, walk: Walk) -> int:
         block, start = walk.pending[top, 0], walk.pending[top, 1]
         visits += stop - start
         if block < len(tree.boxes):
-            children = _visit_node(tree, block, queries, start, stop, walk)
-            top, stop = _send_on(tree.first_child[block], children, start, stop - start, top, walk)
+            notes, children = _visit_node(tree, block, queries, start, stop, walk)
+            top, stop = _send_on(tree.first_child[block], children, notes, start, top, walk)
             continue
         fetch_leaf(tree, block - 1)
         for place in unsigned_range(start, stop):
-            member = walk.visitors[place]
-            keys = leaf_keys(tree, block, queries, walk.rows[member])
-            if keys <= walk.limits[member]:
-                _add_entries(tree, block, keys, member, walk)
+            ball = np.uint64(walk.visitors[place])
+            keys = leaf_keys(tree, block, queries, walk.rows[ball])
+            while walk.limits[ball] != _NO_BALL and keys <= walk.limits[ball]:
+                _add_entries(tree, block, keys, ball, walk)
+                ball -= _ONE
         stop = start
     return visits
 
 
 @spliced
-def _visit_node(tree: Tree, node: int, queries: Floats, start: int, stop: int, walk: Walk) -> int:
-    """Note the children that each visitor's sphere cuts, and return all of them."""
-    children = 0
-    for visitor in unsigned_range(0, stop - start):
-        member = walk.visitors[np.uint64(start) + visitor]
-        i, limit = walk.rows[member], walk.limits[member]
-        cut = nearest_keys(tree, node, queries, i) <= limit
-        if limit > tree.spans[node]:
+def _visit_node(
+    tree: Tree, node: int, queries: Floats, start: int, stop: int, walk: Walk
+) -> tuple[Any, int]:
+    """Note who visits which children; return the number of notes, and all those children."""
+    notes, children = np.uint64(0), 0
+    for place in unsigned_range(start, stop):
+        ball = np.uint64(walk.visitors[place])
+        i = walk.rows[ball]
+        near, far = nearest_keys(tree, node, queries, i), splat(np.inf)
+        if walk.limits[ball] > tree.spans[node]:
             far = farthest_keys(tree, node, queries, i)
-            cut &= ~(far <= limit)
-            _add_entries(tree, node, far, member, walk)
-        walk.opened[0, visitor], walk.opened[1, visitor] = member, cut
-        children |= cut
-    return children
+        left = (1 << WIDTH) - 1
+        while left and walk.limits[ball] != _NO_BALL:
+            cut, left = left & (near <= walk.limits[ball]), 0
+            if walk.limits[ball] > tree.spans[node]:
+                left = far <= walk.limits[ball]
+                _add_entries(tree, node, far, ball, walk)
+            walk.notes[0, notes], walk.notes[1, notes] = ball, cut & ~left
+            children |= cut & ~left
+            notes, ball = notes + _ONE, ball - _ONE
+    return notes, children
 
 
 @spliced
 def _send_on(
-    first_child: int, children: int, start: int, visitors: int, top: int, walk: Walk
+    first_child: int, children: int, notes: int, start: int, top: int, walk: Walk
 ) -> tuple[int, int]:
     """List each child's visitors from ``start`` on; return the new ends of both stacks."""
     end = np.uint64(start)
@@ -128,15 +146,15 @@ def _send_on(
         children &= children - 1
         walk.pending[top, 0], walk.pending[top, 1] = first_child + lane, end
         top += 1
-        for visitor in unsigned_range(0, visitors):
-            walk.visitors[end] = walk.opened[0, visitor]
-            end += np.uint64(np.int64(walk.opened[1, visitor]) >> lane & 1)
+        for note in range(notes):
+            walk.visitors[end] = walk.notes[0, note]
+            end += np.uint64(np.int64(walk.notes[1, note]) >> lane & 1)
     return top, int(np.int64(end))
 
 
 @inlined
-def _add_entries(tree: Tree, block: int, keys: Any, member: int, walk: Walk) -> None:
+def _add_entries(tree: Tree, block: int, keys: Any, ball: np.uint64, walk: Walk) -> None:
     # Comparing again for each column is quicker than keeping the bits, on narrow vectors.
     for j in unsigned_range(0, tree.sums.shape[1]):
-        entries = where(keys <= walk.limits[member], load(tree.sums, (block, j, 0)), 0.0)
-        walk.sums[member, j] += total(entries)
+        entries = where(keys <= walk.limits[ball], load(tree.sums, (block, j, 0)), 0.0)
+        walk.sums[ball, j] += total(entries)

@@ -44,7 +44,7 @@ class BlockSearch(Search):
         sums = np.empty((*radii.shape, self.tree.sums.shape[1]))
 
         def work(tree: Tree, points: Floats, sizes: Floats, order: Ints, rows: slice) -> None:
-            walk = new_walk(tree, len(order))
+            walk = new_walk(tree, len(order), radii.shape[1])
             sum_balls(tree, points, sizes, order, radii[rows], sums[rows], walk)
 
         self._spread(work, queries, lambda rows: radii[rows], n_jobs)
@@ -121,7 +121,7 @@ class TreeSearch(BlockSearch):
         rows = np.linspace(0, len(queries) - 1, _PROBES).astype(np.int64)
         radii = radii_of(rows)[:, -1:].copy()
         unused = np.empty((*radii.shape, tree.sums.shape[1]))
-        walk = new_walk(tree, _PROBES)
+        walk = new_walk(tree, _PROBES, 1)
         probes = queries[rows], sizes[rows], np.arange(_PROBES)
         return bool(sum_balls(tree, *probes, radii, unused, walk) > _PROBES * len(tree.points) / 3)
 

@@ -42,6 +42,8 @@ _WORST = 10
 _FOLDS = 8
 _PROBES = 512
 _CURVE_ROWS = 20_000  # of the target, from which the curves of ρ are drawn
+# In many dimensions a large ball costs a pass through the source, so ρ averages over fewer rows.
+_AVERAGED_VALUES, _FEWEST_AVERAGED = 60_000, 5_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,12 +208,13 @@ def coverage(
     shown, runs = target[rows], target_runs[rows]
     margin = min(dependence_margin(shown, runs), len(shown) // 4)
     in_order = source[by_group(source_runs, len(source))[0]]
+    averaged = spread_rows(shown, max(_AVERAGED_VALUES // shown.shape[1], _FEWEST_AVERAGED))
     return Coverage(
         h=radii,
-        rho=cross_profile(source, shown, radii, space).rho,
+        rho=cross_profile(source, averaged, radii, space).rho,
         own_rho=own_profile(shown, radii, space, runs, margin).rho,
         uncovered=np.array([np.mean(nearest.radius > reach(target, r, space)) for r in radii]),
-        alpha=fit_alpha(in_order, shown, space) if beyond.mean() <= 0.5 else None,
+        alpha=fit_alpha(in_order, averaged, space) if beyond.mean() <= 0.5 else None,
         radius=radius,
         uncovered_share=float(beyond.mean()),
         own_share=own_share,
