@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_count, check_number
 from markovshift._compiled import kernel
 from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
+from markovshift.chains.pairs import at_points, broadcasts
 from markovshift.chains.scores import normal_scores, quantiles_at_scores
 from markovshift.gap import Gap, search_lags
 from markovshift.laws.base import Law
@@ -31,6 +32,8 @@ from markovshift.laws.univariate import AtomlessLaw
 
 class _Autoregression(Chain, ABC):
     """A far start stays far, so such a chain mixes uniformly only by forgetting it entirely."""
+
+    _is_smooth = True
 
     @abstractmethod
     def _forgets(self, steps: int) -> bool:
@@ -126,6 +129,7 @@ class AR1(_OneCoefficient):
         power, cov = self.moments_after(steps)
         return gaussian(self._means + power @ (state - self._means), cov)
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
         memory, spread = self._coefficients(1)
         shocks = (y - self._means - memory * (x - self._means)) / (spread * self._sds)
@@ -185,10 +189,12 @@ class CopulaAR1(_OneCoefficient):
         scores = self._scores.law_after(self._inner_scores(state), steps)
         return EmbeddedLaw(scores, partial(quantiles_at_scores, self.marginal))
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        if (logs := self.marginal.log_density(y)) is None:
+        if not self.marginal.has_density:
             self._unknown("log_transition_density", "its marginal has no density")
-        start, end = (self._inner_scores(a.clip(*self.marginal.support)) for a in (x, y))
+        start, end = (at_points(self._inner_scores, a.clip(*self.marginal.support)) for a in (x, y))
+        logs = at_points(self.marginal.log_density, y)
         return logs + self._scores.log_transition_density(start, end) - log_normal_density(end)
 
     def _inner_scores(self, states: Floats) -> Floats:
@@ -261,6 +267,7 @@ class VAR1(_Autoregression):
     def absolute_spectral_gap(self) -> float:
         return 1.0 if self._forgets(self.dim) else 1 - self._radius
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
         if is_singular(self.cov):
             self._unknown("log_transition_density", "its noise has no density")

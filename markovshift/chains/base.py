@@ -23,11 +23,14 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, as_points, check_count, check_finite, check_memory
 from markovshift._estimate import Estimate
+from markovshift.chains.pairs import between
 from markovshift.errors import AccuracyError
 from markovshift.gap import Gap, search_lags
 
 if TYPE_CHECKING:
-    from markovshift.chains.kernel import Discretisation, Kernel
+    from markovshift.chains.discretisation import Discretisation
+    from markovshift.chains.kernel import Kernel
+    from markovshift.chains.levels import Levels
     from markovshift.laws.base import Law
     from markovshift.neighbors.metrics import Metric
 
@@ -85,6 +88,8 @@ class Chain:
 
     initial_state: Any = None
     metric: "Metric | None" = None
+    _is_smooth = False
+    """Whether it mixes by a smooth density, with only eigenvalues for a spectrum."""
 
     @cached_property
     def dim(self) -> int:
@@ -228,7 +233,9 @@ class Chain:
         -------
         float
         """
-        return self._plain("the absolute gap", self._solved("absolute_spectral_gap").absolute_gap())
+        return self._plain(
+            "the absolute gap", self._spectrum("absolute_spectral_gap").absolute_gap()
+        )
 
     def correlations(self, lags: ArrayLike) -> Floats:
         """s_k at each lag: the largest correlation between any g(X_0) and any g'(X_k).
@@ -350,7 +357,7 @@ class Chain:
         """log s_k for k ≥ 1. The logarithm keeps both a tiny s_k and a tiny 1 − s_k accurate."""
         if type(self).correlations is not Chain.correlations:
             return log_or_minus_infinity(float(self.correlations(np.array([lag]))[0]))
-        solved = self._solved("correlations")
+        solved = self._spectrum("correlations")
         if lag > 1 and self.is_reversible:
             return lag * self._log_correlation(1)
         decay = self._plain(f"1 − s_k² at lag {lag}", solved.decay(lag))
@@ -390,7 +397,7 @@ class Chain:
         own = type(self).correlations, type(self)._log_correlation
         try:
             if own == (Chain.correlations, Chain._log_correlation):
-                return self._solved("the gap").gap(self.is_reversible)
+                return self._spectrum("the gap").gap(self.is_reversible)
             peak = search_lags(self._decay)
         except (NotImplementedError, AccuracyError):
             return self._pilot[1]
@@ -410,15 +417,13 @@ class Chain:
 
     def _kernel(self) -> "Kernel":
         from markovshift.chains.kernel import Kernel, visited_states
-        from markovshift.laws.density import log_values
 
         law, rng = self._known_law(), np.random.default_rng(0)
         if law is None:
             states = visited_states(repr(self), partial(self.sample, rng=rng), self._pilot_start)
         else:
             states = law.sample(1000, rng)
-        density = partial(log_values, "log_transition_density", self.log_transition_density)
-        return Kernel(repr(self), density, self._advance, states, law)
+        return Kernel(repr(self), between(self.log_transition_density), self._advance, states, law)
 
     def _solved(self, member: str) -> "Discretisation":
         if self._quadrature is None:
@@ -428,6 +433,10 @@ class Chain:
                 "in one or two dimensions, that its nodes can resolve",
             )
         return self._quadrature
+
+    def _spectrum(self, member: str) -> "Levels":
+        """Where gaps and correlations come from. A chain that knows good nodes offers them here."""
+        return self._solved(member)
 
     def _plain(self, name: str, found: Estimate, negligible: float = 1e-200) -> float:
         """The value, if it is accurate enough to go without its error."""

@@ -2,12 +2,13 @@
 
 Beta(c, 1) has the distribution function y^c. So after any number of steps the law is a mixture of
 powers, Σ_i w_i y^(1 + a + x_i), over the nodes x_i of a quadrature rule. In u = y^(1 + a) the
-kernel is a power of u, so a hundred tanh-sinh nodes give it to rounding error. That takes a
-millisecond, where the general search for nodes takes hundreds.
+kernel is a power of u, so a hundred tanh-sinh nodes give it to rounding error. The chain offers
+them to the discretiser, which spares it the search for nodes.
 """
 
 import math
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
@@ -16,12 +17,15 @@ from scipy import special
 
 from markovshift._checks import Floats, check_count, check_number
 from markovshift._compiled import kernel
-from markovshift.chains.base import Chain, Distance, log_or_minus_infinity
-from markovshift.gap import Gap
+from markovshift.chains.base import Chain, Distance
+from markovshift.chains.pairs import broadcasts
 from markovshift.laws.quadrature import log_of
 from markovshift.laws.univariate import UnivariateLaw
 
-_SPACING = 1 / 16  # of the tanh-sinh rule
+if TYPE_CHECKING:
+    from markovshift.chains.levels import OwnNodes
+
+_SPACINGS = (1 / 8, 1 / 16)  # of the tanh-sinh rule, on each level
 _FORGOTTEN = 64  # each step keeps at most a quarter of the distance from the invariant law
 
 
@@ -45,6 +49,7 @@ class BetaChain(Chain):
     """
 
     is_reversible = False
+    _is_smooth = True
 
     def __init__(self, a: float) -> None:
         self.a = check_number("a", a, 0, math.inf, "[)")
@@ -54,32 +59,35 @@ class BetaChain(Chain):
     def stationary(self) -> "PowerMixture":
         return self._powers_after(1.0, _FORGOTTEN)
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        power, end = self.a + x[:, 0], y[:, 0]
+        power, end = self.a + x[..., 0], y[..., 0]
         logs = np.log1p(power) + special.xlogy(power, end.clip(0, 1))
         return np.where((end > 0) & (end <= 1), logs, -np.inf)
-
-    def absolute_spectral_gap(self) -> float:
-        return 1 - float(np.abs(np.linalg.eigvals(self._deviation(_SPACING))).max())
 
     def doeblin_constant(self, m: int = 1) -> float:
         # The density at any y is unimodal in the start, so it is least from 0 or from 1.
         steps = check_count("m", m, 1)
         return 1 - self._powers_after(0.0, steps).distance_from(self._powers_after(1.0, steps))
 
-    @cached_property
-    def _gap(self) -> Gap:
-        # s_1² is below 1/2 for every a, so no longer lag can win.
-        value, rough = (
-            1 - float(np.linalg.norm(self._deviation(spacing), 2)) ** 2
-            for spacing in (_SPACING, 2 * _SPACING)
-        )
-        error = abs(value - rough) + 1e-14
-        return Gap(value, value - error, min(value + error, 1.0), 1, "quadrature")
+    def _spectrum(self, member: str) -> "OwnNodes":
+        return self._nodes
 
-    def _log_correlation(self, lag: int) -> float:
-        power = np.linalg.matrix_power(self._deviation(_SPACING), lag)
-        return log_or_minus_infinity(float(np.linalg.norm(power, 2)))
+    @cached_property
+    def _nodes(self) -> "OwnNodes":
+        from markovshift.chains.levels import OwnNodes
+
+        return OwnNodes(self.log_transition_density, self._rule)
+
+    def _rule(self, level: int) -> tuple[Floats, Floats]:
+        """The nodes, and the logs of their weights up to a constant."""
+        t = np.arange(-3.25, 3.26, _SPACINGS[level])
+        log_u = -np.logaddexp(0, -np.pi * np.sinh(t))
+        nodes = np.exp(log_u / (1 + self.a))
+        # The density's factor y^a is taken out as it is put in, with y rounded, however large a is.
+        return nodes[:, None], np.log(np.cosh(t) * -np.expm1(log_u)) + log_u - self.a * np.log(
+            nodes
+        )
 
     def _distance(self, t: int) -> Distance:
         if t == 0:
@@ -99,32 +107,16 @@ class BetaChain(Chain):
             states = np.exp(-rng.standard_exponential(states.shape) / (1 + self.a + states))
         return states
 
-    def _on_nodes(self, spacing: float) -> tuple[Floats, Floats]:
-        """The nodes x_i, and the kernel among them."""
-        t = np.arange(-3.25, 3.25 + spacing / 2, spacing)
-        log_u = -np.logaddexp(0, -np.pi * np.sinh(t))
-        nodes = np.exp(log_u / (1 + self.a))
-        weights = np.cosh(t) * np.exp(log_u) * -np.expm1(log_u)
-        matrix = weights * np.exp(np.outer(nodes / (1 + self.a), log_u))
-        return nodes, matrix / matrix.sum(axis=1, keepdims=True)
-
-    def _deviation(self, spacing: float) -> Floats:
-        """D^{1/2}(P − Π)D^{-1/2}, whose norms are those on L²(π)."""
-        matrix = self._on_nodes(spacing)[1]
-        invariant = np.linalg.matrix_power(matrix, _FORGOTTEN)[0]
-        root = np.sqrt(invariant)
-        return root[:, None] * (matrix - invariant) / root
-
     def _law_after(self, state: Floats, steps: int) -> "PowerMixture":
         return self._powers_after(_in_unit_interval(state)[0], steps)
 
     def _powers_after(self, x: float, steps: int) -> "PowerMixture":
         if steps == 1:
             return PowerMixture(np.array([1 + self.a + x]), np.ones(1))
-        nodes, matrix = self._on_nodes(_SPACING)
-        weights = matrix[-1] * np.exp((x - nodes[-1]) * np.log(nodes))
-        weights = weights @ np.linalg.matrix_power(matrix, min(steps, _FORGOTTEN) - 2)
-        return PowerMixture(1 + self.a + nodes, weights / weights.sum())
+        nodes = self._rule(1)[0]
+        rows = self._nodes.rows(1, np.vstack([[x], nodes]))
+        weights = rows[0] @ np.linalg.matrix_power(rows[1:], min(steps, _FORGOTTEN) - 2)
+        return PowerMixture(1 + self.a + nodes[:, 0], weights / weights.sum())
 
 
 class PowerMixture(UnivariateLaw):

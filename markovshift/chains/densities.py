@@ -35,10 +35,6 @@ class Curve(NamedTuple):
 
     x: Floats
     log_density: Floats
-    scores: Floats
-    """Roughly the normal score of each point."""
-    halfway: tuple[float, float]
-    """Where unbounded tails have fallen half as far as at the curve's ends."""
 
 
 def factored(law: Law) -> list[Factored] | None:
@@ -78,21 +74,15 @@ def log_density(parts: list[Factored], points: Floats) -> Floats:
 def is_periodic(law: UnivariateLaw) -> bool:
     """Whether the density fails to fall, as SciPy's of an angle does: a walk would never settle."""
     lower, median, upper = law.quartiles
-    far = law.logpdf(median + (upper - lower) * np.geomspace(1e12, 1e13, 32))
-    return bool((far + np.log(upper - lower) > -15).any())
+    with np.errstate(all="ignore"):
+        far = law.logpdf(median + (upper - lower) * np.geomspace(1e12, 1e13, 32))
+        return bool((far + np.log(upper - lower) > -15).any())
 
 
 def trace(law: UnivariateLaw) -> Curve:
-    """Start from the quantiles of every component, reach on into the tails, and refine."""
-    seeds = np.array([quantiles_at_scores(part, _SCORES) for part in _components(law)])
-    ends, strides = seeds[:, [0, -1]], seeds[:, [0, -1]] - seeds[:, [1, -2]]
-    # The mass falls by about e a stride. An exponential tail shapes the spectrum far out.
-    depths = np.array([108 if 0 < tail_slope(law, side) < math.inf else 54 for side in (-1, 1)])
-    halfway, far = (ends + (depth - 27) * strides for depth in (depths / 2, depths))
-    x = np.union1d(seeds, far)
-    x, logs = _refined(law, x[(x > law.support[0]) & (x < law.support[1])])
-    scores = np.mean([np.interp(x, quantiles, _SCORES) for quantiles in seeds], axis=0)
-    return Curve(x, logs, scores, (halfway.min(), halfway.max()))
+    """Start from the quantiles of every component, and refine."""
+    x = np.unique([quantiles_at_scores(part, _SCORES) for part in _components(law)])
+    return Curve(*_refined(law, x[(x > law.support[0]) & (x < law.support[1])]))
 
 
 def _refined(law: UnivariateLaw, x: Floats) -> tuple[Floats, Floats]:
@@ -116,11 +106,6 @@ def _refined(law: UnivariateLaw, x: Floats) -> tuple[Floats, Floats]:
         if not rough.size or len(x) > _MOST_POINTS:
             break
     return x, logs
-
-
-def tail_slope(law: Law, side: int) -> float:
-    """The limit of |(log p)'| in the lower (−1) or upper (1) tail; NaN if the support ends."""
-    return law.tail(np.array([float(side)])).slope
 
 
 def _components(law: UnivariateLaw) -> list[UnivariateLaw]:

@@ -10,7 +10,7 @@ The gap is at least ε in any case.
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +18,12 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Seed, check_count, check_number
-from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
 from markovshift.chains.base import Chain, Distance, check_chain
-from markovshift.chains.beta import BetaChain
 from markovshift.chains.composite import Embedded
 from markovshift.chains.finite_parts import regenerating_matrix
 from markovshift.chains.forwarding import ForwardingChain
 from markovshift.chains.metropolis import Metropolis
+from markovshift.chains.pairs import at_points, between, broadcasts
 from markovshift.chains.regeneration import (
     Stay,
     advance_each,
@@ -39,14 +38,12 @@ from markovshift.errors import AccuracyError
 from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
-from markovshift.laws.density import log_values
 from markovshift.laws.mixture import Mixture
 
 if TYPE_CHECKING:
     from markovshift.chains.finite import FiniteChain
     from markovshift.chains.kernel import Kernel
 
-_DENSITY = "log_transition_density"
 _MOST_ATOMS = 200
 
 
@@ -165,15 +162,18 @@ class _Regenerating(Chain):
         self.epsilon, self.regeneration, self.residual = epsilon, regeneration, residual
         self.dim, self.metric = residual.dim, residual.metric
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        if (fresh := self.regeneration.log_density(y)) is None:
+        if not self.regeneration.has_density:
             self._unknown("log_transition_density", "its regeneration law has no density")
-        return np.logaddexp(math.log(self.epsilon) + fresh, self._log_residual(x, y))
+        fresh = math.log(self.epsilon) + at_points(self.regeneration.log_density, y)
+        return np.logaddexp(fresh, self._log_residual(x, y))
 
+    @broadcasts
     def _log_residual(self, x: Floats, y: Floats) -> Floats:
         if isinstance(self.residual, Stay):
-            return np.full(len(x), -np.inf)
-        return self._log_kept(1) + log_values(_DENSITY, self.residual.log_transition_density, x, y)
+            return np.full(np.broadcast_shapes(x.shape, y.shape)[:-1], -np.inf)
+        return self._log_kept(1) + between(self.residual.log_transition_density)(x, y)
 
     def doeblin_constant(self, m: int = 1) -> float:
         log_kept = self._log_kept(check_count("m", m, 1))
@@ -272,7 +272,7 @@ class _Shifted(_Regenerating):
 
     @cached_property
     def is_reversible(self) -> bool:
-        if not isinstance(self.residual, AR1 | VAR1 | CopulaAR1 | BetaChain | Metropolis):
+        if not (self.residual._is_smooth or isinstance(self.residual, Metropolis)):
             return self._solved("is_reversible").is_reversible
         # Regenerating unbalances a flux of rank two, which only a kernel without memory can offset.
         return self.residual.absolute_spectral_gap() == 1 and self.residual.mixing_time() == 1
@@ -322,8 +322,7 @@ class _Shifted(_Regenerating):
         ages = (rng.geometric(self.epsilon, 1000) - 1).clip(max=1000) * (np.arange(1000) % 8 > 0)
         states = advance_each(self.residual, fresh, ages, rng)
         restarts = atoms and atoms._replace(weights=self.epsilon * atoms.weights)
-        density = partial(log_values, _DENSITY, step)
-        return Kernel(repr(self), density, self._advance, states, None, restarts)
+        return Kernel(repr(self), between(step), self._advance, states, None, restarts)
 
     def _known_law(self) -> None:
         return None

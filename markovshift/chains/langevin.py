@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
@@ -11,9 +12,13 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import EPS, Floats, check_count, check_number
 from markovshift.chains.lockstep import DrivenChain, per_coordinate
+from markovshift.chains.pairs import at_points, broadcasts
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.density import DensityLaw, log_values
+
+if TYPE_CHECKING:
+    from markovshift.chains.kernel import Kernel
 
 # In spreads of a proposal. A central difference then errs by 1e-9 of a step at most, and rounding
 # moves it by less.
@@ -99,21 +104,22 @@ class Langevin(DrivenChain):
     def stationary(self) -> Law:
         return self._known_law() or super().stationary
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        # Quadrature pairs each start with many ends in a row.
-        first = np.flatnonzero(np.r_[True, (x[1:] != x[:-1]).any(axis=1)][: len(x)])
-        counts = np.diff(first, append=len(x))
-        forward = self._log_normal(y - x - self._drift(x[first]).repeat(counts, axis=0))
+        forward = self._log_normal(y - x - at_points(self._drift, x))
         if not self.adjusted:
             return forward
-        gain = self._log_p(y) - self._log_p(x[first]).repeat(counts)
-        return np.minimum(forward, gain + self._log_normal(x - y - self._drift(y)))
+        gain = at_points(self._log_p, y) - at_points(self._log_p, x)
+        return np.minimum(forward, gain + self._log_normal(x - y - at_points(self._drift, y)))
+
+    def _kernel(self) -> "Kernel":
+        return replace(super()._kernel(), stays=self.adjusted, reversible=self.adjusted or None)
 
     def _known_law(self) -> Law | None:
         return self._law if self.adjusted else None
 
     def _log_normal(self, shocks: Floats) -> Floats:
-        squares = np.einsum("ij,ij->i", shocks, shocks)
+        squares = np.einsum("...j,...j->...", shocks, shocks)
         return (
             -squares / (4 * self.step_size) - self.dim * math.log(4 * math.pi * self.step_size) / 2
         )

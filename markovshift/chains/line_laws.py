@@ -10,15 +10,18 @@ step, and it also carries the law on into the tails. Beyond those, a tail keeps 
 """
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from markovshift._checks import Floats, Ints
-from markovshift.chains.kernel import LEAST_LOG_MASS, Kernel
-from markovshift.chains.panels import ORDER, Mesh, Rules, integrate, smoothed
+from markovshift._checks import EPS, Floats, Ints
+from markovshift.chains.kernel import Kernel
+from markovshift.chains.levels import LEAST_LOG_MASS
+from markovshift.chains.panels import ORDER, Mesh, integrate, smoothed
+from markovshift.chains.terrain import Terrain
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Masses
 from markovshift.laws.density import TabulatedLaw
@@ -190,34 +193,29 @@ class ComputedLaw(TabulatedLaw):
         return f"<{self.name}>"
 
 
-def rules_from(kernel: Kernel, x: Floats, mesh: Mesh, rtol: float, draws: int = 2) -> Rules:
-    """The rule of k(x, ·) for each start. Its mass is sought at x and at a few draws."""
-    hints = np.c_[x, kernel.draws(np.repeat(x, draws)[:, None]).reshape(-1, draws)]
-    hints = np.where(np.isfinite(hints), hints, x[:, None])
-    return integrate(
-        lambda row, y: kernel.between(x[row, None, None], y[..., None]), mesh, hints, rtol
-    )
-
-
 def invariant_law(
-    kernel: Kernel,
-    solutions: list[Solution],
-    support: tuple[float, float],
-    homes: Floats,
-    stays: bool,
+    terrain: Terrain, solutions: list[Solution], stays: bool, is_slow: Callable[[], bool]
 ) -> ComputedLaw:
-    """The finer solution's law, with its difference from the coarser as the error."""
-    balance = partial(_balanced, kernel, support, stays)
+    """The finer solution's law, with its difference from the coarser as the error.
+
+    The balance of a slow chain keeps some of its guess, so its two guesses must be independent.
+    """
+    kernel, support, homes = terrain.kernel, terrain.support, terrain.homes
+    balance = partial(_balanced, terrain, stays)
     smooth = solutions[0].smooth
     if smooth:
         meshes = [solution.mesh for solution in solutions]
         logs = [log_of(masses) - mesh.log_weights for mesh, masses, _ in solutions]
     else:
         meshes = _meshes_for_logs(solutions, support)
-        guesses = (mesh.interpolant(smoothed(mesh, masses)) for mesh, masses, _ in solutions)
-        logs = [
-            balance(mesh, guess(mesh.nodes)) for mesh, guess in zip(meshes, guesses, strict=True)
-        ]
+        logs = []
+        for mesh, (own, masses, _) in zip(meshes, solutions, strict=True):
+            if logs and not is_slow():
+                logs.append(balance(mesh, meshes[0].interpolant(logs[0])(mesh.nodes)))
+            else:
+                logs.append(
+                    balance(mesh, own.interpolant(smoothed(own, masses))(mesh.nodes), plain=2)
+                )
     (coarse, fine), panels = meshes, len(meshes[1])
     inner = _sound_range(fine, logs[1], support)
     for _ in range(8):
@@ -256,25 +254,36 @@ def invariant_law(
     return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
 
 
-def reversible_law(
-    kernel: Kernel, mesh: Mesh, support: tuple[float, float], homes: Floats
-) -> ComputedLaw:
-    """p(y) ∝ k(x, y)/k(y, x) for any x, however short a step. Two such x give the error."""
+def detailed_balance(terrain: Terrain) -> Function:
+    """log p of a reversible kernel: p(y) ∝ k(x, y)/k(y, x) for any x, however short a step.
 
-    def log_ratio(x: Floats, y: Floats) -> Floats:
+    It raises where two such x disagree, as when the density of a long step underflows.
+    """
+    anchors = np.quantile(terrain.kernel.states, [[0.25], [0.75]], method="lower")
+
+    def log_p(y: Floats) -> Floats:
+        y = np.append(y, anchors[0])[None]
+        there, back = terrain.log_k(anchors, y), terrain.log_k(y, anchors)
         with np.errstate(invalid="ignore"):
-            return kernel.between(x, y[:, None]) - kernel.between(y[:, None], x)
+            one, other = (logs[:-1] - logs[-1] for logs in there - back)
+            rounding = 100 * EPS * np.abs(there).sum(axis=0)[:-1]
+            agree = np.abs(one - other) <= _RTOL * (1 + np.abs(one)) + rounding
+        if not (agree & np.isfinite(one + other)).all():
+            raise AccuracyError("detailed balance does not give the density everywhere")
+        return one
 
-    anchors = np.quantile(kernel.states, [0.25, 0.75], axis=0)
-    logs = np.array([log_ratio(x, mesh.nodes) for x in anchors])
-    if not np.isfinite(logs).all():
-        raise AccuracyError("the density of a long step is 0")
-    totals = np.logaddexp.reduce(logs + mesh.log_weights, axis=1)
-    fitted = Piecewise.fit(
-        lambda y: log_ratio(anchors[0], y) - totals[0], mesh.edges, 1e-8, most=3 * len(mesh)
-    )
-    errors = _errors(mesh, logs[0] - totals[0], logs[1] - totals[1], support)
-    return ComputedLaw(f"the invariant law of {kernel.name}", fitted, errors, support, homes)
+    return log_p
+
+
+def reversible_law(terrain: Terrain, mesh: Mesh) -> ComputedLaw:
+    """The law that detailed balance gives on a mesh that covers it."""
+    log_p = detailed_balance(terrain)
+    total = np.logaddexp.reduce(log_p(mesh.nodes) + mesh.log_weights)
+    most = 3 * len(mesh) + _GRADED
+    fitted = Piecewise.fit(lambda y: log_p(y) - total, mesh.edges, _RTOL / 100, most=most)
+    errors = Piecewise(mesh.edges[[0, -1]], np.array([[_RTOL]]))
+    name = f"the invariant law of {terrain.kernel.name}"
+    return ComputedLaw(name, fitted, errors, terrain.support, terrain.homes)
 
 
 def _meshes_for_logs(solutions: list[Solution], support: tuple[float, float]) -> list[Mesh]:
@@ -310,10 +319,9 @@ def _from_state(kernel: Kernel, state: Floats, y: Floats) -> Floats:
     return kernel.between(state, y[:, None])
 
 
-def later_law(
-    kernel: Kernel, coarse: Solution, fine: Solution, earlier: Floats, support: tuple[float, float]
-) -> ComputedLaw:
+def later_law(terrain: Terrain, coarse: Solution, fine: Solution, earlier: Floats) -> ComputedLaw:
     """The law with these masses. ``earlier`` are the finer masses one step before."""
+    kernel, support = terrain.kernel, terrain.support
     total = fine.masses.sum()
     if fine.smooth:
         mesh = coarse.mesh
@@ -372,6 +380,7 @@ def _errors(mesh: Mesh, logs: Floats, rough: Floats, support: tuple[float, float
         errors = (
             np.nan_to_num(np.abs(logs - rough), nan=1.0).clip(max=1).reshape(-1, ORDER).max(axis=1)
         )
+    errors += _RTOL / 10 * (logs.max() - logs).clip(max=1e3).reshape(-1, ORDER).min(axis=1)
     cut = _cut_off(mesh, logs, support)
     errors = np.where(cut > max(1e-7, math.sqrt(cut.min())), 1.0, errors + cut)
     steps = mesh.interpolant(np.repeat(errors, ORDER))
@@ -389,15 +398,10 @@ def _held_to(errors: Piecewise, log_density: Function, coarse: Mesh, fine: Solut
 
 
 def _balanced(
-    kernel: Kernel,
-    support: tuple[float, float],
-    stays: bool,
-    mesh: Mesh,
-    logs: Floats,
-    free: Any = None,
+    terrain: Terrain, stays: bool, mesh: Mesh, logs: Floats, free: Any = None, plain: int = 0
 ) -> Floats:
     """The log density at the nodes that the kernel keeps, from a guess. Only ``free`` ones move."""
-    logs, whole = logs.copy(), free is None
+    logs, whole, support = logs.copy(), free is None, terrain.support
     moving = (logs > -np.inf) & (True if free is None else free)
     # Where a tail is cut off, the last panel stands in for what would come back from beyond.
     moving[:ORDER] &= mesh.low[0] == support[0]
@@ -410,16 +414,14 @@ def _balanced(
         edges = np.unique(
             np.r_[mesh.edges[::4], mesh.low[0] - span, mesh.high[-1] + span].clip(*support)
         )
-        log_moving = rules_from(kernel, y, Mesh(edges[:-1], edges[1:]), _RTOL).log_totals
+        log_moving = terrain.rules(y, Mesh(edges[:-1], edges[1:]), _RTOL).log_totals
     size = math.inf
-    # Plain steps first: they smooth a noisy guess, and move no mass between far wells.
-    for attempt in range(-2 * whole, 8):
+    # ``plain`` steps first: they smooth a noisy guess, and move no mass between far wells.
+    for attempt in range(-plain, 8):
         density = mesh.interpolant(logs)
 
         def arriving(ends: Floats, row: Ints, x: Floats, density: Piecewise = density) -> Floats:
-            shared = len(x) > 1 and not x.strides[0]
-            heights = density((x[:1] if shared else x).ravel()).reshape(-1, x.shape[1])
-            return heights + kernel.between(x[..., None], ends[row, None, None])
+            return density(x.ravel()).reshape(x.shape) + terrain.log_k(x, ends[row, None])
 
         parts = [
             integrate(partial(arriving, ends), mesh, ends[:, None], _RTOL if attempt >= 0 else 1e-6)

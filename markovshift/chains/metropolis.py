@@ -9,29 +9,29 @@ such table is asked for every state that the next few steps might reach.
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import erfcx
 
 from markovshift._checks import Floats, Ints, check_count, check_number
 from markovshift._compiled import inlined, kernel
 from markovshift.chains.base import TOLERANCE, Chain, Distance
-from markovshift.chains.densities import (
-    Curve,
-    factored,
-    is_periodic,
-    log_density,
-    trace,
-)
+from markovshift.chains.densities import Curve, factored, is_periodic, log_density, trace
+from markovshift.chains.pairs import at_points, broadcasts
 from markovshift.errors import AccuracyError
-from markovshift.gap import Gap, decay_at_rate
+from markovshift.gap import Gap
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.density import log_values
 from markovshift.laws.scores import log_normal_density
 from markovshift.laws.univariate import UnivariateLaw
+
+if TYPE_CHECKING:
+    from markovshift.chains.kernel import Kernel
 
 _BLOCK = 8192
 _AHEAD = 7  # steps whose 2⁷ possible states are evaluated in one call
@@ -96,11 +96,11 @@ class Metropolis(Chain):
     def stationary(self) -> Law:
         return self.law
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        proposal = log_normal_density((y - x) / self.step_size) - self.dim * math.log(
-            self.step_size
-        )
-        here, there = self._log_p(x), self._log_p(y)
+        spread = self.step_size
+        proposal = log_normal_density((y - x) / spread) - self.dim * math.log(spread)
+        here, there = at_points(self._log_p, x), at_points(self._log_p, y)
         with np.errstate(invalid="ignore"):
             return np.where(there > -np.inf, proposal + np.minimum(there - here, 0), -np.inf)
 
@@ -118,23 +118,27 @@ class Metropolis(Chain):
 
     @cached_property
     def _gap(self) -> Gap:
-        if isinstance(self.law, UnivariateLaw):
-            from markovshift.chains.metropolis_gap import spectral_gap
-
-            gaps = spectral_gap(self.law, self._curves[self.law], self.step_size)
-            value, low, high = (decay_at_rate(gap, 1) for gap in gaps)
-            return Gap(value, low, high, 1, "quadrature")
         # A heavy tail or a pole in one coordinate is one of the whole law, and no path shows it.
-        axes = np.vstack([np.eye(self.dim), -np.eye(self.dim)])
-        asked: list[tuple[Law, Floats]] = [
-            (law, side) for law in self._curves for side in (np.ones(1), -np.ones(1))
-        ]
-        tails = [law.tail(axis) for law, axis in asked or [(self.law, axis) for axis in axes]]
-        if any(tail.slope == 0 for tail in tails) or any(law.poles for law in self._curves):
+        if 0 in self._slopes or any(law.poles for law in self._coordinates):
             return Gap(0.0, 0.0, 0.0, 1, "quadrature")
         with suppress(NotImplementedError, AccuracyError):
             return self._solved("the gap").gap(reversible=True)
         return self._pilot[1]
+
+    @cached_property
+    def _slopes(self) -> list[float]:
+        """The limit of |(log p)′| at each end of each coordinate; NaN where the support ends."""
+        laws: list[Law] = [*dict.fromkeys(self._coordinates)] or [self.law]
+        return [
+            law.tail(side * axis).slope
+            for law in laws
+            for axis in np.eye(law.dim)
+            for side in (-1, 1)
+        ]
+
+    def _kernel(self) -> "Kernel":
+        gaps = [_tail_gap(self.step_size * slope) for slope in self._slopes]
+        return replace(super()._kernel(), stays=True, reversible=True, tail_gap=min(gaps))
 
     def _log_correlation(self, lag: int) -> float:
         gap = self.absolute_spectral_gap()
@@ -238,6 +242,15 @@ class Metropolis(Chain):
 
     def _arguments(self) -> dict[str, Any]:
         return {"law": self.law, "step": self.step_size}
+
+
+def _tail_gap(slope: float) -> float:
+    """½ E (1 − e^(−slope·|Z|/2))²: the gap of e^(λx/2), far out where log p falls by λ a step."""
+    if math.isnan(slope):
+        return 1.0
+    if slope < 1e-3:  # the closed form cancels
+        return slope**2 / 8 * (1 - slope * math.sqrt(2 / math.pi) + 7 * slope**2 / 16)
+    return float(1 - 2 * erfcx(slope / math.sqrt(8)) + erfcx(slope / math.sqrt(2))) / 2
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Nonlinear autoregressions: X' = mean(X) + scale(X)·ε."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from markovshift._checks import Floats, check_count, check_number
 from markovshift.chains.base import Chain
 from markovshift.chains.lockstep import DrivenChain, per_coordinate
+from markovshift.chains.pairs import at_points, broadcasts
 from markovshift.laws.base import Law
 from markovshift.laws.convert import as_law
 from markovshift.laws.gaussian import Normal, gaussian
@@ -63,14 +65,15 @@ class NonlinearAR(DrivenChain):
             raise ValueError(f"noise must be a law on the line, got {self._law.dim} dimensions")
         self.initial_state = self._defined_state()
 
+    @broadcasts
     def log_transition_density(self, x: Floats, y: Floats) -> Floats:
-        scale = self._scale(x)
-        shocks = (y - per_coordinate("mean", self.mean, x)) / scale
-        logs = self._law.log_density(shocks.reshape(-1, 1))
-        if logs is None:
+        if not self._law.has_density:
             self._unknown("log_transition_density", "its noise has no density")
+        scale = at_points(self._scale, x) if callable(self.scale) else self.scale
+        shocks = (y - at_points(partial(per_coordinate, "mean", self.mean), x)) / scale
+        logs: Any = self._law.log_density(shocks.reshape(-1, 1))
         logs = logs.reshape(shocks.shape) - np.log(scale)
-        return logs[:, 0] if self.dim == 1 else logs @ np.ones(self.dim)
+        return logs[..., 0] if self.dim == 1 else logs @ np.ones(self.dim)
 
     def _scale(self, x: Floats) -> Any:
         if not callable(self.scale):

@@ -20,17 +20,19 @@ from markovshift.laws.piecewise import Piecewise
 from markovshift.laws.quadrature import log_of, log_sums
 
 LogIntegrand: TypeAlias = Callable[[Ints, Floats], Floats]
-"""Maps the numbers of m functions, and (m, q) points, to the log of each at its points."""
+"""Maps the numbers of m functions, and (m, q) or (1, q) points, to the (m, q) logs there."""
 
 ORDER = 12
-_ROOTS, _WEIGHTS = legendre.leggauss(ORDER)
-_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_ROOTS, ORDER - 1))
+ROOTS, _WEIGHTS = legendre.leggauss(ORDER)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(ROOTS, ORDER - 1))
 _LEAF_ROOTS, _LEAF_WEIGHTS = legendre.leggauss(18)  # finer than the rule that passed the piece
 _LEAF_SLOPES = chebyshev.chebval(
     _LEAF_ROOTS, chebyshev.chebder(np.linalg.inv(chebyshev.chebvander(_LEAF_ROOTS, 17)))
 )
 _MOST_PIECES = 48  # of one function at a time; more is noise, which halving cannot cure
 _MOST_HALVINGS = 64
+_NEGLIGIBLE = -27.0  # the log of a block's share of its function, far below any tolerance
+_BARYCENTRIC = 1 / (ROOTS[:, None] - ROOTS + np.eye(ORDER)).prod(axis=1)
 
 
 def _probes() -> tuple[Floats, Floats]:
@@ -42,7 +44,7 @@ def _probes() -> tuple[Floats, Floats]:
     top = legendre.Legendre.basis(ORDER)
     roots = np.r_[-1, top.deriv().roots(), 1]
     weights = 2 / (ORDER * (ORDER + 1) * top(roots) ** 2)
-    points = np.r_[_ROOTS, roots * (1 - 1e-11), -1 + 1e-6, 1 - 1e-6]
+    points = np.r_[ROOTS, roots * (1 - 1e-11), -1 + 1e-6, 1 - 1e-6]
     rules = np.c_[np.r_[_WEIGHTS, np.zeros(ORDER + 3)], np.r_[_WEIGHTS, -weights, 0, 0]]
     order = np.argsort(points)
     return (points[order] + 1) / 2, rules[order] / 2
@@ -66,7 +68,7 @@ class Mesh:
 
     @cached_property
     def nodes(self) -> Floats:
-        return (self.low[:, None] + np.outer(self.high - self.low, (_ROOTS + 1) / 2)).ravel()
+        return (self.low[:, None] + np.outer(self.high - self.low, (ROOTS + 1) / 2)).ravel()
 
     @cached_property
     def log_weights(self) -> Floats:
@@ -119,7 +121,7 @@ def smoothed(mesh: Mesh, masses: Floats) -> Floats:
     logs = (log_of(masses) - mesh.log_weights).reshape(-1, ORDER)
     least = np.where(logs > -np.inf, logs, np.inf).min(axis=1, keepdims=True)
     logs = np.maximum(logs, np.where(least < np.inf, least, 0.0))
-    basis = legendre.legvander(_ROOTS, 3) * np.sqrt(np.arange(4) + 0.5)
+    basis = legendre.legvander(ROOTS, 3) * np.sqrt(np.arange(4) + 0.5)
     logs = (logs * _WEIGHTS) @ basis @ basis.T
     totals = np.logaddexp.reduce(logs + mesh.log_weights.reshape(-1, ORDER), axis=1)
     return (logs + (log_of(masses.reshape(-1, ORDER).sum(axis=1)) - totals)[:, None]).ravel()
@@ -178,15 +180,20 @@ class Rules(NamedTuple):
         return whole + np.bincount(self.row, parts, len(rows))
 
     def interpolated(self) -> Floats:
-        """Weights on the nodes that integrate each panel's polynomials. Some may be negative."""
-        low, width = self.mesh.low[self.panel], (self.mesh.high - self.mesh.low)[self.panel]
-        t = ((self.start - low)[:, None] + self.offsets) * (2 / width[:, None]) - 1
-        blocks, size = self.row * len(self.mesh) + self.panel, self.errors.size
-        moments, previous, term = np.empty((size, ORDER)), self.weights * t, self.weights
-        for degree in range(ORDER):
-            moments[:, degree] = np.bincount(blocks, term.sum(axis=1), size)
-            previous, term = term, 2 * t * term - previous
-        return self.on_nodes + (moments @ _TO_CHEBYSHEV).reshape(self.on_nodes.shape)
+        """Weights on the nodes that integrate each panel's polynomials. Some may be negative.
+
+        Lagrange's form keeps the digits of a step that is far narrower than the nodes.
+        """
+        nodes, weights = self.mesh.nodes.reshape(-1, ORDER), self.on_nodes.copy()
+        unit = 2 / (self.mesh.high - self.mesh.low)
+        for part in np.array_split(np.arange(len(self.row)), 1 + len(self.row) // 256):
+            panel = self.panel[part]
+            apart = (self.start[part] - nodes[panel].T)[..., None] + self.offsets[part]
+            apart *= unit[panel, None]
+            apart[apart == 0] = 1e-100
+            sums = (self.weights[part] * apart.prod(axis=0) / apart).sum(axis=2).T * _BARYCENTRIC
+            np.add.at(weights.reshape(-1, len(nodes), ORDER), (self.row[part], panel), sums)
+        return weights
 
     def positive(self) -> Floats:
         """Weights of at least 0 on the nodes."""
@@ -233,12 +240,14 @@ def integrate(log_f: LogIntegrand, mesh: Mesh, hints: Floats, rtol: float) -> Ru
     m, panels = len(hints), len(mesh)
     rows, widths = np.arange(m), mesh.high - mesh.low
     hint_logs = log_f(rows, hints)
-    points = (mesh.low[:, None] + widths[:, None] * _PROBES).ravel()
-    logs = log_f(rows, np.broadcast_to(points, (m, len(points)))).reshape(m * panels, -1)
-    node_logs = logs[:, _RULES[:, 0] > 0].reshape(m, -1) + mesh.log_weights
-    row, panel = np.repeat(rows, panels), np.tile(np.arange(panels), m)
-    low, high = mesh.low[panel], mesh.high[panel]
-    settled, leaves = np.full(m, -np.inf), []
+    node_logs = log_f(rows, mesh.nodes[None])
+    probed, settled = _worth_probing(node_logs, mesh, hints), np.full(m, -np.inf)
+    row, panel = np.nonzero(probed)
+    low, high, leaves = mesh.low[panel], mesh.high[panel], []
+    logs, gauss = np.empty((len(row), len(_PROBES))), _RULES[:, 0] > 0
+    logs[:, gauss] = node_logs.reshape(m, panels, ORDER)[probed]
+    logs[:, ~gauss] = log_f(row, low[:, None] + widths[panel, None] * _PROBES[~gauss])
+    node_logs, first_errors = node_logs + mesh.log_weights, np.full((m, panels), -np.inf)
     for halvings in range(_MOST_HALVINGS + 1):
         value, error, top, noisy, peaked = _judge(logs, low, high)
         totals = np.logaddexp(settled, log_sums(value, row, m))
@@ -251,8 +260,8 @@ def integrate(log_f: LogIntegrand, mesh: Mesh, hints: Floats, rtol: float) -> Ru
             kept = ~split & (top > -np.inf)
             leaves.append((row[kept], panel[kept], low[kept], high[kept]))
         else:
-            node_logs.reshape(-1, ORDER)[split] = -np.inf
-            first_errors = np.where(unseen | peaked, np.nan, error).reshape(m, panels)
+            node_logs.reshape(m, panels, ORDER)[row[split], panel[split]] = -np.inf
+            first_errors[probed] = np.where(unseen | peaked, np.nan, error)
         settled = np.logaddexp(settled, log_sums(value[~split], row[~split], m))
         row, panel, low, high, inside = (a[split] for a in (row, panel, low, high, inside))
         if not row.size:
@@ -290,6 +299,22 @@ def integrate(log_f: LogIntegrand, mesh: Mesh, hints: Floats, rtol: float) -> Ru
         offsets,
         weights / unit[row],
     )
+
+
+def _worth_probing(logs: Floats, mesh: Mesh, hints: Floats) -> Any:
+    """The blocks at or beside which a function has mass, a peak or a hint, (m, panels)."""
+    m, panels = len(logs), len(mesh)
+    masses = logs + mesh.log_weights
+    marked = masses >= masses.max(axis=1, keepdims=True) + _NEGLIGIBLE
+    marked[:, 1:-1] |= (logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:])
+    probed = marked.reshape(m, panels, ORDER).any(axis=2)
+    probed[:, 1:] |= marked[:, ORDER - 1 : -1 : ORDER]
+    probed[:, :-1] |= marked[:, ORDER::ORDER]
+    probed[:, 0] |= logs[:, 0] > logs[:, 1]
+    probed[:, -1] |= logs[:, -1] > logs[:, -2]
+    for side in "left", "right":
+        probed[np.arange(m)[:, None], np.searchsorted(mesh.high[:-1], hints, side)] = True
+    return probed
 
 
 def _judge(logs: Floats, low: Floats, high: Floats) -> tuple[Any, ...]:

@@ -14,8 +14,10 @@ from scipy import ndimage
 
 from markovshift._checks import Floats
 from markovshift._estimate import Estimate
-from markovshift.chains.kernel import Discretisation, Kernel, Level, log_invariant, no_invariant_law
+from markovshift.chains.discretisation import Discretisation
+from markovshift.chains.kernel import Kernel, no_invariant_law
 from markovshift.chains.lattice import REACH, Axis, Chart, Surface
+from markovshift.chains.levels import Level, log_invariant
 from markovshift.chains.plane_law import PlaneLaw
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
@@ -41,8 +43,7 @@ class Plane(Discretisation):
     def __init__(self, kernel: Kernel) -> None:
         if kernel.restarts is not None:
             raise AccuracyError("the plane has no nodes for atoms")
-        super().__init__(kernel)
-        self.check()
+        super().__init__(kernel, self._means)
         self.walls = np.array([[self._wall(axis, side) for axis in (0, 1)] for side in (-1, 1)])
         self._check_returns()
         frame, seeds = self._frame(), np.vstack([kernel.states, self._returned()])
@@ -105,7 +106,7 @@ class Plane(Discretisation):
         return (heights.max() - heights) / (self.depth - 2)
 
     @cached_property
-    def least_move(self) -> float:
+    def least_move(self) -> float:  # type: ignore[override]
         """0 if some far start never moves. The nodes show any other state that is sticky."""
         if self.stays:
             draws = min(int(40 / np.median(1 - self.level(0).stay + 1e-9)), 10_000)
@@ -130,7 +131,7 @@ class Plane(Discretisation):
         y = self.kernel.draws(x)
 
         def logs(at: Floats) -> Floats:
-            return self.kernel.log_density(x, np.where(np.arange(2) == axis, at[:, None], y))
+            return self.kernel.between(x, np.where(np.arange(2) == axis, at[:, None], y))
 
         far = y[:, axis] + side * 1e3 * self.scale[axis]
         edges = last_true(lambda at: logs(at) > -np.inf, y[:, axis], far, 64)
@@ -143,7 +144,7 @@ class Plane(Discretisation):
 
     def _frame(self) -> Floats:
         """A square root of the covariance of a state, given the states before and after it."""
-        x, k = self.kernel.states, self.kernel.log_density
+        x, k = self.kernel.states, self.kernel.between
         y = self.kernel.draws(x)
         z = self.kernel.draws(y, seed=1)
         scores = []

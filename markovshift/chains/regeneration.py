@@ -8,9 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from markovshift._checks import Floats, Ints
-from markovshift.chains.autoregressive import AR1, VAR1, CopulaAR1
+from markovshift.chains.autoregressive import AR1, VAR1
 from markovshift.chains.base import Chain, Distance
-from markovshift.chains.beta import BetaChain
 from markovshift.chains.finite_parts import identity_matrix
 from markovshift.gap import Gap
 from markovshift.laws.base import Law
@@ -20,7 +19,6 @@ from markovshift.laws.mixture import Mixture
 from markovshift.laws.pairs import paired_factors
 from markovshift.laws.product import ProductLaw
 from markovshift.laws.sampled import SimulatedLaw
-from markovshift.laws.scores import DEEPEST_SCORE
 from markovshift.laws.univariate import UnivariateLaw
 
 if TYPE_CHECKING:
@@ -95,19 +93,22 @@ def check_reachable(regeneration: Law, residual: Chain) -> None:
 
 
 def has_light_tails(regeneration: Law, residual: Chain) -> bool:
-    """Whether the residual kernel is smooth, and ν has a variance in its Gaussian coordinates."""
-    if isinstance(residual, BetaChain):
-        return True
-    if regeneration.simulated or not isinstance(residual, AR1 | VAR1 | CopulaAR1):
+    """Whether ν leaves the residual chain its eigenvalues: their functions must stay in L².
+
+    The square of the slowest grows as −log p does under the residual's invariant law.
+    """
+    if regeneration.simulated or not residual._is_smooth:
         return False
-    points, weights = regeneration.nodes()
-    if isinstance(residual, CopulaAR1):
-        points = residual._inner_scores(points)
-        if np.abs(points).max() >= DEEPEST_SCORE:
-            return False
-    with np.errstate(over="ignore"):
-        shares = weights * np.square(points - weights @ points).sum(axis=1)
-    return bool(shares[weights < 1e-9].sum() <= 0.01 * shares.sum() < np.inf)
+
+    def is_light(direction: Floats) -> bool:
+        ours, theirs = regeneration.tail(direction), residual.stationary.tail(direction)
+        if ours.bounded:
+            return ours.end < theirs.end or theirs.shape == 0
+        if ours.shape > 0:
+            return math.isfinite(theirs.shape)
+        return ours.shape == 0 and ours.rate * (1 - ours.error) - residual.dim > theirs.shape
+
+    return all(is_light(side * axis) for axis in np.eye(residual.dim) for side in (-1, 1))
 
 
 def fill_between(path: Floats, starts: Ints, residual: Chain, rng: Generator) -> None:
@@ -140,8 +141,7 @@ def advance_each(chain: Chain, states: Floats, steps: Ints, rng: Generator) -> F
 def law_by_draws(epsilon: float, regeneration: Law, residual: Chain) -> Law:
     """The invariant law ε Σ_j (1 − ε)^j νR^j, known by its exact draws."""
     moved = partial(_draw_moved, epsilon, regeneration, residual)
-    mixes = isinstance(residual, AR1 | VAR1 | CopulaAR1 | BetaChain)
-    reaches = residual.stationary if mixes else None
+    reaches = residual.stationary if residual._is_smooth else None
     later = SimulatedLaw(moved, residual.dim, metric=residual.metric, reaches=reaches)
     return Mixture([regeneration, later], [epsilon, 1 - epsilon])
 
@@ -188,7 +188,7 @@ def gaussian_sum(epsilon: float, regeneration: Law, residual: Chain) -> Law | No
     for age in range(_MOST_TERMS // len(starts)):
         power, noise = residual.moments_after(age)
         older = (1 - epsilon) ** age
-        if min(older, np.abs(power).max()) < _NEGLIGIBLE:
+        if older * min(np.abs(power).max(), 1) < _NEGLIGIBLE:
             return Mixture([*laws, residual.stationary], [*weights, older])
         for weight, mean, cov in starts:
             centre = residual.mean + power @ (mean - residual.mean)

@@ -13,7 +13,7 @@ from markovshift.laws.lattice import LatticeLaw
 from markovshift.laws.sampled import SampleLaw
 from markovshift.laws.simplex import DirichletLaw
 from markovshift.laws.sphere import SphereLaw, VonMisesFisherLaw
-from markovshift.laws.univariate import ScipyLaw
+from markovshift.laws.univariate import ScipyLaw, ScipyStudent
 
 _MAX_TABLE = 100_000  # atoms of a discrete distribution that are worth listing
 
@@ -62,6 +62,8 @@ def _continuous(dist: Any, kinds: set[str]) -> Law:
         return Normal(np.asarray(dist.mean()).item(), np.asarray(dist.standard_deviation()).item())
     if "norm_gen" in _kinds(getattr(dist, "dist", None)):
         return Normal(np.asarray(dist.mean()).item(), np.asarray(dist.std()).item())
+    if "t_gen" in _kinds(getattr(dist, "dist", None)) and dist.stats("k") != 0:  # not yet normal
+        return ScipyStudent(dist)
     return law
 
 

@@ -39,4 +39,6 @@ def survey(dim: int, rng: np.random.Generator) -> Floats:
 
 def log_normal_density(scores: Floats) -> Floats:
     """The standard normal log density of each row."""
-    return -0.5 * (np.square(scores).sum(axis=1) + scores.shape[1] * math.log(2 * math.pi))
+    return -0.5 * (
+        np.einsum("...j,...j->...", scores, scores) + scores.shape[-1] * math.log(2 * math.pi)
+    )

@@ -392,6 +392,28 @@ class ScipyLaw(UnivariateLaw):
         return f"{self.dist.dist.name}({', '.join(arguments)})"
 
 
+class ScipyStudent(ScipyLaw):
+    """SciPy's own density spends most of its time working out its constant again at every point."""
+
+    def logpdf(self, x: ArrayLike) -> Floats:
+        df, centre, spread, top = self._shape
+        with np.errstate(over="ignore"):
+            return top - (df + 1) / 2 * np.log1p(np.square(np.subtract(x, centre) / spread))
+
+    @cached_property
+    def _shape(self) -> tuple[float, ...]:
+        given = {
+            "loc": 0,
+            "scale": 1,
+            **dict(zip(("df", "loc", "scale"), self.dist.args, strict=False)),
+        }
+        df, centre, scale = (
+            np.asarray((given | self.dist.kwds)[name], float).item()
+            for name in ("df", "loc", "scale")
+        )
+        return df, centre, scale * math.sqrt(df), self.evaluate("logpdf", centre).item()
+
+
 def invert_tail(log_tail: Any, low: Floats, high: Floats, p: ArrayLike, rtol: float = 0) -> Floats:
     """Where a tail has the mass p, between ``low`` and ``high``; NaN if it has not."""
     from scipy.optimize.elementwise import find_root

@@ -61,6 +61,12 @@ def test_distances_and_constants_agree_with_a_fine_grid(a):
     assert not chain.is_reversible
 
 
+def test_a_tiny_correlation_keeps_its_digits():
+    chain = BetaChain(0)
+    early, late = chain.correlations([40, 41])
+    assert late / early == pytest.approx(1 - chain.absolute_spectral_gap(), rel=1e-8)
+
+
 def test_ball_masses_are_those_of_a_path():
     chain = BetaChain(1)
     inside = np.abs(chain.sample(400_000, rng=0) - [0.1, 0.5, 1.0]) <= 0.1

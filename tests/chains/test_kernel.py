@@ -52,6 +52,7 @@ def test_reference_values(name, gap, absolute, variance, rhos, rtol):
     assert (found.value, found.lag) == (pytest.approx(gap, rel=rtol), 1)
     assert found.method == "quadrature"
     assert found.high - found.low < 3 * rtol
+    assert found.low - rtol / 10 < gap < found.high + rtol / 10
     assert chain.absolute_spectral_gap() == pytest.approx(absolute, rel=rtol)
     first, second = (tanhsinh(lambda x, k=k: x**k * law.pdf(x), -np.inf, np.inf) for k in (1, 2))
     assert second.integral - first.integral**2 == pytest.approx(variance, rel=1e-7)
@@ -295,7 +296,15 @@ def test_an_interval_holds_a_gap_that_is_its_ceiling():
     assert gap.low < 0.91 < gap.high < gap.low + 1e-8
 
 
-def test_a_gap_that_no_nodes_resolve_is_not_reliable():
-    gap, truth = ms.NonlinearAR(lambda x: -0.9997 * x).pseudo_spectral_gap(), 1 - 0.9997**2
-    assert gap.low <= truth <= gap.high
-    assert not gap.reliable or gap.value == pytest.approx(truth, rel=0.01)
+@pytest.mark.parametrize("phi", [-0.9997, -0.99999, 0.99999])
+def test_a_step_far_narrower_than_the_nodes(phi):
+    chain = NonlinearAR(lambda x: phi * x)
+    gap = chain.pseudo_spectral_gap()
+    assert gap.low <= 1 - phi**2 <= gap.high < gap.low * 1.001
+    assert chain.correlations(10_000) == pytest.approx(abs(phi) ** 10_000, rel=1e-5)
+
+
+def test_a_density_that_underflows_is_no_sticky_state():
+    # SciPy's Laplace density is 0 beyond 745. Far out, a step has mean −0.3 and variance 0.6.
+    gap = ms.Langevin(stats.laplace(), 0.3).absolute_spectral_gap()
+    assert gap == pytest.approx(-math.expm1(-0.3 / 4), rel=5e-3)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, linalg, stats
 
-from markovshift import AccuracyError, Metropolis, Mixture, as_law
-from markovshift.chains.densities import tail_slope
+from markovshift import AccuracyError, DensityLaw, FiniteChain, Metropolis, Mixture, as_law
 from markovshift.laws.product import ProductLaw
 from markovshift.laws.univariate import ScipyLaw
 
@@ -136,10 +135,28 @@ def test_far_modes_keep_the_digits_of_their_gap():
     assert Metropolis(law, 1).absolute_spectral_gap() == pytest.approx(2 * flow, rel=1e-3, abs=0)
 
 
+def test_a_deep_valley_keeps_the_digits_of_its_gap():
+    def grid_gap(size):  # a finite chain's gap is found without subtraction
+        return FiniteChain(on_a_grid(modes(12), 1, -19, 19, size)[0]).absolute_spectral_gap()
+
+    expected = (4 * grid_gap(800) - grid_gap(400)) / 3
+    assert Metropolis(modes(12), 1).absolute_spectral_gap() == pytest.approx(
+        expected, rel=2e-3, abs=0
+    )
+
+
+def test_a_well_with_next_to_no_mass_sets_the_gap():
+    law = DensityLaw(lambda x: np.logaddexp(-(x**2) / 2, -150 - (x - 25) ** 2 / 2))
+    mixed = Mixture([NORMAL, stats.norm(25)], [1, math.exp(-150)])
+    gap = Metropolis(law, 1).absolute_spectral_gap()
+    assert gap == pytest.approx(Metropolis(mixed, 1).absolute_spectral_gap(), rel=1e-5, abs=0)
+    assert gap < 1e-5
+
+
 def test_a_number_that_quadrature_cannot_pin_down_is_refused():
-    chain = Metropolis(modes(30), 1)
+    chain = Metropolis(stats.gennorm(1.01), 0.1)  # whose slowest function lies far out
     gap = chain.pseudo_spectral_gap()
-    assert 0 < gap.low < 0.95 * gap.value < gap.high < 1e-150
+    assert 0 < gap.low < 0.99 * gap.value < gap.high
     with pytest.raises(AccuracyError, match="only an interval"):
         chain.absolute_spectral_gap()
 
@@ -175,7 +192,7 @@ def test_a_heavy_tail_or_a_pole_leaves_no_gap(law):
     ],
 )
 def test_tail_slopes(law, slopes):
-    found = [tail_slope(as_law(law), side) for side in (-1, 1)]
+    found = [as_law(law).tail(np.array([side])).slope for side in (-1.0, 1.0)]
     assert found == pytest.approx(slopes, rel=1e-4, nan_ok=True)
 
 
