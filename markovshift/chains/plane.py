@@ -18,7 +18,7 @@ from markovshift.chains.discretisation import Discretisation
 from markovshift.chains.kernel import Kernel, no_invariant_law
 from markovshift.chains.lattice import REACH, Axis, Chart, Surface
 from markovshift.chains.levels import Level, log_invariant
-from markovshift.chains.plane_law import PlaneLaw
+from markovshift.chains.plane_law import Balance, PlaneLaw
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law
 from markovshift.laws.density import log_values
@@ -69,7 +69,8 @@ class Plane(Discretisation):
 
     def stationary(self) -> Law:
         name = f"the invariant law of {self.kernel.name}"
-        return self._law(name, lambda number: self.level(number).log_masses)
+        balance = None if self.stays else Balance(self.kernel, self.level(0))
+        return self._law(name, lambda number: self.level(number).log_masses, balance)
 
     def _staying(self, state: Floats) -> float:
         return max(1 - float(self._rows(1, state[None]).sum()), 0.0)
@@ -81,7 +82,9 @@ class Plane(Discretisation):
 
         return self._law(f"a later law of {self.kernel.name}", log_masses)
 
-    def _law(self, name: str, log_masses: Callable[[int], Floats]) -> PlaneLaw:
+    def _law(
+        self, name: str, log_masses: Callable[[int], Floats], balance: Balance | None = None
+    ) -> PlaneLaw:
         """The law of the first level that agrees well with the one before, or else of the last."""
         coarse, number = None, 0
         while self.level(number):
@@ -97,7 +100,7 @@ class Plane(Discretisation):
         errors += np.exp(0.75 * self.depth * (np.minimum(self._heights(u, logs), 1) - 1))
         spacing = 2 ** (-min(number, max(self._nodes)) / 2)
         return PlaneLaw(
-            name, self.chart, self.walls, fine, Surface(u, spacing, errors, 1), u, masses
+            name, self.chart, self.walls, fine, Surface(u, spacing, errors, 1), u, masses, balance
         )
 
     def _heights(self, u: Floats, logs: Floats) -> Floats:

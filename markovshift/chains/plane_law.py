@@ -1,17 +1,21 @@
 """A law in the plane from its log density on a lattice.
 
 A spline gives the log density where it is known well. Beyond that, it goes on along each ray from
-the centre in the form that fits it there: Gaussian, exponential or a power.
+the centre in the form that fits it there: Gaussian, exponential or a power. The rate of a tail is
+read as far out as one more step from the nodes is sound, since it settles only slowly.
 """
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
+from markovshift.chains.kernel import Kernel
 from markovshift.chains.lattice import Chart, Surface
+from markovshift.chains.levels import Level
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, Masses
 from markovshift.laws.tails import Tail
@@ -20,11 +24,38 @@ from markovshift.neighbors.metrics import Metric
 _MOST_ERROR = 0.01  # in total variation; beyond it, simulation does as well
 _TRUSTED = 0.05  # the largest error of log p that is still better than the fitted tail
 _RAYS, _RUNGS = 360, 200
+_WINDOW = np.linspace(0.5, 1, 24)  # the part of a ray on which its form is fitted
+_EVERY = 5  # rays, of which one is followed beyond the nodes
+_FURTHER = np.geomspace(0.5, 32, 19)
+_FARTHEST = 100.0  # times the domain, where only the leading term of a light tail counts
+# A bias that falls as 1/r is 7 times its change between the window and the nearer two thirds of it.
+_SLOW_BIAS = 8.0
 _CELLS = 600  # on a side of the table from which points are drawn
 
 
+class Balance(NamedTuple):
+    """p(y) = ∫ p(x) k(x, y) dx, with a level for the integral."""
+
+    kernel: Kernel
+    level: Level
+
+    def log_density(self, y: Floats) -> Floats:
+        """NaN where the rim of the domain has a share in it."""
+        level, logs = self.level, []
+        for ends in np.array_split(y, 1 + len(y) * len(level.points) // 2**16):
+            terms = self.kernel.between(level.points[None], ends[:, None]) + level.log_masses
+            top = terms.max(axis=1, keepdims=True).clip(-1e300)
+            shares = np.exp((terms - top).clip(-100))
+            total, rim = shares.sum(axis=1), shares @ (level.depths[0] > 0.8)
+            logs.append(np.where(rim < total / 100, top[:, 0] + np.log(total), np.nan))
+        return np.concatenate(logs)
+
+
 class PlaneLaw(Law):
-    """``logs`` and their ``errors`` are functions of the chart's coordinates, given at ``u``."""
+    """``logs`` and their ``errors`` are functions of the chart's coordinates, given at ``u``.
+
+    The ``balance`` of an invariant law tells more about its tails.
+    """
 
     dim = 2
 
@@ -37,14 +68,10 @@ class PlaneLaw(Law):
         errors: Surface,
         u: Floats,
         log_masses: Floats,
+        balance: Balance | None,
     ) -> None:
-        self.name, self._chart, self._logs, self._errors, self.box = (
-            name,
-            chart,
-            logs,
-            errors,
-            walls,
-        )
+        self.name, self.box = name, walls
+        self._chart, self._logs, self._errors = chart, logs, errors
         masses, x = np.exp(log_masses), chart.points(u)[0]
         self.accuracy = float(masses @ errors(u))
         if not self.accuracy < _MOST_ERROR:
@@ -53,14 +80,14 @@ class PlaneLaw(Law):
         self._centre = core @ x / core.sum()
         self._root = np.linalg.cholesky(np.cov(x.T, aweights=core))
         self._span = np.array([u.min(axis=0), u.max(axis=0)])
-        self._fit_tails(float(self._polar(x)[0].max()))
+        self._fit_tails(float(self._polar(x)[0].max()), balance)
 
     def _polar(self, x: Floats) -> tuple[Floats, Floats]:
         """The whitened distance from the centre, and the place among the rays."""
         z = (x - self._centre) @ np.linalg.inv(self._root).T
         return np.hypot(*z.T), np.arctan2(z[:, 1], z[:, 0]) % (2 * np.pi) * (_RAYS / 2 / np.pi)
 
-    def _fit_tails(self, farthest: float) -> None:
+    def _fit_tails(self, farthest: float, balance: Balance | None) -> None:
         """For each ray: its last sound point, log p and the error there, and how it falls on."""
         angles = 2 * np.pi * np.arange(_RAYS) / _RAYS
         rays = np.column_stack([np.cos(angles), np.sin(angles)]) @ self._root.T
@@ -75,27 +102,43 @@ class PlaneLaw(Law):
         rung = _RUNGS - 1 - sound[:, ::-1].argmax(axis=1)
         last = np.where(sound.any(axis=1), r[rung], r[0])
         walled = ~inside.reshape(_RAYS, -1)[np.arange(_RAYS), (rung + 1).clip(max=_RUNGS - 1)]
-        t = np.linspace(0.5, 1, 24)
-        logs = on_rays(self._logs, last[:, None] * t)
-        falls, terms = logs[:, -1:] - logs, _terms(t)
-        fits = np.zeros((3, 2, _RAYS, 3))  # by form, over the whole stretch and its nearer part
-        for form, columns in enumerate([[2], [1, 2], [0, 1]]):
-            for part, rows in enumerate([slice(None), slice(16)]):
-                design = np.column_stack([terms[rows][:, columns], np.ones(len(t[rows]))])
-                fits[form, part][:, columns] = np.linalg.lstsq(design, falls[:, rows].T)[0][:-1].T
-        # The slope grows as the distance to the power of shape − 1.
-        slopes = np.diff(falls, axis=1).clip(1e-9)
-        bend = 1 + np.log(slopes[:, -6:].mean(axis=1) / slopes[:, :6].mean(axis=1)) / math.log(
-            t[-4] / t[3]
-        )
-        shape = np.rint(bend).clip(0, 2).astype(int)
-        best, nearer = fits[shape, :, np.arange(_RAYS)].swapaxes(0, 1)
-        lead = np.arange(_RAYS), 2 - shape
-        best[lead] = best[lead].clip(1e-3)
-        doubt = (3 * np.abs(nearer[lead] / best[lead] - 1)).clip(1e-3, 1)
+        logs = on_rays(self._logs, last[:, None] * _WINDOW)
+        shapes, terms, change = _fit_forms(logs)
         errors = on_rays(self._errors, last[:, None])[:, 0]
-        self._rays = np.column_stack([last, logs[:, -1], errors, doubt, best])
-        self._shapes, self._walled = shape, walled
+        self._rays = np.column_stack([last, logs[:, -1], errors, (3 * change).clip(1e-3, 1), terms])
+        self._walled, self._tails = walled, _tails(shapes, terms, change, last)
+        if balance is not None:
+            self._follow(balance, rays[::_EVERY], last[::_EVERY])
+            self._check_far_out(balance.kernel, rays[::_EVERY], _FARTHEST * last.max())
+
+    def _follow(self, balance: Balance, rays: Floats, last: Floats) -> None:
+        """Read each light tail again, where that is more accurate."""
+
+        def along(r: Floats) -> Floats:
+            x = self._centre + r[..., None] * rays[:, None]
+            return balance.log_density(x.reshape(-1, 2)).reshape(r.shape)
+
+        sound = np.isfinite(along(last[:, None] * _FURTHER)).cumprod(axis=1).sum(axis=1)
+        last = last * _FURTHER[(sound - 1).clip(0)]
+        logs = along(last[:, None] * _WINDOW)
+        tails = _tails(*_fit_forms(np.nan_to_num(logs, neginf=0)), last)
+        tails[~np.isfinite(logs).all(axis=1) | (tails[:, 0] == 0)] = np.nan
+        followed = np.array([_between(tails, ray / _EVERY) for ray in range(_RAYS)])
+        better = (followed[:, 2] < self._tails[:, 2]) & (self._tails[:, 0] > 0)
+        self._tails[better] = followed[better]
+
+    def _check_far_out(self, kernel: Kernel, rays: Floats, r: float) -> None:
+        """Doubt a light tail if some far state leads there more cheaply, by a way not yet seen."""
+        (shapes, rates, _), radii = self._tails[::_EVERY].T, r * np.linspace(0, 1.5, 31)[:, None]
+        costs = np.where((shapes > 0) & ~self._walled[::_EVERY], rates * radii**shapes, np.inf)
+        x = (self._centre + radii[..., None] * rays).reshape(-1, 2)
+        held = self._chart.holds(x)
+        steps = kernel.between(x[None, held], self._centre + r * rays[:, None])
+        cheapest = (costs.ravel()[held] - steps).min(axis=1) / (rates * r**shapes)
+        doubts = np.interp(
+            np.arange(_RAYS) / _EVERY, range(len(rays)), 2 - 2 * cheapest.clip(0.5, 1)
+        )
+        self._tails[:, 2] = np.maximum(self._tails[:, 2], doubts)
 
     def _evaluate(self, x: Floats) -> tuple[Floats, Floats]:
         """log p and its error."""
@@ -134,10 +177,8 @@ class PlaneLaw(Law):
         if np.isfinite(corner).any():  # the ray leaves through a wall
             return Tail(np.inf, np.inf)
         r, place = self._polar(self._centre + direction[None] * np.trace(self._root))
-        ray = round(float(place[0])) % _RAYS
-        (last, _, _, doubt, *terms), shape = self._rays[ray].tolist(), int(self._shapes[ray])
-        rate = terms[2 - shape] * float(r[0] / np.trace(self._root) / last) ** shape
-        return Tail(float(shape), rate, error=max(doubt, 0.01))
+        shape, rate, error = _between(self._tails, place[0])
+        return Tail(shape, rate * float(r[0] / np.trace(self._root)) ** shape, error=error)
 
     def from_scores(self, scores: Floats, rng: np.random.Generator) -> Floats:
         """Rosenblatt's map: the first coordinate by its marginal, the second given the first."""
@@ -168,6 +209,42 @@ class PlaneLaw(Law):
 
 def _terms(t: Floats) -> Floats:
     return np.column_stack([t**2 - 1, t - 1, np.log(t)])
+
+
+def _fit_forms(logs: Floats) -> tuple[Ints, Floats, Floats]:
+    """For each row of log densities on `_WINDOW`: its shape, the coefficients of `_terms`, and the
+    relative change of the leading one when only the nearer part is fitted."""
+    t, rays = _WINDOW, np.arange(len(logs))
+    falls, terms = logs[:, -1:] - logs, _terms(t)
+    fits = np.zeros((3, 2, len(logs), 3))  # by form, over the whole window and its nearer part
+    for form, columns in enumerate([[2], [1, 2], [0, 1]]):
+        for part, rows in enumerate([slice(None), slice(16)]):
+            design = np.column_stack([terms[rows][:, columns], np.ones(len(t[rows]))])
+            fits[form, part][:, columns] = np.linalg.lstsq(design, falls[:, rows].T)[0][:-1].T
+    # The slope grows as the distance to the power of shape − 1.
+    slopes = np.diff(falls, axis=1).clip(1e-9)
+    growth = np.log(slopes[:, -6:].mean(axis=1) / slopes[:, :6].mean(axis=1))
+    shapes = np.rint(1 + growth / math.log(t[-4] / t[3])).clip(0, 2).astype(int)
+    best, nearer = fits[shapes, :, rays].swapaxes(0, 1)
+    lead = rays, 2 - shapes
+    best[lead] = best[lead].clip(1e-3)
+    return shapes, best, np.abs(nearer[lead] / best[lead] - 1)
+
+
+def _tails(shapes: Ints, terms: Floats, change: Floats, last: Floats) -> Floats:
+    """The shape, the rate and its error, a row for each ray."""
+    rates = terms[np.arange(len(last)), 2 - shapes] / last**shapes
+    # Two fits can agree by chance on one ray, but not on its neighbours too.
+    change = np.max([np.roll(change, k) for k in (-1, 0, 1)], axis=0)
+    return np.column_stack([shapes, rates, (_SLOW_BIAS * change).clip(0.005, 1)])
+
+
+def _between(tails: Floats, place: float) -> list[float]:
+    """The tail at a place among evenly spread rays."""
+    near, far = tails[[round(place) % len(tails), (2 * int(place) + 1 - round(place)) % len(tails)]]
+    share = abs(place - round(place)) * (near[0] == far[0])
+    rate = near[1] + share * (far[1] - near[1]) if share else near[1]
+    return [float(near[0]), float(rate), float(max(near[2], far[2]) + abs(rate / near[1] - 1) / 2)]
 
 
 def _edge_scores(masses: Floats) -> Floats:
