@@ -91,6 +91,8 @@ class Levels(ABC):
     """The relative change between two levels below which no third is made."""
     rounding = 1e-9
     """The relative error of a row, which no answer escapes."""
+    resolved = True
+    """Whether the nodes are closer than a step is wide."""
 
     def __init__(self) -> None:
         self._levels: dict[int, Level | None] = {}
@@ -134,10 +136,19 @@ class Levels(ABC):
             value, error = (part / lag for part in self.decay(lag))
         ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
         high, advice = value + error + unsearched, {}
+        if lag > 1 and self._hides_first_lag():  # s_k ≤ s_1^k bounds what that lag could give
+            high = 1 - max(1 - lag * high, 0) ** (1 / lag)
         if 0 < 10 * value < error:  # such nodes bound nothing from above either
             high, advice = 1.0, {"unresolved": _UNRESOLVED}
         high = min(high, ceiling if lag == 1 else 1.0, 1.0)
         return Gap(value, max(value - error, 0.0), high, lag, "quadrature", advice)
+
+    def _hides_first_lag(self) -> bool:
+        """Whether coarse far nodes may make one step look more telling than it is."""
+        if self.resolved:
+            return False
+        deep, near = (self.level(0).cut(depth).log_correlation(1) for depth in CUTS[[1, -1]])
+        return bool(deep > near / 2)
 
     def decay(self, lag: int) -> Estimate:
         """1 − s_k². A long lag takes many products of matrices, and aims lower."""

@@ -76,7 +76,8 @@ def variational_gap(terrain: Terrain, log_p: Function, stays: bool, aim: float) 
         problem, last, found = first, math.inf, ends[sign]
         for _ in range(_ROUNDS):
             rough = found.errors > max(aim / 100, found.errors.max() / 1000)
-            settled = abs(last - found.gap) <= aim * found.gap + found.beyond / 10
+            enough = aim * (1 if len(problem.mesh) < _MOST_PANELS / 3 else 100)
+            settled = abs(last - found.gap) <= enough * found.gap + found.beyond / 10
             if settled or not rough.any() or len(problem.mesh) + rough.sum() > _MOST_PANELS:
                 break
             problem = problem.split(rough)

@@ -272,7 +272,7 @@ class Law:
     @cached_property
     def cloud(self) -> Cloud:
         """The points on which masses are counted."""
-        return Cloud(self._even_points)
+        return Cloud(self._even_points, grows=not self.n_scores)
 
     def _even_points(self, size: int, rng: np.random.Generator) -> Floats:
         points = self.from_scores(special.ndtri(sobol(self.n_scores, size, rng)), rng)

@@ -59,17 +59,29 @@ class Masses(NamedTuple):
 
 
 class Cloud:
-    """Many equally weighted points of a law. Each call of ``draw(n, rng)`` is independent."""
+    """Many equally weighted points of a law. Each call of ``draw(n, rng)`` is independent.
 
-    def __init__(self, draw: Callable[[int, np.random.Generator], Floats]) -> None:
-        self._draw = draw
+    If it ``grows``, each effort adds to the points of the one before. That suits draws, which may
+    be dear, and not a quasi-random set, which is even only as a whole.
+    """
+
+    def __init__(self, draw: Callable[[int, np.random.Generator], Floats], grows: bool) -> None:
+        self._draw, self._grows = draw, grows
         self._points: dict[int, Floats] = {}
         self._indexes: dict[tuple[Metric, int], Any] = {}
 
     def points(self, effort: int) -> Floats:
         if effort not in self._points:
             streams = np.random.default_rng(effort).spawn(_REPLICATES)
-            self._points[effort] = np.vstack([self._draw(_DRAWS[effort], rng) for rng in streams])
+            kept = np.split(self.points(effort - 1), _REPLICATES) if self._grows and effort else []
+            more = _DRAWS[effort] - (len(kept[0]) if kept else 0)
+            self._points[effort] = np.vstack(
+                [
+                    part
+                    for i, rng in enumerate(streams)
+                    for part in (*kept[i : i + 1], self._draw(more, rng))
+                ]
+            )
         return self._points[effort]
 
     def index(self, metric: Metric, effort: int) -> Any:
@@ -98,7 +110,7 @@ class Cloud:
         return Masses.mean_of(log_of(counts / _DRAWS[effort]))._replace(unseen=unseen)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cloud, (self._draw,)
+        return Cloud, (self._draw, self._grows)
 
 
 def masses_by_density(

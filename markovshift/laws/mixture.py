@@ -144,8 +144,10 @@ class UnivariateMixture(Mixture, UnivariateLaw):
         return min(law.support[0] for law in self.laws), max(law.support[1] for law in self.laws)
 
     def _log_mean(self, method: str, x: ArrayLike) -> Floats:
-        logs = [getattr(law, method)(x) + np.log(weight) for law, weight in self.components()]
-        return np.logaddexp.reduce(logs, axis=0)
+        logs = np.array([getattr(law, method)(x) + np.log(w) for law, w in self.components()])
+        top = logs.max(axis=0)
+        with np.errstate(invalid="ignore"):  # several times quicker than logaddexp
+            return top + np.log(np.exp(np.fmax(logs - top, -100)).sum(axis=0))
 
     def log_density(self, x: Floats) -> Floats:
         return self.logpdf(x[:, 0])

@@ -14,9 +14,9 @@ def sobol(dim: int, size: int, rng: np.random.Generator) -> Floats:
     """Scrambled Sobol' points strictly inside the unit cube; ``size`` rises to a power of 2."""
     from scipy.stats import qmc
 
-    power = math.ceil(math.log2(size))
     if dim == 0:
-        return np.empty((2**power, 0))
+        return np.empty((size, 0))
+    power = math.ceil(math.log2(size))
     return qmc.Sobol(dim, bits=30, rng=rng).random_base2(power) + 2.0**-31
 
 

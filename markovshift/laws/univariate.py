@@ -151,12 +151,10 @@ class UnivariateLaw(AtomlessLaw):
         for point in np.unique(self.landmarks()).tolist():
             t = max(2.0**-30 * abs(point), 2.0**-200 * np.ptp(self.quartiles))
             for side in -1, 1:
-                near, far = self.logpdf(point + side * np.array([t, 2 * t]))
-                if (
-                    far > -np.inf
-                    and near - far > 1e-4
-                    and near > -np.log(np.ptp(self.quartiles)) - 10
-                ):
+                near, far, farther = self.logpdf(point + side * t * np.array([1, 2, 4])).tolist()
+                # A power falls alike each time the distance doubles, and a smooth density faster.
+                is_power = near - far > max(1e-4, (far - farther) / 1.5) and far > -np.inf
+                if is_power and near > -np.log(np.ptp(self.quartiles)) - 10:
                     poles.append((point, side))
         return poles
 

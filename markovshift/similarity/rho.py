@@ -229,7 +229,8 @@ def _why_unsettled(integrand: Integrand, target: Law) -> str:
         )
     return (
         "may be infinite: the laws' supports and tails, as far as they can be computed, do not "
-        "settle it; effective_rho is always finite"
+        "settle it, or h is so small that rounding, or too few points in a ball, hides the balls' "
+        "masses; effective_rho is always finite"
     )
 
 

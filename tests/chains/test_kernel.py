@@ -197,6 +197,21 @@ def test_a_gibbs_sampler_in_the_plane():
         assert ms.rho(chain, target, 0.2) == pytest.approx(ms.rho(exact, target, 0.2), rel=0.02)
 
 
+def test_a_tail_in_the_plane_is_within_its_error():
+    chain = NonlinearAR(np.sin, dim=2)
+    for direction in [1.0, 0.0], [-0.6, 0.8]:
+        tail = chain.stationary.tail(np.array(direction))
+        assert tail.shape == 2
+        assert abs(tail.rate / 0.5 - 1) < tail.error < 0.01
+    assert ms.density_ratio_exponent(chain, stats.multivariate_normal([0, 0], 0.25)) == 4
+
+
+def test_a_tail_that_changes_course_beyond_the_nodes_is_doubted():
+    law = NonlinearAR(lambda x: x * (0.3 + 0.6 * np.exp(-x * x / 4)), dim=2).stationary
+    tail = law.tail(np.array([1.0, 0.0]))
+    assert abs(tail.rate / 0.455 - 1) < tail.error
+
+
 def test_a_box_in_the_plane():
     chain = Own(
         lambda x, rng: rng.random(2) ** (1 / (1 + x)),
@@ -302,6 +317,12 @@ def test_a_step_far_narrower_than_the_nodes(phi):
     gap = chain.pseudo_spectral_gap()
     assert gap.low <= 1 - phi**2 <= gap.high < gap.low * 1.001
     assert chain.correlations(10_000) == pytest.approx(abs(phi) ** 10_000, rel=1e-5)
+
+
+def test_coarse_far_nodes_do_not_hide_the_best_lag():
+    # So many small shocks are all but Gaussian, and x itself has the correlation φ.
+    gap = NonlinearAR(lambda x: -0.9997 * x, noise=stats.logistic()).pseudo_spectral_gap()
+    assert gap.low <= 1 - 0.9997**2 <= gap.high < 1.01 * gap.low
 
 
 def test_a_density_that_underflows_is_no_sticky_state():

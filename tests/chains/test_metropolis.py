@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -110,6 +111,18 @@ def test_a_tiny_step_gives_the_gap_of_the_diffusion(law, expected):
     assert gap.value == pytest.approx(expected, rel=2e-5, abs=0)
 
 
+def test_a_narrow_law_far_from_0_has_no_pole():
+    gap = Metropolis(stats.norm(1e6, 1e-3), 2.4e-3).pseudo_spectral_gap()
+    assert gap.value == pytest.approx(Metropolis(NORMAL, 2.4).pseudo_spectral_gap().value, rel=1e-5)
+
+
+def test_a_law_of_any_width_builds_without_a_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Metropolis(stats.laplace(0, 1e297), 1)
+        Metropolis(stats.pareto(0.045), 1).sample(100, start=2.0, rng=0)
+
+
 def test_rejections_cap_the_gap():
     acceptance_at_the_mode = 1 / math.sqrt(1 + 1000**2)
     gap = Metropolis(NORMAL, 1000).absolute_spectral_gap()
@@ -154,9 +167,11 @@ def test_a_well_with_next_to_no_mass_sets_the_gap():
 
 
 def test_a_number_that_quadrature_cannot_pin_down_is_refused():
-    chain = Metropolis(stats.gennorm(1.01), 0.1)  # whose slowest function lies far out
+    # The slowest function lives on a shoulder of the tail, at a mass of about 1e-40.
+    law = DensityLaw(lambda x: np.maximum(-(x**2) / 2, -80 - (x / 25) ** 2))
+    chain = Metropolis(law, 1)
     gap = chain.pseudo_spectral_gap()
-    assert 0 < gap.low < 0.99 * gap.value < gap.high
+    assert gap.low < 0.95 * gap.value < gap.high
     with pytest.raises(AccuracyError, match="only an interval"):
         chain.absolute_spectral_gap()
 
