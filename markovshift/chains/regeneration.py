@@ -188,7 +188,7 @@ def gaussian_sum(epsilon: float, regeneration: Law, residual: Chain) -> Law | No
     for age in range(_MOST_TERMS // len(starts)):
         power, noise = residual.moments_after(age)
         older = (1 - epsilon) ** age
-        if older * min(np.abs(power).max(), 1) < _NEGLIGIBLE:
+        if min(older, np.abs(power).max()) < _NEGLIGIBLE:
             return Mixture([*laws, residual.stationary], [*weights, older])
         for weight, mean, cov in starts:
             centre = residual.mean + power @ (mean - residual.mean)

@@ -273,6 +273,8 @@ class Terrain:
             for end, side in (mesh.low, 1), (mesh.high, -1):
                 at = np.isin(end, self.intervals) & small
                 cuts[0][at] = (end + side * widths / 5)[at]
+                at &= (widths < self.width / 100) & (widths > 1e6 * EPS * np.abs(end))
+                cuts += [(end + side * widths / 5**rung)[at] for rung in (2, 3, 4)]
         return np.concatenate(cuts)
 
     def tail_depths(self, mesh: Mesh, log_masses: Floats) -> Floats:
