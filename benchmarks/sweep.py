@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 from joblib import Parallel, delayed
+from joblib.externals.loky import get_reusable_executor
 from sklearn.neighbors import NearestNeighbors, RadiusNeighborsRegressor
 
 import markovshift as ms
@@ -65,18 +66,16 @@ def compare(n_jobs, repeats):
     with Parallel(n_jobs=n_jobs) as parallel:
         parallel(delayed(peer_cell)(*inputs[0]) for _ in range(8))
         peer, theirs = timed(lambda: parallel(delayed(peer_cell)(*cell) for cell in inputs))
+    get_reusable_executor(reuse=True).shutdown()  # beside its threads, our workers are no forks
     theirs = np.reshape(theirs, (*map(len, grid), 2)).swapaxes(-1, -2)
     seconds, risks = timed(lambda: ours(repeats, ["risk"], n_jobs=n_jobs))
     np.testing.assert_allclose(risks[..., : repeats // 10], theirs, rtol=1e-9)
-    start, _ = timed(lambda: ours(1, ["risk"], n_jobs=n_jobs))
     return {
         "cores": "one" if n_jobs == 1 else "all",
         "repeats": repeats,
         "markovshift, s": seconds,
-        "with one repeat, s": start,
         "script, s": 10 * peer,
         "ratio": 10 * peer / seconds,
-        "ratio once started": 10 * peer / (seconds - start) * (repeats - 1) / repeats,
         "goal": GOAL,
     }
 
@@ -94,9 +93,8 @@ def main():
         "`NearestNeighbors` with NumPy for the balance rule, under joblib. It is timed on a tenth "
         "of the repeats and scaled up, with its workers already started and its rows already "
         "drawn. Our time includes simulating the chains, saving the result and, on all cores, "
-        "starting the workers. The run with one repeat shows that fixed cost, nearly all of which "
-        "is each worker importing NumPy, SciPy, scikit-learn and numba. The ratio once started "
-        "compares the further repeats alone, as the script's time does.",
+        "starting the workers, which are forks on Linux. Elsewhere, or with code of your own, each "
+        "first imports its libraries, which takes about as long as the short run.",
         table(rows),
         f"The whole quickstart, with its gaps, ρ and bound, takes {whole:.1f} s on all cores.",
     )

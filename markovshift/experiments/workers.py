@@ -44,7 +44,9 @@ class _LocalWorkers:
         self._idle: list[Any] = []
         self._busy: dict[Future[Any], Any] = {}
         # A fork has nothing to import, but would inherit the locks that other threads hold.
-        if may_fork and sys.platform == "linux" and threading.active_count() == 1:
+        # Those of our own kernels hold none between calls.
+        threads = [t for t in threading.enumerate() if not t.name.startswith("markovshift_")]
+        if may_fork and sys.platform == "linux" and len(threads) == 1:
             pool = _pool(count, context=multiprocessing.get_context("fork"))
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 pool.submit(int)  # forks all of them now; Python would warn of a library's threads

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -213,6 +214,7 @@ def test_a_worker_keeps_a_chain_from_one_job_to_the_next():
 
 FORKED = """
 import psutil, xarray as xr, markovshift as ms
+from markovshift._compiled import thread_map
 from sklearn.ensemble import HistGradientBoostingRegressor as Trees
 
 def forks(spec, kill=False):
@@ -227,6 +229,7 @@ def forks(spec, kill=False):
     return len(found)
 
 Trees(max_iter=2).fit([[0], [1]] * 500, [0, 1] * 500)  # OpenMP's threads do not survive a fork
+thread_map(abs, range(4), 2)  # ours are no obstacle
 spec = {"source": ms.AR1(0.5), "n_source": 100, "repeats": 2, "measure": {"variables": "risk"}}
 spec["estimators"] = {"trees": Trees(max_iter=2)}
 print(forks(spec), forks(spec, kill=True))
@@ -244,7 +247,8 @@ def test_forks_give_the_same_numbers_and_are_replaced_when_killed():
 @pytest.mark.parametrize("obstacle", ["own code", "a thread"])
 def test_no_worker_is_a_fork_where_that_may_hang(spec, monkeypatch, obstacle):
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("a worker was forked"))
-    monkeypatch.setattr("threading.active_count", lambda: 1 + (obstacle == "a thread"))
+    threads = [threading.Thread()] * (1 + (obstacle == "a thread"))
+    monkeypatch.setattr(threading, "enumerate", lambda: threads)
     if obstacle == "own code":
         spec["regression"]["function"] = lambda X: X
     with started(spec, None, 2, None) as finish:
