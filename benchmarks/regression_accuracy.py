@@ -11,7 +11,8 @@ from scipy import stats
 
 from benchmarks.harness import DATA, geometric_mean, publish, table
 from benchmarks.regression_designs import DESIGNS, LATER_DESIGNS, ar1
-from benchmarks.regression_families import held_out_families, tuning_families
+from benchmarks.regression_families import tuning_families
+from benchmarks.regression_held_out import held_out_families
 from benchmarks.regression_peers import MaternProcess, grid_search, splines, trees
 from benchmarks.regression_shifts import held_out_shifts
 from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor

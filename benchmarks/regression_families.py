@@ -1,8 +1,4 @@
-"""Regression problems drawn at random: a source, a target, a function and a noise level.
-
-The tuning families and the held-out ones come from different seeds, and half of the held-out
-shapes of f occur in no tuning case. The held-out ones are run only to report.
-"""
+"""The random problems on which the method was chosen: a source, a target, f and a noise level."""
 
 import numpy as np
 from scipy import stats
@@ -63,7 +59,7 @@ SHAPES = {
     "jump": lambda Z, rng: (_ridge(Z, rng) > rng.uniform(0, 1)) + 0.3 * np.tanh(_ridge(Z, rng)),
     "product": lambda Z, rng: np.tanh(_ridge(Z, rng)) * _ridge(Z, rng) + 0.5 * _ridge(Z, rng),
 }
-UNSEEN_SHAPES = {
+MORE_SHAPES = {
     "Friedman": _friedman,
     "bumps": _bumps,
     "network": _network,
@@ -132,8 +128,4 @@ def families(shapes, count, seed):
 
 
 def tuning_families():
-    return families(SHAPES, 40, seed=1)
-
-
-def held_out_families():
-    return families(SHAPES | UNSEEN_SHAPES, 48, seed=2)
+    return families(SHAPES, 40, seed=1) + families(SHAPES | MORE_SHAPES, 48, seed=2)

@@ -153,8 +153,7 @@ def _estimate(
         runs = groups if groups.any() else None
         fit.fit(train, y, sample_weight=weights, sample_domain=domain, groups=runs)
     _name_wild_rows(samples, fit, y)
-    (prediction, count, radius), (_, std) = fit.estimate(Q), fit.predict(Q, return_std=True)
-    low, high = fit.predict_interval(Q, method.level)
+    prediction, count, radius, std, low, high = fit.report(Q, method.level)
     sizes = {"neighbors": pd.array(count, dtype="Int64"), "radius": radius}
     return pd.DataFrame({"prediction": prediction, **sizes, "std": std, "low": low, "high": high})
 

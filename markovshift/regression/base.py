@@ -39,6 +39,17 @@ class Prediction(NamedTuple):
     radius: Floats
 
 
+class Report(NamedTuple):
+    """Predictions with their neighbourhoods and error bars."""
+
+    prediction: Floats
+    count: Ints  # type: ignore[assignment]
+    radius: Floats
+    std: Floats
+    low: Floats
+    high: Floats
+
+
 class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
     """A scikit-learn regressor that fits y over a closed ball about each point."""
 
@@ -125,7 +136,8 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         """
         Q = self._queries(X)
         if return_std:
-            return tuple(map(self._like_y, self._error_bars.with_std(Q, self.n_jobs)))
+            balls, std, _ = self._error_bars.at(Q, None, self.n_jobs)
+            return self._like_y(balls.mean), self._like_y(std)
         return self._like_y(self._fitted.estimate(Q, self.n_jobs).mean)
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[Floats, Floats]:
@@ -142,9 +154,24 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         low, high : arrays of shape (m,), or (m, p) as y was
         """
+        found = self.report(X, level)
+        return found.low, found.high
+
+    def report(self, X: ArrayLike, level: float = 0.9) -> Report:
+        """``estimate``, ``std`` and ``predict_interval`` in one pass.
+
+        Parameters
+        ----------
+        X, level
+            As for ``predict_interval``.
+
+        Returns
+        -------
+        prediction, count, radius, std, low, high : arrays
+        """
         Q, level = self._queries(X), check_number("level", level, 0, 1)
-        low, high = self._error_bars.interval(Q, level, self.n_jobs)
-        return self._like_y(low), self._like_y(high)
+        (count, found, radius), std, ends = self._error_bars.at(Q, level, self.n_jobs)
+        return Report(self._like_y(found), count, radius, *map(self._like_y, (std, *ends)))
 
     def neighborhoods(self, X: ArrayLike) -> Neighborhoods:
         """The ball that is used at each point.

@@ -1,29 +1,29 @@
-"""Error bars for any of the estimators, from a self-tuned local polynomial on the same rows.
+"""Error bars for any of the estimators, from a self-tuned fit on the same rows.
 
-That *reference* has a variance at each point, which holds its Taylor remainder, and its candidates
-disagree where it is unsure. Another estimator's mean square error is the reference's plus the
-square of their difference. The noise's scale is a second local fit, to the held-out residuals,
-and its shape is that of the scaled residuals nearest to the point.
+That *reference* has a variance and a squared bias at each point, given what it tuned. The tuning
+adds an error of its own, and weights and noise with memory make the rows count for less. Another
+estimator's mean square error is the reference's plus the square of their difference.
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtri, stdtrit
 
 from markovshift._checks import EPS, Floats
 from markovshift.neighbors.index import Balls, Index
 from markovshift.neighbors.metrics import NORMS
-from markovshift.regression.blend import DEGREES, Blend, Mixed
 from markovshift.regression.inputs import Rows
-from markovshift.regression.views import tiles
+from markovshift.regression.metric import FARTHEST
+from markovshift.regression.noise import Noise
+from markovshift.regression.screening import Units, spread_out
+from markovshift.regression.self_tuned import DEGREES, SelfTuned
+from markovshift.regression.trend import Guess
 
-_MISSES = 100  # expected among the residuals that set an interval: its level is then good to 1/10
-_ROWS_PER_COLUMN = 30  # with fewer, a metric for the noise's scale would fit the noise itself
-_LEVELS = ndtr(np.linspace(-4, 4, 41))  # at which the residuals' local distribution is kept
+_ALWAYS_TUNED = 2  # parameters besides the metric's: the signal's size and the smoothness
+_NEARBY = 200  # residuals, whose mean square is good to a tenth
 _WINDOWS, _WINDOW_ROWS = 8, 512  # successive rows in which the noise's memory is measured
 
 
@@ -37,21 +37,12 @@ class Fitted(Protocol):
         """The same, with the prediction in the place of the mean."""
 
 
-class _Scale:
-    """The standard deviation of some values at the reference's held-out rows, as a function."""
+class Bars(NamedTuple):
+    """An estimate with its root mean square distance from f, and any bounds on a new y."""
 
-    def __init__(self, reference: Blend, values: Floats) -> None:
-        rows = replace(reference.rows.take(reference.held), y=np.abs(values), weights=None)
-        self._fit = Blend(rows, (0, 1), "uniform", learn=len(rows) >= _ROWS_PER_COLUMN * rows.dim)
-        fitted = self._fit.estimate(rows.X, rows.n_jobs).mean
-        # A line may fall through 0, where the noise does not.
-        self._floor = np.maximum(np.quantile(fitted, 0.01, axis=0), rows.y.mean(axis=0) / 100) + EPS
-        fitted = np.maximum(fitted, self._floor)
-        self._factor = np.sqrt(np.mean((values / fitted) ** 2, axis=0)) + EPS
-        self.held = self._factor * fitted
-
-    def at(self, Q: Floats, n_jobs: int | None) -> Floats:
-        return self._factor * np.maximum(self._fit.estimate(Q, n_jobs).mean, self._floor)
+    balls: Balls
+    std: Floats
+    ends: tuple[Floats, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,112 +52,137 @@ class ErrorBars:
     rows: Rows
     fitted: Fitted
 
-    def with_std(self, Q: Floats, n_jobs: int | None) -> tuple[Floats, Floats]:
-        """The predictions, and their root mean square distances from f."""
-        prediction, found = self._both(Q, n_jobs)
-        if len(self._reference.rows) == 1:  # one row shows nothing of the noise
-            return prediction, np.full_like(prediction, np.inf)
-        units, noise = self._reference.units, self._unit_noise.at(Q, n_jobs)
-        error = units.scale * np.sqrt(np.maximum(self._error(found, noise), self._slip * noise**2))
-        return prediction, np.hypot(error, prediction - units.restore(found.value))
+    def at(self, Q: Floats, level: float | None, n_jobs: int | None) -> Bars:
+        """The interval lies about the reference, and is stretched to hold the prediction."""
+        reference = self._reference
+        found, units = reference.mixed(Q, n_jobs), reference.units
+        centre = reference.finish(found)
+        own = centre if self.fitted is reference else self.fitted.estimate(Q, n_jobs)
+        if len(reference.rows) == 1:  # one row shows nothing of the noise
+            unbounded = np.full_like(own.mean, np.inf)
+            return Bars(own, unbounded, (-unbounded, unbounded))
+        sd = self._noise.at(Q, found.guess)
+        error = self._error(Q, found.guess, sd, self._slip * self._leverage(Q)[:, None])
+        # Fits disagree by the part of their bias that differs. They may share as much again.
+        std = units.scale * np.sqrt(error + found.guess.bias) * self._student(0.025)
+        # If the wild rows are real, f is off by their pull on the mean, itself known only roughly.
+        pulls = reference.wild_pulls
+        for term in (own.mean - centre.mean, pulls.sum(axis=0), np.hypot.reduce(pulls, initial=0)):
+            std = np.hypot(std, term)
+        if level is None:
+            return Bars(own, std, ())
+        tail = max(1 - level - len(reference.wild_rows) / len(self.rows), (1 - level) / 10) / 2
+        # The held-out residuals hold the usual error already, so only the excess is added.
+        excess = np.maximum(error - self._usual_error * sd**2, 0)
+        ends = self._noise.ends(Q, sd, excess, tail)
+        low, high = units.restore(found.guess.value + ends * self._student(tail))
+        return Bars(own, std, (np.fmin(low, own.mean), np.fmax(high, own.mean)))
 
-    def interval(self, Q: Floats, level: float, n_jobs: int | None) -> tuple[Floats, Floats]:
-        """Bounds on a new y, stretched if need be to hold the prediction."""
-        prediction, found = self._both(Q, n_jobs)
-        if len(self._reference.rows) == 1:
-            return np.full_like(prediction, -np.inf), np.full_like(prediction, np.inf)
-        noise = self._noise.at(Q, n_jobs)
-        ends = np.concatenate([self._quantiles(tile, level) for tile in tiles(Q)], axis=1)
-        slip = self._slip * noise**2
-        width = np.sqrt(noise**2 + slip + np.maximum(self._error(found, noise), slip))
-        low, high = self._reference.units.restore(found.value + ends * width)
-        return np.fmin(low, prediction), np.fmax(high, prediction)
-
-    def _both(self, Q: Floats, n_jobs: int | None) -> tuple[Floats, Mixed]:
-        found, sources = self._reference.mixed(Q, n_jobs), self.rows.sources
-        unseen = self._reference.frame.blind(Q)
-        for column in np.flatnonzero(np.bincount(sources) > 1):
-            unseen |= ~Q[:, sources == column].any(axis=1)  # a new level has no flag set
-        found.spread[unseen] += 1  # such a point may hold any y
-        if self.fitted is self._reference:
-            return self._reference.units.restore(found.value), found
-        return self.fitted.estimate(Q, n_jobs).mean, found
-
-    def _error(self, found: Mixed, noise: Floats) -> Floats:
-        """The reference's mean square error.
-
-        A variance far above the noise's is mostly remainder, which quiet rows do not make less.
-        """
-        v, typical = found.variance[:, None], np.mean(self._noise.held**2, axis=0)
-        local = noise**2 * (self._inflation + v)
-        return v * np.maximum(local, (noise**2 + v * typical)) / (1 + v) + found.spread
-
-    def _quantiles(self, Q: Floats, level: float) -> Floats:
-        """The two ends (2, m, p) of the scaled residuals near each point."""
-        marks, index = self._shape
-        k = min(math.ceil(_MISSES / (1 - level)), index.n_rows)
-        below = index.nearest(self._reference.frame.place(Q), k).mean.reshape(len(Q), *marks.shape)
-        tail = (1 - level) / 2
-        ends = [
-            [np.interp([tail, 1 - tail], *pair) for pair in zip(own, marks, strict=True)]
-            for own in below
-        ]
-        return np.reshape(ends, (len(Q), len(marks), 2)).transpose(2, 0, 1)
-
-    @cached_property
-    def _shape(self) -> tuple[Floats, Index]:
-        """Quantiles (p, levels) of the scaled residuals, and an index of which lie below each."""
-        noise = self._noise.held
-        scores = self._residuals / np.sqrt(noise**2 + self._error(self._reference.held_out, noise))
-        marks = np.quantile(scores, _LEVELS, axis=0, method="weibull").T
-        below = (scores[:, :, None] <= marks).reshape(len(scores), -1)
-        return marks, self._reference.index_held(below.astype(np.float64), weighted=False)
-
-    @cached_property
-    def _reference(self) -> Blend:
-        if isinstance(self.fitted, Blend):
-            return self.fitted
-        return Blend(self.rows, DEGREES, "uniform", learn=True)
+    def _error(self, Q: Floats, guess: Guess, sd: Floats, tuning: Floats | float) -> Floats:
+        """The reference's mean square error, with y standardised."""
+        weight, power, redundancy = self._nearby(Q)
+        v = guess.variance * weight + tuning
+        # However redundant the rows, their mean is no noisier than one of them.
+        v *= redundancy * (1 + v) / (1 + redundancy * v)
+        return v * power * sd**2 + guess.bias + self._unseen(Q)[:, None]
 
     @cached_property
     def _slip(self) -> float:
-        """The metric's p parameters saw the held-out rows too, which the local fits cannot tell.
+        """The p tuned parameters saw the held-out rows too, which the fits cannot tell.
 
         As in a regression, they take p/(n − p) of the residuals' variance, and add it to the error.
         """
-        p = self._reference.n_parameters
+        p = self._reference.blend.n_parameters + _ALWAYS_TUNED
         return p / max(len(self._reference.rows) - p, 1)
 
     @cached_property
-    def _residuals(self) -> Floats:
-        return self._reference.rows.y[self._reference.held] - self._reference.held_out.value
+    def _usual_error(self) -> Floats:
+        """What the held-out residuals hold besides the noise, over the noise's variance."""
+        reference = self._reference
+        some = spread_out(len(reference.held), _NEARBY)
+        X, guess = (
+            reference.rows.X[reference.held[some]],
+            Guess(*np.array(reference.held_out)[:, some]),
+        )
+        sd = self._noise.at(X, guess)
+        return np.median(self._error(X, guess, sd, 0) / sd**2, axis=0) - self._slip
+
+    def _unseen(self, Q: Floats) -> np.ndarray:
+        """Whether a point has a new level, or a new value in a constant column: y may be any."""
+        unseen, sources = self._reference.blend.frame.blind(Q), self.rows.sources
+        for column in np.flatnonzero(np.bincount(sources) > 1):
+            unseen |= ~Q[:, sources == column].any(axis=1)  # a new level has no flag set
+        return unseen
+
+    def _leverage(self, Q: Floats) -> Floats:
+        """That of a linear regression, over its mean. It grows where no row could test a slope."""
+        if self.rows.metric not in NORMS:
+            return np.ones(len(Q))
+        units, whiten = self._whitening
+        Z = ((Q - units.centre) / units.scale).clip(-FARTHEST, FARTHEST) @ whiten
+        return (1 + np.sum(Z**2, axis=1)) / (1 + Z.shape[1])
 
     @cached_property
-    def _noise(self) -> _Scale:
-        share = 1 / np.sqrt(1 + self._reference.held_out.variance)  # the rest is the fit's error
-        return _Scale(self._reference, self._residuals * share[:, None])
+    def _whitening(self) -> tuple[Units, Floats]:
+        """A slope that no row tests keeps a prior variance of 1 in standard units."""
+        X = self._reference.rows.X
+        centre, scale = Units.of(X)
+        units = Units(centre, np.where(np.ptp(X, axis=0) > 0, scale, np.inf))
+        Z = (X - centre) / units.scale
+        values, vectors = np.linalg.eigh(Z.T @ Z)
+        prior = self._noise.typical.mean() + Z.size * EPS
+        return units, vectors * np.sqrt(len(X) / (values + prior))
+
+    def _nearby(self, Q: Floats) -> tuple[Floats, Floats, Floats]:
+        """The rows' mean weight, their scaled noise's mean square, and how many count as one.
+
+        With weights w and noise ε a mean has the variance Σw²ε²/(Σw)², whatever the weights mean.
+        """
+        overall, index = self._weighted_squares
+        balls = index.nearest(self._reference.blend.frame.place(Q), min(_NEARBY, index.n_rows))
+        weight, once, twice = np.split((balls.mean + overall) / 2, 3, axis=1)
+        return weight, once / weight, self._memory * np.maximum(twice / (once * weight), 1)
 
     @cached_property
-    def _unit_noise(self) -> _Scale:
-        """σ√w, in whose square a weighted fit's variance is measured, whatever the weights mean."""
-        mass = self._reference.rows.mass[self._reference.held]
-        if np.ptp(mass) == 0:
-            return self._noise
-        share = np.sqrt(mass / (1 + mass * self._reference.held_out.variance))
-        return _Scale(self._reference, self._residuals * share[:, None])
+    def _weighted_squares(self) -> tuple[Floats, Index]:
+        w = self._reference.rows.mass[self._reference.held, None]
+        squares = self._noise.scores**2 + EPS
+        values = np.hstack([w + 0 * squares, w * squares, w**2 * squares])
+        return values.mean(axis=0), self._reference.blend.index_held(values, weighted=False)
+
+    def _student(self, tail: float) -> Floats:
+        """Student's quantile over the normal one, since few rows leave the noise's scale unsure."""
+        reference = self._reference
+        n = len(reference.rows) / np.mean(reference.rows.mass**2) / self._memory
+        spare = n / (1 + np.median(reference.held_out.variance, axis=0))
+        freedom = np.maximum(spare - 1 - reference.blend.n_parameters, 2)
+        return np.asarray(stdtrit(freedom, tail) / ndtri(tail))
 
     @cached_property
-    def _inflation(self) -> float:
+    def _reference(self) -> SelfTuned:
+        if isinstance(self.fitted, SelfTuned) and self.fitted.degrees == DEGREES:
+            return self.fitted
+        return SelfTuned(self.rows, DEGREES, "uniform", learn=True)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise(self._reference)
+
+    @cached_property
+    def _memory(self) -> float:
         """What noise with memory does to a variance: successive rows count if they share a ball."""
         reference, rows = self._reference, self._reference.rows
-        starts = np.linspace(0, max(0, len(rows) - _WINDOW_ROWS), _WINDOWS).astype(np.int64)
-        rows = rows.take(np.unique(starts[:, None] + np.arange(min(_WINDOW_ROWS, len(rows)))))
-        found = reference.mixed(rows.X, rows.n_jobs)
-        z = (rows.y - found.value) / self._noise.at(rows.X, rows.n_jobs)
-        Z = reference.frame.place(rows.X) if rows.metric in NORMS else rows.X[:, :0]
+        if len(reference.held) == len(rows):
+            rows, z = rows.take(reference.held), self._noise.scores
+        else:
+            starts = np.linspace(0, len(rows) - _WINDOW_ROWS, _WINDOWS).astype(np.int64)
+            rows = rows.take(np.unique(starts[:, None] + np.arange(_WINDOW_ROWS)))
+            guess = reference.mixed(rows.X, rows.n_jobs).guess
+            z = (rows.y - guess.value) / self._noise.at(rows.X, guess)
+        Z = reference.blend.frame.place(rows.X) if rows.metric in NORMS else rows.X[:, :0]
         total = 1.0
         for lag in range(1, min(_WINDOW_ROWS, len(z)) // 2):
-            apart = np.sum((Z[lag:] - Z[:-lag]) ** 2, axis=1) / (found.radius[lag:] ** 2 + EPS)
+            apart = np.sum((Z[lag:] - Z[:-lag]) ** 2, axis=1) / (reference.blend.radius**2 + EPS)
             products = np.sum(z[lag:] * z[:-lag], axis=1) / (np.sum(z**2) + EPS)
             if products.sum() <= 0:
                 break

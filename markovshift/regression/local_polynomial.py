@@ -14,13 +14,11 @@ from markovshift.neighbors.metrics import NORMS, Metric
 from markovshift.neighbors.moments import SHAPES
 from markovshift.regression.base import BallRegressor
 from markovshift.regression.belief import Validation
-from markovshift.regression.blend import DEGREES, Blend
 from markovshift.regression.error_bars import Fitted
 from markovshift.regression.inputs import Categories, Rows, is_auto
 from markovshift.regression.local_fit import LocalFit, validate_degrees
 from markovshift.regression.rules import Bandwidth, Constant
-
-_NAMED_DEGREES = (0, 1, 2)
+from markovshift.regression.self_tuned import DEGREES, SelfTuned
 
 
 class LocalPolynomialRegressor(BallRegressor):
@@ -103,7 +101,7 @@ class LocalPolynomialRegressor(BallRegressor):
     def relevance_(self) -> Floats | None:
         """Each column's share of the variation of the fit, where the metric was learnt."""
         check_is_fitted(self)
-        learnt = isinstance(self._fitted, Blend) and self._learns_metric()
+        learnt = isinstance(self._fitted, SelfTuned) and self._learns_metric()
         return self._fitted.relevance if learnt else None  # type: ignore[attr-defined]
 
     def _space(self) -> Metric:
@@ -124,10 +122,10 @@ class LocalPolynomialRegressor(BallRegressor):
         return None if k is None else Constant(check_count("k", k, 1))
 
     def _degrees(self) -> tuple[int, ...]:
-        allowed = _NAMED_DEGREES if self._space() in NORMS else (0,)
+        allowed = DEGREES if self._space() in NORMS else (0,)
         if is_auto(self.degree):
             return allowed
-        if isinstance(self.degree, bool) or self.degree not in _NAMED_DEGREES:
+        if isinstance(self.degree, bool) or self.degree not in DEGREES:
             raise ValueError(f"degree must be 0, 1, 2 or 'auto', got {self.degree!r}")
         if self.degree not in allowed:
             raise ValueError(f"degree={self.degree} needs coordinates, which this metric lacks")
@@ -138,18 +136,18 @@ class LocalPolynomialRegressor(BallRegressor):
         self.wild_rows_ = np.empty(0, dtype=np.int64)
         self.validation_: Validation | None = None
         if rule is None:
-            degrees = DEGREES if len(degrees) > 1 else degrees
-            blend = Blend(rows, degrees, self.kernel, learn=self._learns_metric())
-            self.degree_, self.validation_ = blend.degree, blend.validation
-            self.wild_rows_ = blend.wild_rows
+            tuned = SelfTuned(rows, degrees, self.kernel, learn=self._learns_metric())
+            self.degree_, self.validation_ = tuned.degree, tuned.validation
+            self.wild_rows_ = tuned.wild_rows
             if len(self.wild_rows_):
                 warnings.warn(
                     f"y is far beyond all other values in rows {self.wild_rows_[:10].tolist()} "
-                    f"({len(self.wild_rows_)} in all, see wild_rows_), so they are left out",
+                    f"({len(self.wild_rows_)} in all, see wild_rows_), so they are left out. "
+                    "If they are real they move the mean, and std allows for that",
                     Notice,
                     stacklevel=3,
                 )
-            return blend
+            return tuned
         rows, self.degree_ = rows.repeated(), degrees[0]
         if len(degrees) > 1 and len(rows) > 1:
             self.validation_ = validate_degrees(rows, rule, degrees, self.kernel)

@@ -36,6 +36,7 @@ _LOG_BOUND = 14.0  # on the logarithm of a scale or of s²/σ²
 _SETTLED = 0.05  # a gain in log likelihood that no test could tell from none
 _PRICE = 2.0  # in log likelihood, of a parameter: the test at 5% that it is 0
 _CHOICE = 0.26  # E[Z²; Z² > 4]: the share of a parameter that this test spends on an idle one
+_ROWS_PER_COLUMN, _ENOUGH_ROWS = 5, 50  # with fewer than both, some map fits y by chance
 _FEW_COLUMNS = 16  # with more, that test lets an idle one through more often than not
 
 
@@ -95,7 +96,9 @@ def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
     some = rows.take(spread_out(len(rows), _MOST_ROWS))
     X = (some.X - units.centre) / units.scale
     frames = []
-    for found in _maps(_Process(X, some.y, some.mass, np.eye(rows.dim)), rows.sources, learn):
+    enough = len(rows) >= min(_ROWS_PER_COLUMN * (rows.sources[-1] + 1), _ENOUGH_ROWS)
+    process = _Process(X, some.y, some.mass, np.eye(rows.dim))
+    for found in _maps(process, rows.sources, learn and enough):
         matrix = found.matrix[:, found.matrix.any(axis=0)]
         if found.name == "oblique":
             matrix = matrix @ np.linalg.svd(X @ matrix, full_matrices=False)[2].T
@@ -223,12 +226,9 @@ class _Process:
     def solve(self, matrix: Floats, signal: float) -> "_Posterior":
         """The posterior of the centres' coefficients, with σ² at its most likely value."""
         n, Z = len(self.X), self.points @ (math.sqrt(3) * matrix)
-        r = cdist(Z, Z[n:])
-        decay = np.exp(-r)
-        slope = (1 + r) * decay
-        K = slope + r * r * decay / 3
+        slope, K = _matern(cdist(Z, Z[n:]))
         root = np.sqrt(self.weights)[:, None]
-        basis, y = K[:n] * root, self.y * root
+        basis, y = np.multiply(K[:n], root, out=K[:n]), self.y * root
         prior = (K[n:] + _JITTER * np.eye(len(Z) - n)) / signal
         factors = _factorise(prior, basis)
         coefficients = cho_solve((factors[1], False), basis.T @ y)
@@ -247,8 +247,12 @@ class _Process:
         before, after = (cho_solve((f, False), p * np.eye(len(f))) for f in found.factors)
         pull = (found.coefficients / found.noise).T
         by_prior = (after - before + found.coefficients @ pull) / 2
-        by_basis = (found.basis @ after - found.residuals @ pull) * np.sqrt(self.weights)[:, None]
-        G = np.vstack([by_basis, by_prior / found.signal]) * found.slope
+        G = np.empty_like(found.slope)
+        np.matmul(found.basis, after, out=G[:n])
+        G[:n] -= np.dot(found.residuals, pull)
+        G[:n] *= np.sqrt(self.weights)[:, None]
+        G[n:] = by_prior / found.signal
+        G *= found.slope
         X, Z = self.points, self.points @ matrix
         pushes = G.sum(axis=1)[:, None] * Z - G @ Z[n:]
         pushes[n:] += G.sum(axis=0)[:, None] * Z[n:] - G.T @ Z
@@ -260,6 +264,17 @@ class _Process:
         pulls = (posterior.slope[:n] * column for column in posterior.coefficients.T)
         steps = [G @ self.points[n:] - G.sum(axis=1)[:, None] * self.X for G in pulls]
         return np.vstack(steps) @ found.matrix @ found.matrix.T
+
+
+def _matern(r: Floats) -> tuple[Floats, Floats]:
+    """(1 + r)/eʳ and (1 + r + r²/3)/eʳ. New arrays would cost more than the arithmetic."""
+    slope = np.negative(r)
+    term = r * np.exp(slope, out=slope)
+    slope += term
+    r *= term
+    r *= 1 / 3
+    r += slope
+    return slope, r
 
 
 def _factorise(prior: Floats, basis: Floats) -> tuple[Floats, Floats]:

@@ -38,7 +38,7 @@ from markovshift.regression.metric import FARTHEST, Frame
 from markovshift.regression.screening import label_rows
 
 # These bound the work.
-_MOST_TERMS = 40
+_MOST_TERMS = 28
 _BENDING_AXES = 8  # the widest ones, which alone have terms beyond the linear
 _CELLS_PER_TERM, _FEWEST_CELLS = 24, 256
 _SHELLS = 12

@@ -42,12 +42,14 @@ def test_it_finds_an_oblique_direction_among_idle_columns(rng):
     def ridge(X):
         return np.sin(2 * X[:, 1] - 2 * X[:, 3])
 
-    (X, y), Q = noisy(rng, 800, 6, ridge), rng.normal(0.3, 0.7, (200, 6))
-    fit, told = LocalPolynomialRegressor().fit(X, y), X[:, [1]] - X[:, [3]]
-    oracle = risk(LocalPolynomialRegressor().fit(told, y), Q[:, [1]] - Q[:, [3]])
-    assert (
-        risk(fit, Q, ridge) < 2 * oracle < risk(LocalKNeighborsRegressor().fit(X, y), Q, ridge) / 10
-    )
+    Q, risks = rng.normal(0.3, 0.7, (200, 6)), []
+    for _ in range(3):
+        X, y = noisy(rng, 800, 6, ridge)
+        fit, told = LocalPolynomialRegressor().fit(X, y), X[:, [1]] - X[:, [3]]
+        oracle = risk(LocalPolynomialRegressor().fit(told, y), Q[:, [1]] - Q[:, [3]])
+        risks.append([risk(fit, Q, ridge), oracle])
+    ours, oracle = np.mean(risks, axis=0)
+    assert ours < 2 * oracle < risk(LocalKNeighborsRegressor().fit(X, y), Q, ridge) / 10
     np.testing.assert_allclose(fit.relevance_, [0, 0.5, 0, 0.5, 0, 0], atol=0.06)
 
 
