@@ -14,12 +14,14 @@ from markovshift._checks import Floats, Ints
 from markovshift._compiled import inlined, kernel
 from markovshift.neighbors.lanes import (
     WIDTH,
+    bit_count,
     first_bit,
     load,
     splat,
     square_root,
     store,
     total,
+    unsigned_range,
     where,
 )
 from markovshift.neighbors.metrics import forgiving
@@ -28,7 +30,6 @@ from markovshift.neighbors.tree import (
     MAX_PENDING,
     Tree,
     aligned_empty,
-    count_roots,
     key_of,
     leaf_keys,
     nearest_keys,
@@ -37,6 +38,7 @@ from markovshift.neighbors.tree import (
 SHAPES = ("uniform", "epanechnikov", "tricube")
 KERNELS = (*SHAPES, *(f"{shape}²" for shape in SHAPES))  # a variance needs the square
 _UNIFORM, _TRICUBE = 0, 2
+_COPY_COST = 4  # of one number, in products of one lane
 
 Terms: TypeAlias = tuple[tuple[int, ...], ...]
 """Monomials, each as its axes in ascending order: () is 1, and (0, 0, 2) is u₀²u₂."""
@@ -64,6 +66,7 @@ class Room(NamedTuple):
 
     waiting: Floats  # (shells, 1 + p + d, WIDTH) rows that have yet to fill a block
     filled: Ints  # (shells,)
+    limits: Floats  # (shells,) the keys of the radii
     block: Floats  # (2, 1 + p + d, WIDTH) a leaf's weighted values and offsets, and a spare
     products: Floats  # (1, products, WIDTH)
     sums: Floats  # (shells, products, WIDTH)
@@ -90,9 +93,12 @@ def list_products(terms: Terms, n_responses: int) -> Products:
 def new_room(request: Request, n_products: int) -> Room:
     shells, width = request.radii.shape[1], n_products - len(request.steps)
     width += request.centres.shape[1]
+    waiting = aligned_empty(shells, width)
+    waiting[:] = 0
     return Room(
-        aligned_empty(shells, width),
+        waiting,
         np.zeros(shells, dtype=np.int64),
+        np.empty(shells),
         aligned_empty(2, width),
         aligned_empty(1, n_products),
         aligned_empty(shells, n_products),
@@ -116,27 +122,31 @@ def sum_moments(
         for shell in range(shells):
             for t in range(n_products):
                 store(work.sums, (shell, t, 0), splat(0.0))
-        limit = key_of(forgiving(request.radii[i, -1], magnitudes[i]), tree.norm)
-        for root in range(count_roots(tree)):
-            work.pending[0], size = root, 1
-            while size:
-                size -= 1
-                block = work.pending[size]
-                if block >= len(tree.boxes):
-                    keys = leaf_keys(tree, block, queries, i)
-                    inside = keys <= limit
-                    if inside:
-                        _read_leaf(tree, block, keys, magnitudes[i], request, i, work)
-                        _add_leaf(tree.norm, keys, inside, magnitudes[i], request, i, work)
-                    continue
-                touched = nearest_keys(tree, block, queries, i) <= limit
-                while touched:
-                    work.pending[size] = tree.first_child[block] + first_bit(touched)
-                    touched &= touched - 1
-                    size += 1
+            work.limits[shell] = key_of(
+                forgiving(request.radii[i, shell], magnitudes[i]), tree.norm
+            )
+        limit = work.limits[shells - 1]
+        work.pending[0], size = 0, 1
+        while size:
+            size -= 1
+            block = work.pending[size]
+            if block >= len(tree.boxes):
+                keys = leaf_keys(tree, block, queries, i)
+                inside = keys <= limit
+                if inside:
+                    _read_leaf(tree, block, keys, inside, magnitudes[i], request, i, work)
+                    _add_leaf(keys, inside, request.steps, work)
+                continue
+            touched = nearest_keys(tree, block, queries, i) <= limit
+            while touched:
+                work.pending[size] = tree.first_child[block] + first_bit(touched)
+                touched &= touched - 1
+                size += 1
         for shell in range(shells):
             if work.filled[shell]:
-                _add_block(work.waiting, shell, (1 << work.filled[shell]) - 1, request.steps, work)
+                _add_block(
+                    work.waiting, shell, shell, (1 << work.filled[shell]) - 1, request.steps, work
+                )
                 work.filled[shell] = 0
             for t in range(n_products):
                 moments[i, shell, t] = total(load(work.sums, (shell, t, 0)))
@@ -144,7 +154,14 @@ def sum_moments(
 
 @inlined
 def _read_leaf(
-    tree: Tree, block: int, keys: Any, magnitude: float, request: Request, i: int, work: Room
+    tree: Tree,
+    block: int,
+    keys: Any,
+    inside: int,
+    magnitude: float,
+    request: Request,
+    i: int,
+    work: Room,
 ) -> None:
     """Put a leaf's values, times the kernel, and its offsets in the room's block."""
     dim, leaf = request.centres.shape[1], block - len(tree.boxes)
@@ -153,10 +170,10 @@ def _read_leaf(
     squared, shape = divmod(request.kernel, len(SHAPES))
     if shape != _UNIFORM:
         radius = request.radii[i, -1]
-        share = keys / key_of(radius, tree.norm)
+        share = keys * (1 / key_of(radius, tree.norm))
         square = share if tree.norm == EUCLIDEAN else share * share
         if shape == _TRICUBE:
-            weight = 1.0 - square * square_root(square)
+            weight = 1.0 - square * (square_root(square) if tree.norm == EUCLIDEAN else share)
             weight = weight * weight * weight
         else:
             weight = 1.0 - square
@@ -168,7 +185,7 @@ def _read_leaf(
         store(work.block, (0, j, 0), weight * values)
     mapped = int(len(request.frames) > 0)
     for j in range(dim):
-        offsets = load(tree.points, (leaf, j, 0)) - request.centres[i, j]
+        offsets = where(inside, load(tree.points, (leaf, j, 0)) - request.centres[i, j], 0.0)
         store(work.block, (mapped, n_values + j, 0), offsets)
     for j in range(dim * mapped):
         offsets = splat(0.0)
@@ -180,36 +197,40 @@ def _read_leaf(
 
 
 @inlined
-def _add_leaf(
-    norm: int, keys: Any, inside: int, magnitude: float, request: Request, i: int, work: Room
-) -> None:
-    """A leaf spans several shells, so its rows wait with their own until they fill a block."""
-    if len(work.filled) == 1:
-        _add_block(work.block, 0, inside, request.steps, work)
-        return
+def _add_leaf(keys: Any, inside: int, steps: Ints, work: Room) -> None:
+    """Rows that would leave a block mostly empty wait with their shell's until they fill one."""
     for shell in range(len(work.filled)):
-        own = inside & (keys <= key_of(forgiving(request.radii[i, shell], magnitude), norm))
+        own = inside & (keys <= work.limits[shell])
         inside &= ~own
+        if bit_count(own) * _COPY_COST * work.block.shape[1] > (WIDTH - bit_count(own)) * len(
+            steps
+        ):
+            _add_block(work.block, 0, shell, own, steps, work)
+            own = 0
         while own:
-            lane, place = first_bit(own), work.filled[shell]
+            lane, place = np.uint64(first_bit(own)), np.uint64(work.filled[shell])
             own &= own - 1
             for j in range(work.block.shape[1]):
                 work.waiting[shell, j, place] = work.block[0, j, lane]
-            work.filled[shell] = (place + 1) % WIDTH
-            if place + 1 == WIDTH:
-                _add_block(work.waiting, shell, (1 << WIDTH) - 1, request.steps, work)
+            work.filled[shell] += 1
+            if work.filled[shell] == WIDTH:
+                _add_block(work.waiting, shell, shell, (1 << WIDTH) - 1, steps, work)
+                work.filled[shell] = 0
+        if not inside:
+            return
 
 
 @inlined
-def _add_block(rows: Floats, shell: int, used: int, steps: Ints, work: Room) -> None:
+def _add_block(rows: Floats, source: int, shell: int, used: int, steps: Ints, work: Room) -> None:
+    """An unused lane has finite offsets, so a value of 0 makes all its products 0."""
     products, sums = work.products, work.sums
     n_values = sums.shape[1] - len(steps)
-    for t in range(sums.shape[1]):
-        if t < n_values:
-            product = load(rows, (shell, t, 0))
-        else:
-            parent, axis = steps[t - n_values, 0], steps[t - n_values, 1]
-            product = load(products, (0, parent, 0)) * load(rows, (shell, n_values + axis, 0))
-        product = where(used, product, 0.0)
+    for t in unsigned_range(0, n_values):
+        product = where(used, load(rows, (source, t, 0)), 0.0)
+        store(products, (0, t, 0), product)
+        store(sums, (shell, t, 0), load(sums, (shell, t, 0)) + product)
+    for step in unsigned_range(0, len(steps)):
+        t, parent, axis = np.uint64(n_values) + step, steps[step, 0], n_values + steps[step, 1]
+        product = load(products, (0, parent, 0)) * load(rows, (source, axis, 0))
         store(products, (0, t, 0), product)
         store(sums, (shell, t, 0), load(sums, (shell, t, 0)) + product)

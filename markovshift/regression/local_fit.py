@@ -27,7 +27,7 @@ from markovshift.regression.screening import Units, remote_responses, spread_out
 _LEAST_PIVOT = 1e-5  # of its diagonal entry: the solution then keeps about ten digits
 _FLAT = 1e3 * EPS  # a smaller share of a Gram matrix's trace is rounding
 _TINY = 1e-250  # sums that are smaller have lost digits to underflow
-_TILE_ENTRIES = 2**18
+_TILE_QUERIES, _TILE_ENTRIES = 1024, 2**18
 _MOST_HELD = 1024  # in each fold, which is plenty to choose among three
 
 
@@ -83,7 +83,9 @@ class LocalFit:
         return found
 
     def _tiles(self, Q: Floats) -> list[Ints]:
-        size = max(1, min(2048, _TILE_ENTRIES // len(_terms(self.index.dim, self.degree)) ** 2))
+        size = max(
+            1, min(_TILE_QUERIES, _TILE_ENTRIES // len(_terms(self.index.dim, self.degree)) ** 2)
+        )
         order = np.argsort(Q[:, 0], kind="stable")  # so that a tile's balls share their rows
         return [order[start : start + size] for start in range(0, len(Q), size)]
 
