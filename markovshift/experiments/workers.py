@@ -188,7 +188,7 @@ def _outcome(
 
 def _prepare_worker(parent: int) -> None:
     """Keep to one thread, leave Ctrl-C to the parent, and do not outlive it."""
-    numba.config.NUMBA_NUM_THREADS = 1
+    numba.config.NUMBA_NUM_THREADS = 1  # type: ignore[attr-defined]
     gc.freeze()  # a search for garbage would copy a fork's shared memory
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
