@@ -132,6 +132,13 @@ def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = 
     return [results[i] for i in range(len(tasks))]
 
 
+def divide_and_conquer(divide: Callable[[T], list[T]], whole: T, n_jobs: int | None) -> None:
+    """Call ``divide`` on the whole, and on all the parts that it returns, until there are none."""
+    parts = [whole]
+    while parts:
+        parts = [part for more in thread_map(divide, parts, n_jobs) for part in more]
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Threads start as they are needed. A forked process has none of its parent's."""

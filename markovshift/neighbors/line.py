@@ -16,6 +16,7 @@ from markovshift.neighbors.balance import excess
 from markovshift.neighbors.lanes import WIDTH, bit_count, fetch_ahead, load
 from markovshift.neighbors.metrics import forgiving
 from markovshift.neighbors.moments import Request
+from markovshift.neighbors.pages import fresh
 from markovshift.neighbors.search import Search
 from markovshift.neighbors.tree_search import TreeSearch
 
@@ -34,7 +35,7 @@ class LineSearch(Search):
 
     def __init__(self, locations: Floats) -> None:
         n, width = locations.shape
-        self.line = Line(np.empty(n), np.empty(n + 1), np.empty((2 * n, width - 2)))
+        self.line = Line(fresh(n), fresh(n + 1), fresh((2 * n, width - 2)))
         _fill(self.line, locations)
         x = self.line.x
         self.ranked = x if self.line.before[n] == n else np.repeat(x, locations[:, 1].astype(int))

@@ -10,8 +10,16 @@ from itertools import pairwise
 import numpy as np
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import in_blocks, kernel, spliced, thread_count, thread_map
+from markovshift._compiled import (
+    divide_and_conquer,
+    in_blocks,
+    kernel,
+    spliced,
+    thread_count,
+    thread_map,
+)
 from markovshift.neighbors.lanes import fetch_ahead
+from markovshift.neighbors.pages import fresh
 
 _ROWS_PER_THREAD = 20_000
 _LIMB = 2.0**31
@@ -26,7 +34,7 @@ def merge_rows(X: Floats, y: Floats, centre: Floats, n_jobs: int | None) -> Floa
     threads = max(1, min(thread_count(n_jobs), len(X) // _ROWS_PER_THREAD))
     edges = [*np.searchsorted(keys, keys[len(X) * np.arange(threads) // threads]), len(X)]
     pieces = [slice(*ends) for ends in pairwise(edges)]
-    merged = np.empty((len(X), X.shape[1] + 1 + y.shape[1]))
+    merged = fresh((len(X), X.shape[1] + 1 + y.shape[1]))
     counts = thread_map(lambda p: _merge(X, y, centre, keys[p], rows[p], merged[p]), pieces, n_jobs)
     size = 0
     for piece, count in zip(pieces, counts, strict=True):
@@ -42,11 +50,11 @@ def _sorted_keys(X: Floats, n_jobs: int | None) -> tuple[Floats, Ints]:
     A row's number rides in the low bits of its key, as a sort is far quicker than an argsort.
     """
     low = 2 ** len(X).bit_length() - 1
-    tags = np.empty(len(X), dtype=np.int64)
+    tags, rows = fresh((2, len(X)), np.int64)
     in_blocks(lambda a, b: _tag(X, low, a, b, tags), len(X), n_jobs, _ROWS_PER_THREAD)
     keys = tags.view(np.float64)
-    keys.sort()
-    rows = tags & low
+    _sort(keys, n_jobs)
+    np.bitwise_and(tags, low, out=rows)
     if X.shape[1] > 1:
         tags ^= rows
         return keys, rows
@@ -55,6 +63,20 @@ def _sorted_keys(X: Floats, n_jobs: int | None) -> tuple[Floats, Ints]:
         order = np.argsort(keys, kind="stable")
         return keys[order], rows[order]
     return keys, rows
+
+
+def _sort(keys: Floats, n_jobs: int | None) -> None:
+    """In place, in as many parts as there are threads."""
+    largest = max(2 * _ROWS_PER_THREAD, len(keys) // thread_count(n_jobs) + 1)
+
+    def divide(part: Floats) -> list[Floats]:
+        if len(part) <= largest:
+            part.sort()
+            return []
+        part.partition(len(part) // 2)
+        return np.split(part, [len(part) // 2])
+
+    divide_and_conquer(divide, keys, n_jobs)
 
 
 @kernel(_nrt=False)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from markovshift._checks import Floats, Ints
-from markovshift._compiled import kernel, spliced, thread_count, thread_map
+from markovshift._compiled import divide_and_conquer, kernel, spliced, thread_count
 from markovshift.neighbors.lanes import (
     WIDTH,
     bit_count,
@@ -21,6 +21,7 @@ from markovshift.neighbors.lanes import (
     unsigned_range,
     where,
 )
+from markovshift.neighbors.pages import fresh
 
 _ROWS_PER_TASK = 32768  # fewer are ordered before another thread has woken and fetched them
 _SAMPLE = 32
@@ -44,16 +45,14 @@ def spatial_order(rows: Floats, dim: int, n_jobs: int | None) -> Ints:
 
     def divide(cell: Ints) -> list[Ints]:
         """Split a large cell once, and return its parts. Order a small one fully."""
-        keys = np.empty(len(cell) + WIDTH)
+        keys = fresh(len(cell) + WIDTH)
         lower = np.empty(len(keys) // WIDTH, dtype=np.int64)
-        room = _Room(keys, lower, np.empty(len(keys), dtype=np.uint32), keys.view(np.int64))
+        room = _Room(keys, lower, fresh(len(keys), np.uint32), keys.view(np.int64))
         size = len(cell) - 1 if len(cell) > task_size else WIDTH
         middle = _split_down_to(size, rows, dim, cell, room)
         return [cell[:middle], cell[middle:]] if len(cell) > task_size else []
 
-    cells = [order]
-    while cells:
-        cells = [part for parts in thread_map(divide, cells, n_jobs) for part in parts]
+    divide_and_conquer(divide, order, n_jobs)
     return order
 
 

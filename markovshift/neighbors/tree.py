@@ -33,6 +33,7 @@ from markovshift.neighbors.lanes import (
     where,
 )
 from markovshift.neighbors.metrics import NORMS
+from markovshift.neighbors.pages import fresh
 from markovshift.neighbors.spatial_order import spatial_order
 
 EUCLIDEAN, CHEBYSHEV, MANHATTAN = range(len(NORMS))
@@ -88,10 +89,7 @@ def unweighted_tree(tree: Tree) -> Tree:
 
 def aligned_empty(blocks: int, rows: int) -> Floats:
     """An array (blocks, rows, WIDTH) whose vectors do not straddle cache lines."""
-    size = blocks * rows * WIDTH
-    room = np.empty(size + 8)
-    skip = -room.ctypes.data % 64 // 8
-    return room[skip : skip + size].reshape(blocks, rows, WIDTH)
+    return fresh((blocks, rows, WIDTH))
 
 
 @kernel(_nrt=False)
@@ -148,11 +146,6 @@ def key_of(distance: float, norm: int) -> float:
 @inlined
 def distance_of(key: float, norm: int) -> float:
     return math.sqrt(key) if norm == EUCLIDEAN else key
-
-
-@inlined
-def count_roots(tree: Tree) -> int:
-    return 1
 
 
 @inlined
