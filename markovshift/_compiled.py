@@ -100,7 +100,7 @@ def thread_count(n_jobs: int | None) -> int:
     """Read ``n_jobs`` as scikit-learn does. All cores means ``NUMBA_NUM_THREADS``, if set."""
     if n_jobs is None:
         return 1
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+    if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a whole number other than 0, or None, got {n_jobs!r}")
     cores: int = numba.config.NUMBA_NUM_THREADS
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))

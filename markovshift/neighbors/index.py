@@ -121,7 +121,7 @@ class Index:
             raise ValueError("X must have at least one row, got none")
         responses = _as_responses(y, self.n_rows)
         # The value nearest 0 in y's range: it removes an offset and can make no term larger.
-        self.centre = np.array([np.clip(0, column.min(), column.max()) for column in responses.T])
+        self.centre = np.array([min(max(0, y.min()), y.max()) for y in responses.T], np.float64)
         if self.metric == "precomputed":
             self.width = self.n_rows
             points = _first_copies(points)
@@ -214,7 +214,7 @@ def _for_each(name: str, value: ArrayLike, shape: tuple[int, ...], least: float)
     values = np.asarray(value, dtype=np.float64)
     if not (values >= least).all():
         raise ValueError(f"{name} must be at least {least}, got {values[~(values >= least)][0]}")
-    return np.broadcast_to(values, shape).copy()
+    return np.full(shape, values)
 
 
 def _first_copies(distances: Floats) -> Floats:

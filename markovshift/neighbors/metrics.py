@@ -115,7 +115,7 @@ def as_metric(metric: Any, *, precomputed: bool = False) -> Metric:
     """Check a metric's name, or wrap a square array of distances."""
     if isinstance(metric, FiniteMetric):
         return metric
-    if np.ndim(metric) == 0:
+    if isinstance(metric, str) or np.ndim(metric) == 0:
         return check_choice("metric", metric, NORMS + ("precomputed",) * precomputed)
     return MatrixMetric(metric)
 

@@ -45,7 +45,7 @@ def spatial_order(rows: Floats, dim: int, n_jobs: int | None) -> Ints:
 
     def divide(cell: Ints) -> list[Ints]:
         """Split a large cell once, and return its parts. Order a small one fully."""
-        keys = fresh(len(cell) + WIDTH)
+        keys = fresh(len(cell) + WIDTH, aligned=True)
         lower = np.empty(len(keys) // WIDTH, dtype=np.int64)
         room = _Room(keys, lower, fresh(len(keys), np.uint32), keys.view(np.int64))
         size = len(cell) - 1 if len(cell) > task_size else WIDTH

@@ -89,7 +89,7 @@ def unweighted_tree(tree: Tree) -> Tree:
 
 def aligned_empty(blocks: int, rows: int) -> Floats:
     """An array (blocks, rows, WIDTH) whose vectors do not straddle cache lines."""
-    return fresh((blocks, rows, WIDTH))
+    return fresh((blocks, rows, WIDTH), aligned=True)
 
 
 @kernel(_nrt=False)
