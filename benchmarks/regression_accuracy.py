@@ -4,28 +4,22 @@ Set PEER_CACHE to a folder to keep the peers' results between runs.
 """
 
 import os
+from itertools import chain
 
 import numpy as np
 from joblib import Memory
-from scipy import stats
 
 from benchmarks.harness import DATA, geometric_mean, publish, table
-from benchmarks.regression_designs import DESIGNS, LATER_DESIGNS, ar1
+from benchmarks.regression_coverage import STUDIES, coverages, draw
+from benchmarks.regression_designs import DESIGNS, LATER_DESIGNS
 from benchmarks.regression_families import tuning_families
 from benchmarks.regression_held_out import held_out_families
 from benchmarks.regression_peers import MaternProcess, grid_search, splines, trees
-from benchmarks.regression_shifts import held_out_shifts
+from benchmarks.regression_shifts import held_out_shifts, tuning_shifts
 from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
 
 REPEATS = 1
 PEERS = {"process": MaternProcess, "trees": trees, "splines": splines, "grid": grid_search}
-NOISES = {  # each one's law, its memory, and whether its scale follows the first column
-    "Gaussian": (stats.norm(), 0, False),
-    "uneven": (stats.norm(), 0, True),
-    "Student, 3 degrees": (stats.t(3, scale=3**-0.5), 0, False),
-    "skewed and uneven": (stats.expon(-1), 0, True),
-    "AR(1), φ = 0.8": (stats.norm(), 0.8, False),
-}
 
 
 @Memory(os.environ.get("PEER_CACHE"), verbose=0).cache
@@ -85,7 +79,7 @@ def simulated():
         "local k-NN / the same with unlabelled target rows": held["k-NN"] / held["aimed"],
     }
     tuned = {
-        "40 families: local k-NN / polynomial": tuning["k-NN"] / tuning["ours"],
+        "88 families: local k-NN / polynomial": tuning["k-NN"] / tuning["ours"],
         "32 fixed designs: local k-NN / polynomial": designs["k-NN"] / designs["ours"],
     }
     details = [
@@ -96,33 +90,30 @@ def simulated():
     return summary(ratios), summary(tuned), table(details)
 
 
-def coverages(design, n, noise, rng, kind):
-    """The share of f within 1.96 std, and the exact chance that y is in the 90% interval."""
-    law, memory, uneven = noise
-    X, X_new = design.source(n, rng), design.target(300, rng)
-
-    def scale(points):
-        z = (points[:, 0] - X[:, 0].mean()) / X[:, 0].std()
-        return design.sigma * np.exp(uneven * np.tanh(z))
-
-    shocks = law.ppf(stats.norm.cdf(ar1(memory)(n, rng)[:, 0]))
-    fit, f = kind().fit(X, design.f(X) + scale(X) * shocks), design.f(X_new)
-    found, std = fit.predict(X_new, return_std=True)
-    low, high = law.cdf((fit.predict_interval(X_new) - f) / scale(X_new))
-    return np.mean(np.abs(found - f) <= 1.96 * std), np.mean(high - low)
-
-
 def error_bars():
-    families, rows = held_out_families(), []
-    studies = [(LocalPolynomialRegressor, name) for name in NOISES]
-    studies += [(LocalKNeighborsRegressor, "uneven"), (NadarayaWatsonRegressor, "uneven")]
-    for i, (kind, name) in enumerate(studies):
-        rng = np.random.default_rng(i)
-        some = families[i % 5 :: 5]
-        found = 100 * np.array([coverages(d, n, NOISES[name], rng, kind) for _, d, n in some])
-        cells = (f"{v.mean():.1f}, {np.median(v):.1f}, {v.min():.0f}" for v in found.T)
-        columns = dict(zip(("f within 1.96 std, %", "y in the interval, %"), cells, strict=True))
-        rows.append({"estimator": kind.__name__, "noise": name} | columns)
+    families = held_out_families()
+
+    def measure(kind, i, name, some):
+        for j, (_, design, n) in enumerate(some):
+            X, y, weights, X_new, law = draw(
+                STUDIES[name], design, n, np.random.default_rng([i, j])
+            )
+            yield coverages(kind().fit(X, y, sample_weight=weights), X_new, law)
+
+    def row(name, found):
+        covers_f, covers_y, widths = np.transpose(list(found))
+        f, y = (f"{v.mean():.1f}, {np.median(v):.1f}, {v.min():.0f}" for v in (covers_f, covers_y))
+        cells = {"f within 1.96 std, %": f, "y in the interval, %": y}
+        return {"": name, **cells, "std / error": np.median(widths)}
+
+    rows = [
+        row(name, measure(LocalPolynomialRegressor, i, name, families[i % 3 :: 3]))
+        for i, name in enumerate(STUDIES)
+    ]
+    studies = [(i, name) for i, name in enumerate(STUDIES) if not STUDIES[name].levels]
+    for first, kind in enumerate([LocalKNeighborsRegressor, NadarayaWatsonRegressor]):
+        parts = (measure(kind, i, name, families[2 * i + first :: 24]) for i, name in studies)
+        rows.append(row(f"`{kind.__name__}`", chain(*parts)))
     return table(rows)
 
 
@@ -147,26 +138,32 @@ def main():
         "length for each column, `HistGradientBoostingRegressor`, additive splines with a ridge, "
         "and `KNeighborsRegressor` under a grid search. Repeated rows are removed for the peers.",
         "## Held-out families",
-        "48 problems drawn at random: 16 shapes of f, of which 8 occur in no tuning case, 1 to 10 "
-        "columns, 600 to 1,500 rows, noise from 0.05 to 1 times the spread of f, and shifted, "
-        "wider or singular targets. Each gives one sample, so a single ratio is noisy. Goals: 1.2 "
-        "against the process, and 2.5 against the local k-NN with no family below 0.8.",
+        "48 problems drawn at random: 16 shapes of f, 1 to 10 columns, 400 to 1,500 rows, noise "
+        "from 0.05 to 1 times the spread of f, six kinds of chain, and a target that is moved, in "
+        "a tail, in a box or on a segment. Their designs played no part in choosing the method. "
+        "Each gives one sample, so a single ratio is noisy. Goals: 1.2 against the process, and "
+        "2.5 against the local k-NN with no family below 0.8.",
         held,
-        "The constants were chosen on other cases, which give these ratios.",
+        "The method was chosen on other cases, which give these ratios.",
         tuned,
         "## Error bars",
-        "Each row is a fifth of the held-out families under another noise. A cell gives the mean, "
-        "the median and the worst of their coverages at the target. Goals: at least 90 for f, and "
-        "87 to 93 for the 90% interval.",
+        "Each row is the polynomial on a third of the held-out families, with another noise or "
+        "other rows. The last two are the papers' estimators, on two families for each of these "
+        "but the category. A cell gives the mean, the median and the worst of the coverages at the "
+        "target. Goals: at least 90 for f, and 87 to 93 for the 90% interval. The last column is "
+        "the median ratio of the two root mean squares, so above 1 the bars are wider than needed.",
         error_bars(),
     ]
     if DATA.is_dir():
         blocks += [
             "## Held-out real shifts",
-            "Ratios of RMSE on wind turbine records, bike hires and airport weather. Goal: 1 "
+            "Ratios of RMSE on wind turbine records, bike hires, airport weather, flights, visits "
+            "to doctors and three natural series. Goal: 1 "
             "against the trees. The last column is the coverage of the 90% interval, which falls "
             "where y given x has itself changed.",
             *real(held_out_shifts()),
+            "The 20 shifts on which the method was chosen give these ratios.",
+            real(tuning_shifts())[0],
         ]
     blocks += ["## Each held-out family", "The others' risks are divided by ours.", details]
     publish("regression_accuracy", "Accuracy of the self-tuned estimators", *blocks)

@@ -64,9 +64,7 @@ def draw(study, design, n, rng):
 
 
 def coverages(fit, X_new, law):
-    """The share of f within 1.96 std, the exact chance that y is in the 90% interval, and the
-    root mean square of std over that of the error.
-    """
+    """The % of f within 1.96 std, the exact % of y in the 90% interval, and std over the error."""
     found = fit.report(X_new, 0.9)
     errors = np.abs(found.prediction - law.mean())
     inside = law.cdf(found.high) - law.cdf(np.nextafter(found.low, -np.inf))

@@ -161,7 +161,7 @@ def _estimate(
 def _name_wild_rows(samples: Sequence[CompleteRows], fit: BallRegressor, y: Floats) -> None:
     remote = np.flatnonzero(remote_responses(y[:, None]))
     if isinstance(fit, LocalPolynomialRegressor):
-        _name_rows(samples, fit.wild_rows_, "left out")
+        _name_rows(samples, fit.wild_rows_, "left out but allowed for in std")
         _name_rows(samples, np.setdiff1d(remote, fit.wild_rows_), "kept as possibly real")
     else:
         _name_rows(samples, remote, "left out of the tuning only")

@@ -185,8 +185,8 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         count, radius : arrays of shape (m,)
             For two samples, the total count and the larger radius. For an average of k-NN rules,
-            the central rule's. For a self-tuned polynomial, the rows counted by their weights, and
-            their root mean square distance in the learnt metric.
+            the central rule's. For a self-tuned polynomial, the local fits' rows counted by their
+            weights, and their root mean square distance in the learnt metric.
         """
         queries = self._queries(X)
         count, _, radius = self._fitted.balls(queries, self.n_jobs)

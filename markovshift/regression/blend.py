@@ -54,7 +54,7 @@ class Blend:
         )
         shares = self.curves.weight.to_numpy().reshape(len(views), -1).sum(axis=1)
         self.n_parameters = float(shares @ [view.frame.n_parameters for view in views])
-        kept = np.flatnonzero(shares >= min(_NEGLIGIBLE, shares.max()))
+        kept = np.flatnonzero(shares >= min(_NEGLIGIBLE, shares.max())).tolist()
         self._judge([views[i] for i in kept], [parts[i] for i in kept])
 
     def at(self, Q: Floats) -> Mixed:

@@ -15,10 +15,10 @@ from scipy.special import ndtri, stdtrit
 from markovshift._checks import EPS, Floats
 from markovshift.neighbors.index import Balls, Index
 from markovshift.neighbors.metrics import NORMS
+from markovshift.regression.extent import Extent
 from markovshift.regression.inputs import Rows
-from markovshift.regression.metric import FARTHEST
 from markovshift.regression.noise import Noise
-from markovshift.regression.screening import Units, spread_out
+from markovshift.regression.screening import spread_out
 from markovshift.regression.self_tuned import DEGREES, SelfTuned
 from markovshift.regression.trend import Guess
 
@@ -62,7 +62,7 @@ class ErrorBars:
             unbounded = np.full_like(own.mean, np.inf)
             return Bars(own, unbounded, (-unbounded, unbounded))
         sd = self._noise.at(Q, found.guess)
-        error = self._error(Q, found.guess, sd, self._slip * self._leverage(Q)[:, None])
+        error = self._error(Q, found.guess, sd, self._slip * self._extent.leverage(Q)[:, None])
         # Fits disagree by the part of their bias that differs. They may share as much again.
         std = units.scale * np.sqrt(error + found.guess.bias) * self._student(0.025)
         # If the wild rows are real, f is off by their pull on the mean, itself known only roughly.
@@ -71,6 +71,7 @@ class ErrorBars:
             std = np.hypot(std, term)
         if level is None:
             return Bars(own, std, ())
+        # The wild rows fall outside any interval, and leave the others fewer misses.
         tail = max(1 - level - len(reference.wild_rows) / len(self.rows), (1 - level) / 10) / 2
         # The held-out residuals hold the usual error already, so only the excess is added.
         excess = np.maximum(error - self._usual_error * sd**2, 0)
@@ -79,12 +80,12 @@ class ErrorBars:
         return Bars(own, std, (np.fmin(low, own.mean), np.fmax(high, own.mean)))
 
     def _error(self, Q: Floats, guess: Guess, sd: Floats, tuning: Floats | float) -> Floats:
-        """The reference's mean square error, with y standardised."""
+        """The reference's mean square error, with y standardised and ``tuning`` in noise units."""
         weight, power, redundancy = self._nearby(Q)
         v = guess.variance * weight + tuning
         # However redundant the rows, their mean is no noisier than one of them.
         v *= redundancy * (1 + v) / (1 + redundancy * v)
-        return v * power * sd**2 + guess.bias + self._unseen(Q)[:, None]
+        return v * power * sd**2 + guess.bias + self._extent.untested(Q)[:, None]
 
     @cached_property
     def _slip(self) -> float:
@@ -93,45 +94,17 @@ class ErrorBars:
         As in a regression, they take p/(n − p) of the residuals' variance, and add it to the error.
         """
         p = self._reference.blend.n_parameters + _ALWAYS_TUNED
-        return p / max(len(self._reference.rows) - p, 1)
+        return float(min(p / max(len(self._reference.rows) - p, 1), 1 / self._noise.typical.mean()))
 
     @cached_property
     def _usual_error(self) -> Floats:
         """What the held-out residuals hold besides the noise, over the noise's variance."""
         reference = self._reference
         some = spread_out(len(reference.held), _NEARBY)
-        X, guess = (
-            reference.rows.X[reference.held[some]],
-            Guess(*np.array(reference.held_out)[:, some]),
-        )
+        X = reference.rows.X[reference.held[some]]
+        guess = Guess(*(field[some] for field in reference.held_out))
         sd = self._noise.at(X, guess)
         return np.median(self._error(X, guess, sd, 0) / sd**2, axis=0) - self._slip
-
-    def _unseen(self, Q: Floats) -> np.ndarray:
-        """Whether a point has a new level, or a new value in a constant column: y may be any."""
-        unseen, sources = self._reference.blend.frame.blind(Q), self.rows.sources
-        for column in np.flatnonzero(np.bincount(sources) > 1):
-            unseen |= ~Q[:, sources == column].any(axis=1)  # a new level has no flag set
-        return unseen
-
-    def _leverage(self, Q: Floats) -> Floats:
-        """That of a linear regression, over its mean. It grows where no row could test a slope."""
-        if self.rows.metric not in NORMS:
-            return np.ones(len(Q))
-        units, whiten = self._whitening
-        Z = ((Q - units.centre) / units.scale).clip(-FARTHEST, FARTHEST) @ whiten
-        return (1 + np.sum(Z**2, axis=1)) / (1 + Z.shape[1])
-
-    @cached_property
-    def _whitening(self) -> tuple[Units, Floats]:
-        """A slope that no row tests keeps a prior variance of 1 in standard units."""
-        X = self._reference.rows.X
-        centre, scale = Units.of(X)
-        units = Units(centre, np.where(np.ptp(X, axis=0) > 0, scale, np.inf))
-        Z = (X - centre) / units.scale
-        values, vectors = np.linalg.eigh(Z.T @ Z)
-        prior = self._noise.typical.mean() + Z.size * EPS
-        return units, vectors * np.sqrt(len(X) / (values + prior))
 
     def _nearby(self, Q: Floats) -> tuple[Floats, Floats, Floats]:
         """The rows' mean weight, their scaled noise's mean square, and how many count as one.
@@ -167,6 +140,11 @@ class ErrorBars:
     @cached_property
     def _noise(self) -> Noise:
         return Noise(self._reference)
+
+    @cached_property
+    def _extent(self) -> Extent:
+        frames = self._reference.even_frame, self._reference.blend.frame
+        return Extent(self._reference.rows, frames, self._noise.typical.mean())
 
     @cached_property
     def _memory(self) -> float:

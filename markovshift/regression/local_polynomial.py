@@ -24,14 +24,15 @@ from markovshift.regression.self_tuned import DEGREES, SelfTuned
 class LocalPolynomialRegressor(BallRegressor):
     """A polynomial fitted by least squares about each point, and read at that point.
 
-    Given nothing, it tunes the degree, the size of the ball from place to place, and the metric.
+    Given nothing, it tunes the degree, the size of the ball from place to place, and the metric,
+    and averages the result with a trend over all the rows.
     Given ``degree`` and either ``bandwidth`` or ``k``, it is the textbook estimator.
 
     Parameters
     ----------
     degree : {0, 1, 2, "auto"}
-        The polynomial's degree. ``"auto"`` averages 0, 1, 2 and 4, or for a fixed ball chooses
-        among 0, 1 and 2.
+        The polynomial's degree. ``"auto"`` averages all three and the trend, or for a fixed
+        ball chooses among them.
     bandwidth : float, optional
         The ball's radius, in the units of X. An empty ball grows to the nearest row.
     k : int, optional
@@ -52,6 +53,8 @@ class LocalPolynomialRegressor(BallRegressor):
     relevance_ : array of shape (n_features_in_,) or None
         Where the metric was learnt, each column's share of the variation of the fit. An idle
         column has about 0.
+    trend_share_ : float
+        The trend's share in a prediction, on average over the responses; 0 if there is none.
     wild_rows_ : array of int
         The rows that a self-tuned fit left out, their responses being far beyond all others.
     validation_ : Validation or None
@@ -133,12 +136,12 @@ class LocalPolynomialRegressor(BallRegressor):
 
     def _fit(self, rows: Rows) -> Fitted:
         rule, degrees = self._rule(), self._degrees()
-        self.wild_rows_ = np.empty(0, dtype=np.int64)
+        self.wild_rows_, self.trend_share_ = np.empty(0, dtype=np.int64), 0.0
         self.validation_: Validation | None = None
         if rule is None:
             tuned = SelfTuned(rows, degrees, self.kernel, learn=self._learns_metric())
             self.degree_, self.validation_ = tuned.degree, tuned.validation
-            self.wild_rows_ = tuned.wild_rows
+            self.wild_rows_, self.trend_share_ = tuned.wild_rows, float(tuned.trend_share.mean())
             if len(self.wild_rows_):
                 warnings.warn(
                     f"y is far beyond all other values in rows {self.wild_rows_[:10].tolist()} "

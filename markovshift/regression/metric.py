@@ -2,8 +2,8 @@
 
 The local fits take f to vary by s over a length of 1. A Matérn 5/2 process says the same, and has
 a likelihood, which finds A from far fewer rows than a held-out loss does. The process is cut down
-to a fixed number of centres, so that a step costs one pass over the rows. It predicts nothing:
-each map that it proposes is then judged on the folds.
+to a fixed number of centres, so that a step costs one pass over the rows. Each map that it
+proposes is then judged on the folds.
 """
 
 import math
@@ -68,12 +68,6 @@ class Frame(NamedTuple):
     units: Units | None = None
     matrix: Floats | None = None
     n_parameters: float = 0  # each dropped one counts a little: the choice fits the noise too
-
-    def blind(self, X: Floats) -> np.ndarray:
-        """Whether each point differs from the rows in a column that never varied among them."""
-        if self.units is None:
-            return np.zeros(len(X), dtype=bool)
-        return np.asarray(((self.units.centre != X) & np.isinf(self.units.scale)).any(axis=1))
 
     def place(self, X: Floats) -> Floats:
         """These points in the new coordinates."""

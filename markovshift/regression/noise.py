@@ -24,7 +24,7 @@ _LANDMARKS = 8  # rows, whose distances stand for coordinates where there are no
 _STEPS = 2  # of Fisher's scoring, which reach a thirtieth of the typical scale
 _MISSES = 100  # expected among the residuals that set an interval: its level is then good to 1/10
 _LEVELS = ndtr(np.linspace(-4, 4, 41))  # at which the scaled residuals are cut into bins
-_HALVINGS = 12
+_HALVINGS = 12  # which find a quantile to a thousandth of the scale
 
 
 class Noise:
@@ -45,7 +45,6 @@ class Noise:
             rows = Rows(X, working, "euclidean", 1, origins=origins)
             self._trend = Trend(rows, (), working.var(axis=0))
             logs = self._trend.at(X).value
-        self._scatter = np.var(working - logs, axis=0)
         self._factor = np.sqrt(np.mean((own / np.exp(logs)) ** 2, axis=0))
         sd = self._factor * np.exp(logs)
         self.scores, self.typical = residuals / sd, np.mean(sd**2, axis=0)
@@ -53,9 +52,8 @@ class Noise:
 
     def at(self, Q: Floats, guess: Guess) -> Floats:
         """The standard deviation at points where the fit has this value and variance."""
-        logs = self._trend.at(self._columns(Q, guess.value))
-        doubt = np.minimum(self._scatter * logs.variance + logs.bias, 1)  # in the logarithm
-        squares, v = (self._factor * np.exp(logs.value + doubt / 2)) ** 2, guess.variance
+        logs, v = self._trend.at(self._columns(Q, guess.value)).value, guess.variance
+        squares = (self._factor * np.exp(logs)) ** 2
         # A few rows may be quiet by chance, so they are joined by one of the typical noise.
         return np.sqrt(np.maximum(squares, (squares + v * self.typical) / (1 + v)))
 
@@ -70,8 +68,7 @@ class Noise:
         for tile in tiles(np.arange(len(Q))):
             shares = index.nearest(self._fit.blend.frame.place(Q[tile]), k).mean
             shares = shares.reshape(len(tile), *means.shape)
-            squares = variances + blur[tile, :, None]
-            spreads = np.sqrt(squares) + EPS
+            spreads = np.sqrt(variances + blur[tile, :, None]) + EPS
             low = _quantile(shares, means, spreads, tail)
             ends.append([low, -_quantile(shares, -means, spreads, tail)])
         return np.concatenate(ends, axis=1) * sd

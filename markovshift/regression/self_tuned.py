@@ -20,8 +20,8 @@ from markovshift.regression.views import View, tiles
 
 DEGREES = (0, 1, 2)
 
-# The trend's share before the folds speak, and the rows' worth of noise variance that this belief
-# weighs. They were chosen on the tuning cases of benchmarks/regression_accuracy.py.
+# The trend's share before the folds speak, and the squared disagreement of the two fits, in noise
+# variances, at which they count as much. Chosen on the tuning cases of regression_accuracy.py.
 _TREND_SHARE, _CONVICTION = 2 / 3, 32
 
 # These bound the work.
@@ -42,10 +42,12 @@ class SelfTuned:
         rows = without_copies(in_time_order(given.take(~wild)))
         self.units = Units.of(rows.y)
         self.rows = rows = replace(rows, y=(rows.y - self.units.centre) / self.units.scale)
+        # What each wild row would add to the mean of y.
         self.wild_pulls = (given.y[wild] - self.units.centre) * given.mass[wild, None] / len(given)
         folds, margin = _held_out_folds(rows)
         self.held = np.concatenate([fold.test for fold in folds])
         frames = propose_frames(rows, learn)
+        self.even_frame = frames[0]
         views = [view for frame in frames for view in View.all(rows, frame, degrees, kernel)]
         self.blend = Blend(rows, views, folds)
         self.held_out, self.trend_share = self.blend.held_out, np.zeros(rows.y.shape[1])

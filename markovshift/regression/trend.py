@@ -62,7 +62,8 @@ class Trend:
     """Fitted on construction, to a y of about unit variance.
 
     ``noise`` is a first guess at each response's noise variance, and ``redundancy`` the number of
-    rows that hold the information of one.
+    rows that hold the information of one. ``held_out`` has the fit at each fold's test rows from
+    its training rows, with the parts' sizes that all the rows gave.
     """
 
     @numpy_threads_only()
@@ -152,7 +153,7 @@ def _parts(rows: Rows, frames: Sequence[Frame]) -> Iterator[Part]:
         columns = np.flatnonzero(rows.sources == source)
         place = partial(_standard, columns, Units.of(rows.X[:, columns]))
         Z = place(rows.X)
-        margin = np.ptp(Z, axis=0) / 2
+        margin = np.ptp(Z, axis=0)
         yield partial(_line, place, Z.min(axis=0) - margin, Z.max(axis=0) + margin)
         if len(columns) == 1 and min(n_centres, len(np.unique(Z))) > 2:
             yield _process(rows.X, place, _rough, n_centres)
@@ -173,7 +174,7 @@ def _standard(columns: Ints, units: Units, Q: Floats) -> Floats:
 
 
 def _line(place: Callable, low: Floats, high: Floats, Q: Floats) -> tuple[Floats, Floats]:
-    """A slope is followed for half the column's range beyond it. The rest counts as error."""
+    """A slope is followed past the rows for their range again. The rest counts as error."""
     Z = place(Q)
     kept = Z.clip(low, high)
     return kept.T, np.sum((Z - kept) ** 2, axis=1)
@@ -186,6 +187,7 @@ def _rough(squares: Floats) -> Floats:
 
 
 def _smooth(squares: Floats) -> Floats:
+    """Gaussian, with about the same width at half its height."""
     return np.exp(-0.3 * squares)
 
 
