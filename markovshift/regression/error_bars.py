@@ -63,8 +63,12 @@ class ErrorBars:
             return Bars(own, unbounded, (-unbounded, unbounded))
         sd = self._noise.at(Q, found.guess)
         error = self._error(Q, found.guess, sd, self._slip * self._extent.leverage(Q)[:, None])
-        # Fits disagree by the part of their bias that differs. They may share as much again.
-        std = units.scale * np.sqrt(error + found.guess.bias) * self._student(0.025)
+        beyond = self._extent.beyond(Q)[:, None]
+        error += np.maximum(beyond, self._extent.unseen(Q)[:, None])  # there f may be any y
+        # Two margins, which would make an interval overshoot its level: the fits may share as much
+        # bias as they differ by, and the trend that they follow beyond the rows may end.
+        margin = found.guess.bias + beyond * found.guess.value**2
+        std = units.scale * np.sqrt(error + margin) * self._student(0.025)
         # If the wild rows are real, f is off by their pull on the mean, itself known only roughly.
         pulls = reference.wild_pulls
         for term in (own.mean - centre.mean, pulls.sum(axis=0), np.hypot.reduce(pulls, initial=0)):
@@ -85,7 +89,7 @@ class ErrorBars:
         v = guess.variance * weight + tuning
         # However redundant the rows, their mean is no noisier than one of them.
         v *= redundancy * (1 + v) / (1 + redundancy * v)
-        return v * power * sd**2 + guess.bias + self._extent.untested(Q)[:, None]
+        return v * power * sd**2 + guess.bias
 
     @cached_property
     def _slip(self) -> float:

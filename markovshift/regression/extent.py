@@ -40,19 +40,19 @@ class Extent:
         Z = ((Q - self._units.centre) / self._units.scale).clip(-FARTHEST, FARTHEST) @ self._whiten
         return (1 + np.sum(Z**2, axis=1)) / (1 + Z.shape[1])
 
-    def untested(self, Q: Floats) -> Floats:
-        """The share of the variance of y that f may gain unseen.
-
-        Whatever f does among the rows, it may bend past them, or off a surface that holds them. At
-        a new value in a constant column, or a new level of a category, it may be anything.
-        """
+    def unseen(self, Q: Floats) -> np.ndarray:
+        """Whether a point has a new value in a constant column, or a new level of a category."""
         if not self._clouds:
-            return np.zeros(len(Q))
+            return np.zeros(len(Q), dtype=bool)
         unseen = ((self._units.centre != Q) & np.isinf(self._units.scale)).any(axis=1)
         for column in np.flatnonzero(np.bincount(self._sources) > 1):
             unseen |= ~Q[:, self._sources == column].any(axis=1)  # a new level has no flag set
-        gaps = np.max([cloud.gap(Q) for cloud in self._clouds], axis=0)
-        return np.maximum(unseen, -np.expm1(-(gaps**2)))
+        return np.asarray(unseen)
+
+    def beyond(self, Q: Floats) -> Floats:
+        """From 0 among the rows to 1 far past them, or far off a surface that holds them."""
+        gaps = np.max([np.zeros(len(Q)), *(cloud.gap(Q) for cloud in self._clouds)], axis=0)
+        return np.asarray(-np.expm1(-(gaps**2)))
 
 
 class _Cloud:

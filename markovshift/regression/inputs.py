@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, validate_data
 from markovshift._checks import Floats, Ints, check_finite
 from markovshift.neighbors.index import Index, build_index
 from markovshift.neighbors.metrics import FiniteMetric, Metric, check_distances
+from markovshift.neighbors.pages import fresh
 from markovshift.tables.arrays import as_array, as_frame, as_numbers, group_codes
 
 _MOST_REPEATS = 10  # on average; larger whole weights are sizes of populations, not tallies
@@ -196,8 +197,14 @@ def read_rows(
         target=points[in_target] if in_target is not None and in_target.any() else None,
         origins=categories.origins(estimator.n_features_in_) if categories else None,
     )
-    own = replace(rows, X=points.copy(), y=responses.copy()) if used.all() else rows.take(used)
+    own = replace(rows, X=_copy(points), y=_copy(responses)) if used.all() else rows.take(used)
     return own, given.ndim == 1
+
+
+def _copy(values: Floats) -> Floats:
+    own: Floats = fresh(values.shape)
+    own[:] = values
+    return own
 
 
 def is_auto(value: Any) -> bool:
