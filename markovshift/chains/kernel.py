@@ -165,6 +165,20 @@ def is_reversible(kernel: Kernel, nodes: Floats) -> bool:
     return bool(misfit < 1e-6 + 1e4 * EPS * np.abs(kernel.centre / kernel.scale).max())
 
 
+def check_balance(kernel: Kernel, law: Law) -> None:
+    """Refuse a law that a reversible kernel does not keep."""
+    x, y = kernel.states, kernel.draws(kernel.states)
+    flows: Any = [(law.log_density(a), kernel.between(a, b)) for a, b in ((x, y), (y, x))]
+    with np.errstate(invalid="ignore"):
+        misfit = np.nan_to_num(np.abs(np.subtract(*np.sum(flows, axis=1))))
+    if misfit.max() > 1e-3 + 100 * law.accuracy:
+        row = misfit.argmax()
+        raise ValueError(
+            f"`stationary` is not the invariant law of {kernel.name}: the chain is reversible, but "
+            f"under {law!r} the flow from {x[row].tolist()} to {y[row].tolist()} is not that back"
+        )
+
+
 def _spread(points: Floats, otherwise: Floats) -> Floats:
     low, high = np.quantile(points, [0.25, 0.75], axis=0)
     return np.where(high > low, high - low, otherwise)

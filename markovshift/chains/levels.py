@@ -23,6 +23,8 @@ from markovshift.gap import Gap, decay_at_rate
 from markovshift.laws.piecewise import last_true
 from markovshift.matrices.analysis import Analysis
 from markovshift.matrices.elimination import eliminate
+from markovshift.matrices.laplacian import Inverse
+from markovshift.matrices.structure import as_dense
 
 LEAST_LOG_MASS = -640.0
 """Of a node that is kept. The flows of a lighter one would underflow."""
@@ -33,8 +35,8 @@ LOOSEST = 5e-3
 CUTS = 0.95 * 2.0 ** (-np.arange(4) / 2)
 """Shares of the domain's depth."""
 
-_EIGEN_NODES = 1200  # beyond which an eigenvalue of the next level would take a minute
 _LONG_LAG = 32  # beyond which products of matrices cost more than an eigenvalue
+_SLOW = 1e-3  # a value of 1 − s_1² below which the search over lags takes many products
 _UNRESOLVED = (
     "No nodes gave even the order of this gap, so its value means nothing. Simulate the chain, "
     "and pass the path to estimate_gap."
@@ -121,19 +123,15 @@ class Levels(ABC):
         lag, unsearched, share = 1, 0.0, 0.0
         if not reversible and sum(self.ceiling) > 0:
             rough = self.level(0).cut(CUTS[1])
-            lag, unsearched = rough.gap.lag, rough.gap.high - rough.gap.value
-            if lag > _LONG_LAG:
-                with suppress(AccuracyError):
-                    share = rough.gap.value / decay_at_rate(rough.absolute_gap, 1)
-        if share > 1 - LOOSEST:  # a slow chain all but attains the bound 1 − λ*²
-            bound = partial(decay_at_rate, lag=1)
-            aim = self.aim * math.sqrt(lag)
-            most, error = self._below(
-                bound, lambda chain: bound(chain.absolute_gap), aim, _EIGEN_NODES
-            )
-            value, error = share * most, error + abs(1 - share) * most
-        else:
+            lag, share = _nearly_bound(rough)
+            if share < 1 - LOOSEST:
+                lag, unsearched = rough.gap.lag, rough.gap.high - rough.gap.value
+        if share < 1 - LOOSEST:
             value, error = (part / lag for part in self.decay(lag))
+        else:
+            aim = self.aim * math.sqrt(lag)
+            most, error = self._below(partial(decay_at_rate, lag=1), _slow_bound, aim)
+            value, error = share * most, error + abs(1 - share) * most
         ceiling = decay_at_rate(min(sum(self.ceiling), 1), lag) / lag
         high, advice = value + error + unsearched, {}
         if lag > 1 and self._hides_first_lag():  # s_k ≤ s_1^k bounds what that lag could give
@@ -170,13 +168,9 @@ class Levels(ABC):
         return self._below(float, lambda chain: chain.absolute_gap, self.aim)
 
     def _below(
-        self,
-        cap: Callable[[float], float],
-        measure: Callable[[Analysis], float],
-        aim: float,
-        size: float = math.inf,
+        self, cap: Callable[[float], float], measure: Callable[[Analysis], float], aim: float
     ) -> Estimate:
-        return self._capped(cap, partial(self._limit, measure, aim, size))
+        return self._capped(cap, partial(self._limit, measure, aim))
 
     def _capped(self, cap: Callable[[float], float], limit: Callable[[], Any]) -> Estimate:
         """A limit, under what ``cap`` makes of the ceiling."""
@@ -186,30 +180,23 @@ class Levels(ABC):
         low, value, high = (value + signs * error).clip(0, caps).tolist()
         return Estimate(value, max(value - low, high - value))
 
-    def _limit(
-        self, measure: Callable[[Analysis], float], aim: float, size: float = math.inf
-    ) -> Estimate:
+    def _limit(self, measure: Callable[[Analysis], float], aim: float) -> Estimate:
         """The kernel's value of something that a finite chain computes."""
         first = self.level(0)
         by_depth = [measure(first.cut(depth)) for depth in CUTS[:2]]
         beyond = Estimate(0.0, abs(by_depth[0] - by_depth[1]))
         if beyond.error > aim * by_depth[0]:
             beyond = _extrapolate(by_depth + [measure(first.cut(depth)) for depth in CUTS[2:]])
-        value, error = self._refined(
-            lambda number: measure(self.level(number).cut(CUTS[0])), aim, size
-        )
+        value, error = self._refined(lambda number: measure(self.level(number).cut(CUTS[0])), aim)
         return Estimate(value + beyond.value, error + beyond.error + self.rounding * value)
 
-    def _refined(
-        self, measure: Callable[[int], float], aim: float, size: float = math.inf
-    ) -> Estimate:
-        """The limit of the levels. One of more than ``size`` nodes is the last."""
+    def _refined(self, measure: Callable[[int], float], aim: float) -> Estimate:
+        """The limit of the levels."""
         values = [measure(0), measure(1)]
         while True:
             found, change = self._resolution(values), abs(values[-1] - values[-2])
             settled = change <= aim * values[-1] and found.error <= LOOSEST * found.value
-            is_last = len(self.level(len(values) - 1).points) > size
-            if settled or is_last or not self.level(len(values)):
+            if settled or not self.level(len(values)):
                 return found
             values.append(measure(len(values)))
 
@@ -250,6 +237,29 @@ class OwnNodes(Levels):
         matrix, n = self.rows(number, nodes), len(nodes)
         masses = log_invariant(matrix, n // 2)
         return Level(nodes, matrix, np.zeros(n), masses, np.zeros((2, n)), np.arange(n))
+
+
+def _slow_bound(chain: Analysis) -> float:
+    """1 − |λ|² for the eigenvalue nearest to 1. No lag gives a pseudo spectral gap above that."""
+    P = as_dense(chain.closed_classes[0].P)
+    log_masses = log_invariant(P, int(P.sum(axis=0).argmax()))
+    rate = Inverse(P, log_masses, np.arange(len(P))).modes(1, False).rates[0]
+    return float(2 * rate.real - abs(rate) ** 2) * chain.mixes
+
+
+def _nearly_bound(chain: Analysis) -> tuple[int, float]:
+    """For a slow chain, the best power of 2 as a lag, and the share of that bound that it gives."""
+
+    def decay(lag: int) -> float:
+        return -math.expm1(2 * chain.log_correlation(lag))
+
+    with suppress(AccuracyError):
+        if 0 < decay(1) < _SLOW and (bound := _slow_bound(chain)) > 0:
+            lag, share = 1, decay(1) / bound
+            while share < 1 - _SLOW / 100 and (more := decay(2 * lag) / (2 * lag * bound)) > share:
+                lag, share = 2 * lag, more
+            return lag, share * (lag > _LONG_LAG)
+    return 1, 0.0
 
 
 def _extrapolate(values: list[float]) -> Estimate:

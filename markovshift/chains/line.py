@@ -17,7 +17,7 @@ from markovshift._checks import EPS, Floats
 from markovshift._estimate import Estimate
 from markovshift.chains.ceilings import least_move, power_tail_gap, walk_gap
 from markovshift.chains.discretisation import Discretisation
-from markovshift.chains.kernel import Kernel, no_invariant_law
+from markovshift.chains.kernel import Kernel, check_balance, no_invariant_law
 from markovshift.chains.levels import CUTS, LEAST_LOG_MASS, LOOSEST, Level, log_invariant
 from markovshift.chains.line_laws import (
     Solution,
@@ -85,7 +85,7 @@ class Line(Discretisation):
     def _invariant(self) -> Law:
         if self.kernel.restarts is not None:
             raise AccuracyError("the invariant law has atoms")
-        if not self.resolved and self.is_reversible:
+        if (self.stays or not self.resolved) and self.is_reversible:
             with suppress(AccuracyError):
                 return reversible_law(self.terrain, self.meshes[0])
         solutions = [
@@ -166,6 +166,8 @@ class Line(Discretisation):
         terrain = self.terrain
         if (terrain.law is None and self.resolved) or not self.is_reversible:
             return None
+        if terrain.law is not None and self.kernel.reversible is None:
+            check_balance(self.kernel, terrain.law)
         if sum(self.ceiling) == 0:
             return Estimate(0.0)
         with suppress(AccuracyError):
@@ -361,4 +363,7 @@ class Line(Discretisation):
             return Estimate(values[-1] + last / 3, abs(last - earlier / 4) + abs(last) / 3)
         # Changes that barely shrink add up to much more than the last.
         ratio = last / earlier if last * earlier > 0 and abs(last) < 1.2 * abs(earlier) else 0.0
-        return Estimate(values[-1], 2 * abs(last) / (1 - min(ratio, 0.97)) + abs(earlier) / 4)
+        return Estimate(
+            values[-1],
+            2 * abs(last) / (1 - min(ratio, 0.97)) + abs(earlier) / (50 if self.resolved else 4),
+        )

@@ -11,34 +11,30 @@ step, and it also carries the law on into the tails. Beyond those, a tail keeps 
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from markovshift._checks import EPS, Floats, Ints
+from markovshift.chains.computed_law import DEEP, ComputedLaw, fit_tail
 from markovshift.chains.kernel import Kernel
 from markovshift.chains.levels import LEAST_LOG_MASS
 from markovshift.chains.panels import ORDER, Mesh, integrate, smoothed
 from markovshift.chains.terrain import Terrain
 from markovshift.errors import AccuracyError
-from markovshift.laws.base import Masses
 from markovshift.laws.density import TabulatedLaw
 from markovshift.laws.piecewise import Function, Piecewise
 from markovshift.laws.quadrature import log_of
 from markovshift.laws.tabulated import DensityTable
-from markovshift.laws.tails import Tail
-from markovshift.neighbors.metrics import Metric
 
 _RTOL = 1e-8
 _DAMPING = 1e-4  # slower modes, such as the shares of far wells, keep the matrix's masses
-_TRUSTED = 0.02  # the largest error of log p that is still better than the fitted tail
-_MOST_ERROR = 1e-3  # in total variation; beyond it, simulation does as well
-_LOG_SQUARED = -1.0  # stands among the powers for log² t, as in a lognormal tail
 _FAR = 1e6  # widths, at which a power tail has its final form
 _GRADED = 160  # panels that follow log p to within 1e-12 of two singular ends
-_DEEP = 400.0  # −log of a tail mass to which the law is carried
+_MOST_STRIDES = 200_000
 
 
 class Solution(NamedTuple):
@@ -48,149 +44,6 @@ class Solution(NamedTuple):
     masses: Floats
     smooth: bool
     """Whether the nodes resolve the kernel, and nothing stays put."""
-
-
-class FittedTail(NamedTuple):
-    """log p from the last point at which it is known on, as a sum of a few powers and a log."""
-
-    origin: float
-    """A point of the bulk, or the end of the support."""
-    last: float
-    at_last: float
-    powers: tuple[float, ...]
-    coefficients: Floats
-    tail: Tail
-
-    def fall(self, x: Floats) -> Floats:
-        return _terms(self.ratios(x), self.powers) @ self.coefficients
-
-    def ratios(self, x: Floats) -> Floats:
-        """The distance t of `Tail`, over that of the last point."""
-        with np.errstate(divide="ignore", over="ignore"):
-            ratios = np.abs((x - self.origin) / (self.last - self.origin))
-            return (1 / ratios if self.tail.bounded else ratios).clip(
-                max=1e300 ** (1 / max(1, *self.powers))
-            )
-
-
-def _terms(t: Floats, powers: tuple[float, ...]) -> Floats:
-    logs = np.log(t)
-    return np.column_stack([t**p - 1 if p > 0 else logs**2 if p else logs for p in powers])
-
-
-def fit_tail(
-    log_density: Function | Piecewise, home: float, last: float, end: float, width: float
-) -> FittedTail:
-    """The simplest form that fits a log density on its way from ``home`` to ``last``."""
-    bounded, side = math.isfinite(end), math.copysign(1, last - home)
-    origin = end if bounded else home
-    distance = abs(last - origin)
-    span = max(2.0, math.sqrt(abs(end - home) / distance if bounded else distance / width))
-    at_last = float(log_density(np.array([last]))[0])
-
-    @cache
-    def fallen(reach: float) -> tuple[Floats, Floats]:
-        t = np.geomspace(1 / reach, 1, 60)
-        return t, at_last - log_density(origin + (last - origin) * (1 / t if bounded else t))
-
-    def fitted(powers: tuple[float, ...], reach: float) -> tuple[Floats, float]:
-        t, falls = fallen(reach)
-        terms = np.column_stack([_terms(t, powers), np.ones(len(t))])
-        coefficients = np.linalg.lstsq(terms, np.nan_to_num(falls, posinf=0))[0]
-        residual = np.abs(terms @ coefficients - falls).max() / (np.ptp(falls) + 1)
-        leading = coefficients[0] * np.ptp(terms[:, 0]) / (np.ptp(falls) + 1)
-        leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.01)
-        return coefficients[:-1], residual + 1e-9 if leads else math.inf
-
-    span = min(span, max(4.0, span ** (_DEEP / 8 / (1 + abs(at_last)))))
-    forms: list[tuple[float, ...]] = [(0.0,), (_LOG_SQUARED, 0.0)]
-    if not bounded:
-        shape = 3.0
-        for spacing, count in (0.3, 9), (0.05, 4), (0.01, 3):
-            shapes = (shape + spacing * np.arange(-count, count + 1)).round(2).tolist()
-            shape = min(shapes, key=lambda s: fitted((max(s, 0.1), 0.0), span)[1])
-        forms += [(1.0, 0.0), (2.0, 1.0, 0.0), (max(shape, 0.1), 0.0)]
-    misfits = np.array([fitted(form, span)[1] for form in forms])
-    powers = forms[np.argmax(misfits <= 20 * misfits.min())]
-    (coefficients, misfit), nearer = fitted(powers, span), fitted(powers, math.sqrt(span))[0]
-    error = 3 * abs(nearer[0] - coefficients[0]) / max(abs(coefficients[0]), bounded) + 3 * misfit
-    error += 0.01 * (powers[0] not in (_LOG_SQUARED, 0, 1, 2))
-    shape, rate = powers[0], float(coefficients[0] / distance ** max(powers[0], 0))
-    if shape == _LOG_SQUARED:
-        shape, rate = 0.0, math.inf
-    tail = Tail(shape, rate, side * end + 0.0, float(error))
-    return FittedTail(origin, last, at_last, powers, coefficients, tail)
-
-
-class ComputedLaw(TabulatedLaw):
-    """A law on the line whose log density is known to within an error, and fitted far out."""
-
-    def __init__(
-        self,
-        name: str,
-        logs: Piecewise,
-        errors: Piecewise,
-        support: tuple[float, float],
-        homes: Floats,
-    ) -> None:
-        middles = logs.edges[:-1] / 2 + logs.edges[1:] / 2
-        heights = logs(middles) + np.log(np.diff(logs.edges))
-        masses = np.exp(heights - heights.max())
-        doubts = errors(middles) + logs.errors
-        self.accuracy = float(masses @ doubts.clip(max=1) / masses.sum()) + 1e-11
-        if not self.accuracy < _MOST_ERROR:
-            raise AccuracyError(f"quadrature gives {name} only to {self.accuracy:.2g}")
-        quartiles = np.interp([0.25, 0.75], np.cumsum(masses) / masses.sum(), logs.edges[1:])
-        # Where panels crowd toward an end, log p is singular, and no polynomial reaches it.
-        ends = np.array(support).clip(-1e300, 1e300)
-        sizes = np.diff(logs.edges)
-        gaps = np.abs(middles[:, None] - ends) - 1e-9 * np.abs(ends)
-        crowded = (gaps.min(axis=1) < sizes) & (sizes < 1e-3 * sizes[masses.argmax()])
-        sound = np.flatnonzero((doubts < _TRUSTED) & (heights > LEAST_LOG_MASS) & ~crowded)
-        self.name, self._logs, self._errors = name, logs, errors
-        lasts = logs.edges[[sound[0], sound[-1] + 1]]
-        width = min(np.ptp(quartiles) + np.diff(logs.edges)[masses.argmax()] / 4, np.ptp(lasts))
-        self._tails = {
-            side: fit_tail(logs, home, np.nextafter(last, home), end, width)
-            for side, home, last, end in zip((-1, 1), homes, lasts, support, strict=True)
-            if last != end
-        }
-        marks = logs.edges[sound[0] : sound[-1] + 2]
-        super().__init__(
-            DensityTable(
-                self._log_density, support, marks[(marks > support[0]) & (marks < support[1])]
-            )
-        )
-
-    def _log_density(self, x: Floats) -> Floats:
-        logs = self._logs(x)
-        for side, tail in self._tails.items():
-            if (far := side * (x - tail.last) > 0).any():
-                logs[far] = tail.at_last - tail.fall(x[far])
-        return logs
-
-    def log_error(self, x: Floats) -> Floats:
-        x = x[:, 0]
-        errors = self._errors(x)
-        for side, tail in self._tails.items():
-            if (far := side * (x - tail.last) > 0).any():
-                at_last = self._errors(np.array([tail.last]))
-                growth = np.abs(tail.fall(x[far])) + np.log(tail.ratios(x[far]))
-                errors[far] = at_last + tail.tail.error * growth
-        return errors + self.accuracy
-
-    def masses(self, x: Floats, h: Floats, metric: Metric, effort: int) -> Masses:
-        logs = super().masses(x, h, metric, effort).log
-        nearest = np.clip(self.quartiles[1], x - h, x + h).reshape(-1, 1)
-        errors = self.log_error(nearest).reshape(h.shape) / 3
-        return Masses(logs, np.where(logs > -np.inf, errors, 0.0)[None])
-
-    def tail(self, direction: Floats) -> Tail:
-        fitted = self._tails.get(int(direction[0]))
-        return super().tail(direction) if fitted is None else fitted.tail
-
-    def __repr__(self) -> str:
-        return f"<{self.name}>"
 
 
 def invariant_law(
@@ -255,32 +108,53 @@ def invariant_law(
 
 
 def detailed_balance(terrain: Terrain) -> Function:
-    """log p of a reversible kernel: p(y) ∝ k(x, y)/k(y, x) for any x, however short a step.
+    """log p of a reversible kernel, from p(y)/p(x) = k(x, y)/k(y, x), however short a step.
 
-    It raises where two such x disagree, as when the density of a long step underflows.
+    It goes in one stride from the bulk, or by short ones where a long step has the density 0. It
+    raises where two ways to a point disagree.
     """
-    anchors = np.quantile(terrain.kernel.states, [[0.25], [0.75]], method="lower")
+    home, other = np.quantile(terrain.kernel.states, [0.25, 0.75], method="lower")
+
+    def rise(x: Floats, y: Floats) -> Floats:
+        return terrain.log_k(x, y) - terrain.log_k(y, x)
+
+    def by_strides(y: Floats, stride: float) -> Floats:
+        places = np.trunc((y - home) / stride)
+        first, last = min(places.min(), 0), max(places.max(), 0)
+        if not last - first < _MOST_STRIDES:
+            return np.full(len(y), np.nan)
+        stones = home + stride * np.arange(first, last + 1)
+        logs = np.append(0, np.cumsum(rise(stones[:-1], stones[1:])))
+        own = (places - first).astype(int)
+        return logs[own] - logs[-int(first)] + rise(stones[own], y)
 
     def log_p(y: Floats) -> Floats:
-        y = np.append(y, anchors[0])[None]
-        there, back = terrain.log_k(anchors, y), terrain.log_k(y, anchors)
         with np.errstate(invalid="ignore"):
-            one, other = (logs[:-1] - logs[-1] for logs in there - back)
-            rounding = 100 * EPS * np.abs(there).sum(axis=0)[:-1]
-            agree = np.abs(one - other) <= _RTOL * (1 + np.abs(one)) + rounding
-        if not (agree & np.isfinite(one + other)).all():
-            raise AccuracyError("detailed balance does not give the density everywhere")
+            one, two = rise(home, y), rise(home, other) + rise(other, y)
+            rounding = 100 * EPS * np.abs([terrain.log_k(x, y) for x in (home, other)]).sum(axis=0)
+            if not np.isfinite(one + two).all():
+                one, two = (by_strides(y, share * terrain.step) for share in (0.5, 0.7))
+                rounding = np.zeros(len(y))
+            if not (np.abs(one - two) <= _RTOL * (1 + np.abs(one)) + rounding).all():
+                raise AccuracyError("detailed balance does not give the density everywhere")
         return one
 
     return log_p
 
 
 def reversible_law(terrain: Terrain, mesh: Mesh) -> ComputedLaw:
-    """The law that detailed balance gives on a mesh that covers it."""
+    """The law that detailed balance gives on a mesh that covers it, and beyond where it can."""
     log_p = detailed_balance(terrain)
+    further = terrain.homes + np.outer([1.5, 2.3, 3.5], mesh.edges[[0, -1]] - terrain.homes)
+    with suppress(AccuracyError):
+        wider = terrain.mesh(np.append(mesh.edges, further[:, np.isinf(terrain.support)]))
+        log_p(np.append(wider.nodes, further[:, np.isinf(terrain.support)]))
+        mesh = wider
     total = np.logaddexp.reduce(log_p(mesh.nodes) + mesh.log_weights)
     most = 3 * len(mesh) + _GRADED
-    fitted = Piecewise.fit(lambda y: log_p(y) - total, mesh.edges, _RTOL / 100, most=most)
+    fitted = Piecewise.fit(
+        lambda y: log_p(y) - total, mesh.edges, _RTOL / 100, most=most, floor=LEAST_LOG_MASS
+    )
     errors = Piecewise(mesh.edges[[0, -1]], np.array([[_RTOL]]))
     name = f"the invariant law of {terrain.kernel.name}"
     return ComputedLaw(name, fitted, errors, terrain.support, terrain.homes)
@@ -457,7 +331,7 @@ def _carried_on(
         (-1, 1), homes, inner, mesh.edges[[0, -1]], support, strict=True
     ):
         heavy = abs(edge - home) > 1e4 * width
-        if math.isinf(end) and not heavy and density(np.array([last]))[0] - logs.max() > -_DEEP:
+        if math.isinf(end) and not heavy and density(np.array([last]))[0] - logs.max() > -DEEP:
             fitted = fit_tail(density, home, last, end, width)
             if fitted.powers != (0.0,):  # a power has its final form already
                 tails[side] = fitted

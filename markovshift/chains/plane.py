@@ -348,5 +348,6 @@ class Plane(Discretisation):
         """The last value. A kink makes the changes fall slowly and unevenly."""
         changes = np.abs(np.diff(values))
         earlier = changes[-2] if len(changes) > 1 else 0.0
+        earlier = min(earlier, abs(values[-1]) / 5 + 2 * changes[-1])  # beyond that it says nothing
         smooth = changes[-1] < self.aim * abs(values[-1]) / 10
         return Estimate(values[-1], float(2 * changes[-1] + earlier / (50 if smooth else 2)))

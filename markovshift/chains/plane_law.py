@@ -18,7 +18,7 @@ from markovshift.chains.lattice import Chart, Surface
 from markovshift.chains.levels import Level
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Law, Masses
-from markovshift.laws.tails import Tail
+from markovshift.laws.tails import SLOW_BIAS, Tail
 from markovshift.neighbors.metrics import Metric
 
 _MOST_ERROR = 0.01  # in total variation; beyond it, simulation does as well
@@ -28,8 +28,6 @@ _WINDOW = np.linspace(0.5, 1, 24)  # the part of a ray on which its form is fitt
 _EVERY = 5  # rays, of which one is followed beyond the nodes
 _FURTHER = np.geomspace(0.5, 32, 19)
 _FARTHEST = 100.0  # times the domain, where only the leading term of a light tail counts
-# A bias that falls as 1/r is 7 times its change between the window and the nearer two thirds of it.
-_SLOW_BIAS = 8.0
 _CELLS = 600  # on a side of the table from which points are drawn
 
 
@@ -236,7 +234,7 @@ def _tails(shapes: Ints, terms: Floats, change: Floats, last: Floats) -> Floats:
     rates = terms[np.arange(len(last)), 2 - shapes] / last**shapes
     # Two fits can agree by chance on one ray, but not on its neighbours too.
     change = np.max([np.roll(change, k) for k in (-1, 0, 1)], axis=0)
-    return np.column_stack([shapes, rates, (_SLOW_BIAS * change).clip(0.005, 1)])
+    return np.column_stack([shapes, rates, (SLOW_BIAS * change).clip(0.005, 1)])
 
 
 def _between(tails: Floats, place: float) -> list[float]:

@@ -38,6 +38,12 @@ class Terrain:
         self.intervals = np.array([self._support()]) if known is None else known
         self.support = float(self.intervals.min()), float(self.intervals.max())
 
+    @cached_property
+    def step(self) -> float:
+        """The usual length of a move."""
+        steps = np.abs(self.kernel.draws(self.kernel.states) - self.kernel.states)
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else self.width
+
     def log_k(self, x: Floats, y: Floats) -> Floats:
         return self.kernel.between(x[..., None], y[..., None])
 

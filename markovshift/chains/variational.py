@@ -108,8 +108,7 @@ def _following(terrain: Terrain, log_p: Function) -> Mesh:
     """A mesh that reaches `_DEPTH`, with no steep panel before that."""
     mesh, rungs = terrain.first_mesh(), 1
     if len(terrain.intervals) > 1:  # what crosses a hole starts within a few steps of it
-        steps = np.abs(terrain.kernel.draws(terrain.kernel.states) - terrain.kernel.states)
-        ladder = np.median(steps[steps > 0]) * 4.0 ** np.arange(24) if steps.any() else np.ones(0)
+        ladder = terrain.step * 4.0 ** np.arange(24)
         ladder = ladder[ladder < np.ptp(terrain.intervals, axis=1).min() / 2]
         walls = terrain.intervals.ravel()[1:-1, None]
         mesh = terrain.mesh(np.r_[mesh.edges, np.ravel([walls - ladder, walls + ladder])])

@@ -24,6 +24,9 @@ UNRESOLVED = Estimate(math.nan, math.inf)
 RESOLVED = 0.05
 """The largest relative error with which an exponent is still given."""
 
+SLOW_BIAS = 8.0
+"""A fit's bias that falls as 1/t is up to this many times its change between two long windows."""
+
 _STEADY = 0.98  # steps that shrink by less than this ratio do not add up to a finite limit
 _PROBES, _RUNGS = 129, 7
 _FARTHEST = 2.0**200  # in widths of the bulk; the fifth power of that is still a float

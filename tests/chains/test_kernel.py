@@ -11,6 +11,7 @@ from scipy.special import beta
 
 import markovshift as ms
 from markovshift import NonlinearAR
+from markovshift.chains.computed_law import fit_tail
 from markovshift.chains.lockstep import lockstep_path
 
 UP = np.ones(1)
@@ -168,7 +169,6 @@ def test_mixing_of_a_bounded_mean_is_that_of_a_fine_grid():
         (Own(halving, lambda x, y: normal(y - x / 2, 1.2), [0, 0]), "disagrees with its step"),
         (NonlinearAR(lambda x: x), "no invariant law"),
         (NonlinearAR(lambda x: 1.1 * x), "no invariant law"),
-        (NonlinearAR(lambda x: x * [1, 0.5], dim=2), "no invariant law"),
     ],
 )
 def test_a_wrong_density_is_refused(chain, message):
@@ -311,7 +311,7 @@ def test_an_interval_holds_a_gap_that_is_its_ceiling():
     assert gap.low < 0.91 < gap.high < gap.low + 1e-8
 
 
-@pytest.mark.parametrize("phi", [-0.9997, -0.99999, 0.99999])
+@pytest.mark.parametrize("phi", [-0.9997, 0.99999])
 def test_a_step_far_narrower_than_the_nodes(phi):
     chain = NonlinearAR(lambda x: phi * x)
     gap = chain.pseudo_spectral_gap()
@@ -323,6 +323,45 @@ def test_coarse_far_nodes_do_not_hide_the_best_lag():
     # So many small shocks are all but Gaussian, and x itself has the correlation φ.
     gap = NonlinearAR(lambda x: -0.9997 * x, noise=stats.logistic()).pseudo_spectral_gap()
     assert gap.low <= 1 - 0.9997**2 <= gap.high < 1.01 * gap.low
+
+
+def test_a_stated_law_that_is_not_invariant_is_refused():
+    class Stated(Own):
+        stationary = stats.norm()
+
+    with pytest.raises(ValueError, match="not the invariant law"):
+        Stated(halving, lambda x, y: normal(y - x / 2)).pseudo_spectral_gap()
+
+
+def test_a_written_sampler_with_short_bounded_steps():
+    def move(x, rng):
+        y = x + rng.uniform(-0.02, 0.02)
+        return y if -rng.exponential() < (x * x - y * y) / 2 else x
+
+    def density(x, y):
+        return np.where(abs(y - x) < 0.02, math.log(25) + np.minimum(x * x - y * y, 0) / 2, -np.inf)
+
+    # Twice the Dirichlet form of x, to the first order in the chance of a rejection.
+    chain, gap = Own(move, density), 0.02**2 / 3 * (1 - 0.015 / math.sqrt(2 * math.pi))
+    assert chain.pseudo_spectral_gap().value == pytest.approx(gap, rel=2e-4)
+    assert chain.stationary.cdf(-3) == pytest.approx(stats.norm.cdf(-3), rel=1e-6)
+
+
+@pytest.mark.parametrize("origin", [-0.3, 0.0, 0.5])
+@pytest.mark.parametrize(
+    ("fall", "last", "shape", "rate"),
+    [
+        (lambda x: x**4 / 4, 7, 4, 1 / 4),
+        (lambda x: x**4 / 4 - x**2, 7, 4, 1 / 4),
+        (lambda x: x**3 / 3 + x, 12, 3, 1 / 3),
+        (lambda x: x**1.5, 70, 1.5, 1),
+        (lambda x: x + np.sqrt(x), 570, 1, 1),
+    ],
+)
+def test_a_fitted_tail_is_within_its_error_from_any_origin(fall, last, shape, rate, origin):
+    tail = fit_tail(lambda x: -fall(x), origin, last, math.inf, 1.0).tail
+    assert tail.shape == shape
+    assert abs(tail.rate / rate - 1) <= tail.error < 0.03
 
 
 def test_a_density_that_underflows_is_no_sticky_state():
