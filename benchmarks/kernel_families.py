@@ -295,6 +295,50 @@ def laguerre(rng):
     return Case(chain, 1 - phi**2, True, stats.gamma(shape).cdf, after)
 
 
+def slice_sampler(rng):
+    """On an exponential law its absolute gap is 1/2 (Natarovskii, Rudolf and Sprungk, 2021)."""
+    rate = log_uniform(rng, 1e-3, 1e3)
+
+    def density(x, y):
+        far = rate * np.maximum(x, y)  # e^t·E₁(t) is U(1, 1, t), which is near 1/(t + 1) far out
+        scaled = np.where(far < 500, np.exp(far) * special.exp1(far), (1 + far**-2) / (far + 1))
+        return np.where(y > 0, rate * x - far + np.log(rate * scaled), -np.inf)
+
+    chain = Written(lambda x, rng: rng.uniform(0, x + rng.exponential() / rate), density, 1 / rate)
+    return Case(chain, 0.75, True, stats.expon(scale=1 / rate).cdf)
+
+
+def student(rng):
+    """Gibbs sampling of a normal variable and its precision. |x|^(ν/2) is its slowest function."""
+    df = log_uniform(rng, 1, 10)
+    chain = Written(
+        lambda x, rng: np.sqrt((df + x * x) / (df + 1)) * rng.standard_t(df + 1),
+        lambda x, y: (
+            -(df / 2 + 1) * np.log1p(y * y / (df + x * x))
+            - np.log(df + x * x) / 2
+            - special.betaln(0.5, (df + 1) / 2)
+        ),
+        0.0,
+    )
+    second = special.beta((df + 2) / 4, (df + 2) / 4) / special.beta(0.5, (df + 1) / 2)
+    return Case(chain, 1 - second**2, True, stats.t(df).cdf)
+
+
+def refreshed(rng):
+    """Steps far narrower than the law, and now and then a fresh draw from it."""
+    chance, case = log_uniform(rng, 1e-5, 0.1), ar(rng, 1 - log_uniform(rng, 1e-5, 1e-2))
+    chain = Written(
+        lambda x, rng: rng.standard_normal(1) if rng.random() < chance else case.chain.move(x, rng),
+        lambda x, y: np.logaddexp(
+            math.log(chance) + normal(y, 0, 1), math.log1p(-chance) + case.chain.density(x, y)
+        ),
+        0.0,
+    )
+    mixing = math.ceil(math.log(0.25) / math.log1p(-chance))
+    gap = 1 - (1 - chance) ** 2 * (1 - case.gap)
+    return Case(chain, gap, True, special.ndtr, None, mixing, chance)
+
+
 def two_modes(rng):
     """Gibbs sampling of a normal mixture and its label: a kernel of rank two."""
     apart, share = rng.uniform(2, 14), rng.uniform(0.1, 0.9)
@@ -419,4 +463,8 @@ FAMILIES: dict[str, Callable[[Any], Case]] = {
     "plane: lazy VAR(1)": lambda rng: lazy(rng, var(rng, symmetric=True)),
     "plane: Gibbs sweep": gibbs,
     "plane: two modes by a half-line": lambda rng: pair(two_modes(rng), folded(rng)),
+    "slice sampler": slice_sampler,
+    "Student law by Gibbs sampling": student,
+    "narrow steps, rare fresh draws": refreshed,
+    "image of a very slow AR(1)": lambda rng: warped(slow(rng), rng.choice([smooth, kinked])(rng)),
 }

@@ -322,7 +322,8 @@ class _Shifted(_Regenerating):
         ages = (rng.geometric(self.epsilon, 1000) - 1).clip(max=1000) * (np.arange(1000) % 8 > 0)
         states = advance_each(self.residual, fresh, ages, rng)
         restarts = atoms and atoms._replace(weights=self.epsilon * atoms.weights)
-        return Kernel(repr(self), between(step), self._advance, states, None, restarts)
+        stays = False if self.residual._is_smooth else None
+        return Kernel(repr(self), between(step), self._advance, states, None, restarts, stays)
 
     def _known_law(self) -> None:
         return None

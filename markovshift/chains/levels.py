@@ -239,6 +239,12 @@ class OwnNodes(Levels):
         return Level(nodes, matrix, np.zeros(n), masses, np.zeros((2, n)), np.arange(n))
 
 
+def image_of(rising: Callable[[float], float], gap: Estimate) -> Estimate:
+    """A rising function of a gap."""
+    low, value, high = (rising(min(max(gap.value + s * gap.error, 0), 1)) for s in (-1, 0, 1))
+    return Estimate(value, max(value - low, high - value))
+
+
 def _slow_bound(chain: Analysis) -> float:
     """1 − |λ|² for the eigenvalue nearest to 1. No lag gives a pseudo spectral gap above that."""
     P = as_dense(chain.closed_classes[0].P)

@@ -8,7 +8,7 @@ it goes on into the tails, as far as floating point and the budget allow.
 
 import math
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from markovshift._estimate import Estimate
 from markovshift.chains.ceilings import least_move, power_tail_gap, walk_gap
 from markovshift.chains.discretisation import Discretisation
 from markovshift.chains.kernel import Kernel, check_balance, no_invariant_law
-from markovshift.chains.levels import CUTS, LEAST_LOG_MASS, LOOSEST, Level, log_invariant
+from markovshift.chains.levels import CUTS, LEAST_LOG_MASS, LOOSEST, Level, image_of, log_invariant
 from markovshift.chains.line_laws import (
     Solution,
     detailed_balance,
@@ -42,6 +42,7 @@ _DEPTHS = (40.0, 160.0, -LEAST_LOG_MASS - 20)  # −log of the tail mass that is
 _BULK_PANELS, _MOST_PANELS = 40, 96
 _ALIASING = 0.02  # twice what is left of it where it matters most, under Cauchy noise
 _MOST_NODES = 3300
+_HEAVY = 1e3  # widths that only a heavy tail reaches, which then needs long strides
 _QUICK = 0.01  # a gap that is far above the damping of the balance
 
 
@@ -113,13 +114,11 @@ class Line(Discretisation):
         return self.terrain.far_starts(distances)
 
     @cached_property
-    def _outline(self) -> Mesh:
-        """A mesh that covers the invariant law. A known law needs no search for one."""
-        return self.meshes[0] if self.terrain.law is None else self.terrain.first_mesh()
-
-    @cached_property
     def least_move(self) -> float:  # type: ignore[override]
-        return least_move(self.terrain, self._outline) if self.stays else 1.0
+        if not self.stays:
+            return 1.0
+        terrain = self.terrain  # a known law needs no search for a mesh that covers it
+        return least_move(terrain, self.meshes[0] if terrain.law is None else terrain.first_mesh())
 
     @cached_property
     def ceiling(self) -> Estimate:
@@ -154,11 +153,7 @@ class Line(Discretisation):
     def decay(self, lag: int) -> Estimate:
         if self._variational is None:
             return super().decay(lag)
-        value, error = self.absolute_gap()
-        low, value, high = (
-            decay_at_rate(min(max(value + sign * error, 0), 1), lag) for sign in (-1, 0, 1)
-        )
-        return Estimate(value, max(value - low, high - value))
+        return image_of(partial(decay_at_rate, lag=lag), self.absolute_gap())
 
     @cached_property
     def _variational(self) -> Estimate | None:
@@ -179,25 +174,27 @@ class Line(Discretisation):
 
     def _settled(self, mesh: Mesh, depth: float) -> tuple[Mesh, bool]:
         """A mesh that reaches ``depth``, and whether it resolves the kernel."""
-        rungs = 1
+        terrain = self.terrain
+        rungs = 1 + 4 * (np.ptp(mesh.edges) > _HEAVY * terrain.width + np.ptp(terrain.homes))
         for _ in range(100):
             moves = self._moves(mesh, _SEARCH_RTOL)
             level = self._level(mesh, moves)
             masses = level.log_masses[: len(mesh.nodes)]
-            depths = self.terrain.tail_depths(mesh, masses)[0].reshape(-1, ORDER)
+            depths = terrain.tail_depths(mesh, masses)[0].reshape(-1, ORDER)
             inner = depths.min(axis=1)
             self._check_settles(mesh, masses, moves.leaving)
             # The outer panel is mostly beyond the depth, so that the one before it is sound.
             shallow = depths[:, ORDER // 2] < depth
-            added = self.terrain.extension(mesh, shallow[[0, -1]], rungs)
+            added = terrain.extension(mesh, shallow[[0, -1]], rungs)
             rungs += bool(added.size)
             first, last = np.flatnonzero(shallow)[[0, -1]]
             kept = np.abs(np.arange(len(mesh)) - (first + last) / 2) <= (last - first) / 2 + 1
             errors = self._errors(mesh, moves, masses, depth) * kept
-            reach = np.arcsinh(
-                np.abs(mesh[kept].edges[[0, -1]] - self.terrain.homes) / self.terrain.width
-            ).sum()
-            budget = _BULK_PANELS + reach / math.log(4) if depth == _DEPTHS[0] else _MOST_PANELS
+            errors /= (inner / _DEPTHS[0]).clip(1, 20) ** 2  # as log p grows, so may its error
+            reach = np.arcsinh(np.abs(mesh[kept].edges[[0, -1]] - terrain.homes) / terrain.width)
+            budget = (
+                _BULK_PANELS + reach.sum() / math.log(4) if depth == _DEPTHS[0] else _MOST_PANELS
+            )
             # What carries the most mass is split first.
             shares = np.logaddexp.reduce(masses.reshape(-1, ORDER), axis=1) + inner.clip(max=600)
             priority = errors * np.exp(shares.clip(max=0) - inner.clip(max=600) / 4)
@@ -207,17 +204,15 @@ class Line(Discretisation):
             if len(wanted) > room and depth > _DEPTHS[0]:
                 return mesh, False
             chosen = wanted[: room if len(wanted) <= room or room < 6 else room // 2]
-            edges = np.r_[mesh[kept].edges, self.terrain.cuts(mesh[chosen], graded=True), added]
+            edges = np.r_[mesh[kept].edges, terrain.cuts(mesh[chosen], graded=True), added]
             if not added.size and not chosen.size:
                 return mesh[kept], not wanted.size
-            mesh = self.terrain.mesh(edges)
+            mesh = terrain.mesh(edges)
         raise AccuracyError("no mesh settles")
 
     def _check_settles(self, mesh: Mesh, log_masses: Floats, leaving: Floats) -> None:
-        distance, masses = (
-            np.abs(mesh.nodes - self.terrain.middle) / self.terrain.width,
-            np.exp(log_masses),
-        )
+        terrain = self.terrain
+        distance, masses = np.abs(mesh.nodes - terrain.middle) / terrain.width, np.exp(log_masses)
         if masses[distance > ADRIFT].sum() > 0.1:
             raise no_invariant_law(
                 self.kernel.name, "however wide the domain, its mass moves to the edge"
@@ -234,9 +229,8 @@ class Line(Discretisation):
     def _errors(self, mesh: Mesh, moves: _Moves, log_masses: Floats, depth: float) -> Floats:
         """The worst relative error that each panel leaves in a row or in a column."""
         n = len(log_masses)
-        held = (self.terrain.tail_depths(mesh, log_masses)[0] < depth) & (
-            log_masses > LEAST_LOG_MASS
-        )
+        depths = self.terrain.tail_depths(mesh, log_masses)[0]
+        held = (depths < depth) & (log_masses > LEAST_LOG_MASS)
         masses = np.exp(log_masses)
         arriving = (masses[:, None] * moves.matrix[:n, :n][:, held]).T
         arriving /= arriving.sum(axis=1, keepdims=True) + 1e-300
@@ -245,27 +239,21 @@ class Line(Discretisation):
         return np.maximum(moves.errors[:n][held].max(axis=0, initial=0), columns / 10)
 
     def _moves(self, mesh: Mesh, rtol: float, starts: Floats | None = None) -> _Moves:
-        restarts = self.kernel.restarts
+        terrain, restarts = self.terrain, self.kernel.restarts
         if own := starts is None:
             starts = mesh.nodes if restarts is None else np.append(mesh.nodes, restarts.points)
         rows, errors = [], []
         for x in np.array_split(starts, 1 + len(starts) * len(mesh) // 12_000):
-            rules = self.terrain.rules(x, mesh, rtol)
-            weights, totals = (
-                rules.positive(),
-                np.exp(rules.log_totals.clip(max=1)),
-            )
+            rules = terrain.rules(x, mesh, rtol)
+            weights, totals = rules.positive(), np.exp(rules.log_totals.clip(max=1))
             short = totals < 1 - self.kernel.restart_chance - 1e-3
             if short.any() and not self.stays:  # a narrow peak may hide under a broad part
-                again = self.terrain.rules(x[short], mesh, rtol, draws=32)
+                again = terrain.rules(x[short], mesh, rtol, draws=32)
                 weights[short] = again.positive()
                 totals[short] = np.exp(again.log_totals.clip(max=1))
-            wrong = (totals > 1 + 1e-3 + 100 * rtol) & (
-                np.abs(x - self.terrain.middle) < 1e3 * self.terrain.width
-            )
-            if wrong.any() and (
-                self.terrain.law is None or np.isfinite(self.terrain.law.logpdf(x[wrong])).any()
-            ):
+            near = np.abs(x - terrain.middle) < 1e3 * terrain.width
+            wrong, law = near & (totals > 1 + 1e-3 + 100 * rtol), terrain.law
+            if wrong.any() and (law is None or np.isfinite(law.logpdf(x[wrong])).any()):
                 raise ValueError(
                     f"the transition density of {self.kernel.name} must integrate to at most 1, "
                     f"but from {x[wrong][0]:g} it integrates to {totals[wrong][0]:.6g} or more"
@@ -274,34 +262,33 @@ class Line(Discretisation):
             errors.append(rules.errors)
         matrix = np.vstack(rows)
         if own and rtol == RTOL and not self.resolved:
-            far = (
-                np.abs(mesh.nodes - mesh.nodes.clip(*self.terrain.homes)) > 20 * self.terrain.width
-            )
+            far = np.abs(mesh.nodes - mesh.nodes.clip(*terrain.homes)) > 20 * terrain.width
             self.aliased |= dealias(matrix[: len(mesh.nodes)], mesh, far)
         if restarts is not None:
             matrix = np.hstack([matrix, np.tile(restarts.weights, (len(matrix), 1))])
         leaving = (1 - matrix.sum(axis=1)).clip(0)
         if not self.stays:  # what is missing by the rule's own error has not left
-            noise = 100 * rtol + (100 * EPS * np.abs(starts) / self.terrain.width).clip(max=0.5)
+            noise = 100 * rtol + (100 * EPS * np.abs(starts) / terrain.width).clip(max=0.5)
             matrix[leaving < noise] /= 1 - leaving[leaving < noise, None]
             leaving[leaving < noise] = 0.0
         return _Moves(matrix, np.vstack(errors), leaving)
 
     def _level(self, mesh: Mesh, moves: _Moves) -> Level:
+        terrain = self.terrain
         restarts, n, matrix = self.kernel.restarts, len(mesh.nodes), moves.matrix.copy()
         x = mesh.nodes if restarts is None else np.append(mesh.nodes, restarts.points)
-        homes = np.searchsorted(mesh.nodes, self.terrain.homes).clip(max=n - 1)
-        home = np.arange(len(x)) if self.stays else homes[(x > self.terrain.homes.mean()) * 1]
+        homes = np.searchsorted(mesh.nodes, terrain.homes).clip(max=n - 1)
+        home = np.arange(len(x)) if self.stays else homes[(x > terrain.homes.mean()) * 1]
         matrix[np.arange(len(x)), home] += moves.leaving
-        if self.terrain.law is None:
+        if terrain.law is None:
             logs = log_invariant(matrix, int(homes[0]))
         else:
-            logs = self.terrain.law.logpdf(x) + mesh.log_weights
+            logs = terrain.law.logpdf(x) + mesh.log_weights
             logs -= np.logaddexp.reduce(logs)
         depths = np.zeros((2, len(x)))
-        depths[:, :n] = self.terrain.tail_depths(mesh, logs[:n])
-        for side, edge, end in zip((-1, 1), mesh.edges[[0, -1]], self.terrain.support, strict=True):
-            own = np.flatnonzero(side * (mesh.nodes - self.terrain.homes.mean()) > 0)
+        depths[:, :n] = terrain.tail_depths(mesh, logs[:n])
+        for side, edge, end in zip((-1, 1), mesh.edges[[0, -1]], terrain.support, strict=True):
+            own = np.flatnonzero(side * (mesh.nodes - terrain.homes.mean()) > 0)
             # The last nodes of a domain that was cut feel its edge.
             most = depths[0, own[::side][-4:]].min(initial=-LEAST_LOG_MASS)
             depths[:, own] = 0.0 if edge == end else depths[:, own].clip(max=1e4) / max(most, 1.0)

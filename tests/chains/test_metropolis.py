@@ -232,7 +232,8 @@ def test_in_the_plane_the_gap_comes_from_quadrature():
     assert gap.value == pytest.approx(1 - np.corrcoef(path[1:], path[:-1])[0, 1] ** 2, rel=0.1)
 
 
-def test_an_estimate_does_not_miss_a_second_mode():
+def test_an_estimate_does_not_miss_a_second_mode(monkeypatch):
+    monkeypatch.setattr("markovshift.chains.base._PILOT_LENGTHS", (50_000, 100_000))
     far = Mixture([stats.multivariate_normal([m, 0, 0]) for m in (-20, 20)], [1, 1])
     gap = Metropolis(far, 1).pseudo_spectral_gap()
     assert not gap.reliable
