@@ -247,10 +247,12 @@ def image_of(rising: Callable[[float], float], gap: Estimate) -> Estimate:
 
 def _slow_bound(chain: Analysis) -> float:
     """1 − |λ|² for the eigenvalue nearest to 1. No lag gives a pseudo spectral gap above that."""
+    if not chain.mixes:
+        return 0.0
     P = as_dense(chain.closed_classes[0].P)
     log_masses = log_invariant(P, int(P.sum(axis=0).argmax()))
     rate = Inverse(P, log_masses, np.arange(len(P))).modes(1, False).rates[0]
-    return float(2 * rate.real - abs(rate) ** 2) * chain.mixes
+    return float(2 * rate.real - abs(rate) ** 2)
 
 
 def _nearly_bound(chain: Analysis) -> tuple[int, float]:

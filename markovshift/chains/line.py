@@ -175,7 +175,7 @@ class Line(Discretisation):
     def _settled(self, mesh: Mesh, depth: float) -> tuple[Mesh, bool]:
         """A mesh that reaches ``depth``, and whether it resolves the kernel."""
         terrain = self.terrain
-        rungs = 1 + 4 * (np.ptp(mesh.edges) > _HEAVY * terrain.width + np.ptp(terrain.homes))
+        rungs = 5 if np.ptp(mesh.edges) > _HEAVY * terrain.width + np.ptp(terrain.homes) else 1
         for _ in range(100):
             moves = self._moves(mesh, _SEARCH_RTOL)
             level = self._level(mesh, moves)
