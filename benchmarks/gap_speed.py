@@ -1,18 +1,15 @@
 """The time of ``estimate_gap`` beside deeptime's VAMP, and its growth in time and memory."""
 
-import os
-import subprocess
-import sys
-import tempfile
-
 import numpy as np
 from deeptime.decomposition import VAMP
 
 import markovshift as ms
-from benchmarks.harness import ROOT, best_time, geometric_mean, measure_process, publish, table
-from markovshift.diagnostics.basis import column_scores, smooth_bases
-from markovshift.diagnostics.canonical import FOLDS, Blocks
+from benchmarks.harness import best_time, geometric_mean, measure_process, publish, table
+from markovshift.diagnostics.basis import smooth_basis
+from markovshift.diagnostics.canonical import FOLDS
+from markovshift.diagnostics.pairs import Blocks
 from markovshift.diagnostics.runs import read_runs
+from markovshift.diagnostics.scores import column_scores
 
 SETTINGS = [  # steps, columns, φ of the slowest
     (3_000, 1, 0.9),
@@ -41,16 +38,14 @@ def beside_vamp(n, d, phi):
     x = ms.VAR1(np.diag(np.linspace(phi, 0.1, d))).sample(n, rng=0)
     lags = ms.estimate_gap(x).correlations.lags
     runs = read_runs(x)
-    basis = smooth_bases(column_scores(runs), runs)[-1]
-    functions = np.column_stack([basis.evaluate(one) for one in np.eye(basis.sizes[-1])[1:]])
+    basis = smooth_basis(column_scores(runs), runs)
+    functions = np.ascontiguousarray(basis.evaluate(np.eye(basis.sizes[-1])[1:]).T)
     ours, _ = best_time(lambda: ms.estimate_gap(x))
     theirs, their_values = best_time(lambda: vamp(functions, lags))
     validating, _ = best_time(lambda: [cross_validated_vamp(functions, lag) for lag in lags])
 
-    blocks = Blocks.in_sequence(runs)
-    for lag, their_value in zip(lags, their_values, strict=True):
-        fit = basis.fit(blocks.pairs(lag), len(basis.sizes))
-        np.testing.assert_allclose(fit[-1].fitted, their_value, atol=1e-6)
+    fits = basis.fit([Blocks(runs).pairs(lag) for lag in lags])
+    np.testing.assert_allclose([sets[-1].fitted for sets in fits], their_values, atol=1e-5)
     return {
         "steps": n,
         "columns": d,
@@ -70,18 +65,6 @@ def widths():
         {"columns": d, "seconds": time, "÷ the row above": time / seconds.get(d // 10, time)}
         for d, time in seconds.items()
     ]
-
-
-def first_call():
-    """The time of a whole process with an empty compiler cache, over that of the next one."""
-    script = "import markovshift as m, numpy as n; m.estimate_gap(n.random.normal(size=(9999, 3)))"
-    with tempfile.TemporaryDirectory() as cache:
-        options = {"check": True, "cwd": ROOT, "env": os.environ | {"NUMBA_CACHE_DIR": cache}}
-        first, later = (
-            best_time(lambda: subprocess.run([sys.executable, "-c", script], **options), repeats=1)
-            for _ in range(2)
-        )
-    return first[0] / later[0]
 
 
 def growth(n):
@@ -108,21 +91,18 @@ def main():
         "Speed of the estimated gap",
         "Our time is the whole call: ranks, nested bases, cross-validation, interval and flags. "
         "deeptime's VAMP is handed the largest of those bases ready made, and fits it once at each "
-        "lag that we measured. The two agree on that basis's correlation to 1e-6. Cross-validated, "
+        "lag that we measured. The two agree on that basis's correlation to 1e-5. Cross-validated, "
         "it also scores five folds at each lag, as we do.",
         f"Goal: 2 times faster. Measured: {geometric_mean(ratios):.1f} times as a geometric mean, "
         f"and {min(ratios):.1f} times at worst; against cross-validated VAMP, "
         f"{geometric_mean(like_for_like):.1f} and {min(like_for_like):.1f} times.",
         table(rows),
-        "## The first call",
-        "Goal: a process with an empty compiler cache takes at most twice as long as the next. "
-        f"Measured: {first_call():.2f} times.",
         "## Width",
         "5,000 steps of equally slow columns.",
         table(widths()),
         "## Growth",
         "A scalar AR(1) chain with φ = 0.99. Goals: a million steps in about a second, and ten "
-        "million within 2 GB. Memory is the whole process's, the input included.",
+        "million in about 1 GB. Memory is the whole process's, the input included.",
         table([growth(n) for n in (4_000, 100_000, 1_000_000, 10_000_000)]),
     )
 

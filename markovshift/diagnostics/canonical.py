@@ -1,16 +1,15 @@
 """The top canonical correlation between g(X_t) and g(X_{t+k}), on all rows and on rows left out.
 
-The rows are cut into 20 contiguous blocks, and the blocks into 5 folds. A pair belongs to the block
-of its first row. Fitted and scored on the same pairs, the correlation is too high. Fitted without
-a fold and scored on it, it is too low. The spread between the blocks gives its standard error.
-
-Three kinds of basis share that scheme: ``Singles``, ``Combinations`` and ``Cells``.
+Fitted and scored on the same pairs, the correlation is too high. So the blocks are grouped into 5
+folds, and the pair of functions is also fitted without each fold and scored on it, which is too
+low. Two kinds of basis share that scheme: ``Combinations`` and ``Cells``.
 """
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,138 +17,58 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from markovshift._checks import Floats, Ints
+from markovshift.diagnostics.evidence import BLOCKS, at_least, replicated, standard_error
+from markovshift.diagnostics.pairs import Pairs
 from markovshift.diagnostics.runs import Runs
+from markovshift.matrices.lanczos import leading_eigenpairs, random_direction
 
-BLOCKS = 20
 FOLDS = 5  # with more, the folds would agree on whichever of many equal columns is slowest by luck
+FIT_OF_BLOCK = 1 + np.arange(BLOCKS) * FOLDS // BLOCKS  # which leaves it out; fit 0 is on them all
+TRAINING = 1.0 * (np.arange(FOLDS + 1)[:, None] != FIT_OF_BLOCK)  # the blocks that each fit uses
 DENSE = 150  # the order up to which LAPACK finds one singular vector faster than ARPACK
+CHUNK = 2**16  # numbers made at a time, which stay in the cache
 _REDUNDANT = 1e-10  # a function counts for nothing when the others leave only this share of it
-_CHUNK = 2**17  # numbers copied at a time, which stay in the cache
-_ENOUGH_PAIRS = 2**14  # pairs k apart overlap, so beyond this many only one in k/2 is used
-_UNEVEN = (1 + 5**0.5) / 4  # makes that stride irrational, so that it falls in step with no cycle
-
-
-class Pairs(NamedTuple):
-    """The first rows of the pairs at a lag, block after block, and those rows' weights."""
-
-    lag: int
-    first: Ints
-    edges: Ints
-    weights: Floats | None
-    moments: dict[Any, dict[int, Floats]]
-    """Those that each basis has summed over these pairs, by its size."""
-
-    @property
-    def fit_of_block(self) -> Ints:
-        """The fit that leaves each block out. Fit 0 is on all the blocks."""
-        return _fit_of_block(len(self.edges) - 1)
-
-    @property
-    def training(self) -> Floats:
-        """Which blocks each fit uses."""
-        return _training(len(self.edges) - 1)
-
-    def chunks(self, values: Floats) -> Iterator[tuple[int, Floats]]:
-        """A few pairs at a time: their block, and the functions now above the functions later."""
-        width = max(512, _CHUNK // len(values))
-        edges = self.edges.tolist()
-        for block in range(len(edges) - 1):
-            for start in range(edges[block], edges[block + 1], width):
-                rows = self.first[start : min(start + width, edges[block + 1])]
-                a, b = int(rows[0]), int(rows[-1]) + 1
-                if b - a == len(rows):
-                    ends = values[:, a:b], values[:, a + self.lag : b + self.lag]
-                else:
-                    ends = values.take(rows, axis=1), values.take(rows + self.lag, axis=1)
-                both = np.concatenate(ends, dtype=np.float64)
-                yield block, both if self.weights is None else both * np.sqrt(self.weights[rows])
-
-
-@cache
-def _fit_of_block(count: int) -> Ints:
-    return 1 + np.arange(count) * FOLDS // count
-
-
-@cache
-def _training(count: int) -> Floats:
-    return 1.0 * (np.arange(FOLDS + 1)[:, None] != _fit_of_block(count))
-
-
-@dataclass(frozen=True, eq=False)
-class Blocks:
-    """Each row's block, a block's length in time, and the weight of the pairs from each row."""
-
-    runs: Runs
-    of_row: Any
-    count: int
-    duration: int
-    weights: Floats | None = None
-
-    @classmethod
-    def in_sequence(cls, runs: Runs) -> "Blocks":
-        """Cut the runs, laid end to end. That suits one run, or runs that are independent."""
-        n = len(runs)
-        count = min(BLOCKS, max(2, n // 3))
-        sizes = np.diff(n * np.arange(count + 1) // count)
-        return cls(runs, np.repeat(np.arange(count, dtype=np.int8), sizes), count, n // count)
-
-    @classmethod
-    def in_time(cls, runs: Runs) -> "Blocks":
-        """Cut all runs at the same steps, so that walkers which interact share their blocks."""
-        step = runs.step - runs.step.min()
-        duration = int(step.max()) + 1
-        return cls(runs, (step * BLOCKS // duration).astype(np.int8), BLOCKS, duration // BLOCKS)
-
-    @property
-    def fit_of_row(self) -> Ints:
-        return _fit_of_block(self.count)[self.of_row]
-
-    @cached_property
-    def _sorted(self) -> tuple[Ints, Ints]:
-        """The rows by block, and how many rows follow each in its piece."""
-        rows, edges = np.argsort(self.of_row, kind="stable"), self.runs.edges
-        return rows, np.repeat(edges[1:] - 1, np.diff(edges))[rows] - rows
-
-    def count_pairs(self, lag: int) -> int:
-        return int(np.maximum(np.diff(self.runs.edges) - lag, 0).sum())
-
-    def pairs(self, lag: int, *, thin: bool = False) -> Pairs:
-        rows, room = self._sorted
-        stride = min(lag / 2, self.count_pairs(lag) / _ENOUGH_PAIRS)
-        if thin and stride >= 2:
-            kept = np.arange(0, len(rows) - 1, stride * _UNEVEN).astype(np.int64)
-            rows, room = rows[kept], room[kept]
-        first = rows[room >= lag]
-        edges = np.searchsorted(self.of_row[first], np.arange(self.count + 1, dtype=np.int8))
-        return Pairs(lag, first, edges, self.weights, {})
 
 
 class Fit(NamedTuple):
-    """A correlation on all pairs and on those left out, and each block's influence on the latter.
+    """A correlation on all pairs, and the replicates of that on the pairs left out.
 
-    ``patchiness`` is the squared relative error of the function's variance: near 0 where all blocks
-    share the variance, and near 1/m where it comes from m visits to a rare region. ``weights``
-    make the earlier function of the pair.
+    ``weights`` combine the functions of the ``basis`` into the earlier and the later function.
     """
 
     fitted: float
-    held_out: float
-    influence: Floats
-    patchiness: float
+    held_out: Floats
+    basis: "Basis"
     weights: Floats
+
+    @property
+    def middle(self) -> float:
+        """The two err by about as much. Where all is noise, any more would show on the folds."""
+        return (self.fitted + max(float(self.held_out[0]), 0.0)) / 2
+
+    @property
+    def doubt(self) -> float:
+        """How far above the middle the truth may be, for all that the two can tell."""
+        return max(0.0, min(self.fitted - self.middle, float(self.held_out[0])))
+
+    @property
+    def optimism(self) -> float:
+        """Among many functions, noise alone can score this much on the folds."""
+        return max(0.0, self.fitted - float(self.held_out[0]))
+
+    def is_like(self, other: "Fit") -> bool:
+        """Whether both come from the same set of functions."""
+        return type(self.basis) is type(other.basis) and self.weights.shape == other.weights.shape
 
 
 class Basis(Protocol):
-    """Nested sets of functions of the state. The first ``cheap`` are tried at every lag."""
+    """Nested sets of functions of the state."""
 
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
+    def fit(self, lags: Sequence[Pairs]) -> list[list[Fit]]:
+        """For each lag, the best pair of functions in each set."""
 
-    @property
-    def cheap(self) -> int: ...
-
-    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
-        """The best pair of functions in each of the first few sets."""
+    def needed(self, leader: Fit) -> "Basis | None":
+        """What is worth trying at further lags, given the fit that stood at lag 1."""
 
     def evaluate(self, weights: Floats) -> Floats:
         """A combination of the functions, at every row."""
@@ -158,227 +77,223 @@ class Basis(Protocol):
         """How much of that combination's variance each of the user's columns carries."""
 
 
+class Layer(NamedTuple):
+    """Functions that ``make(series, out)`` writes, and the two columns behind each."""
+
+    make: Callable[[Floats, Floats], Any]
+    sources: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Combinations:
-    """Linear combinations of the rows of ``values``, of which the first is the constant.
+    """Linear combinations of the constant and of the functions in the first few ``layers``.
 
     With LLᵀ and MMᵀ the covariances now and later, and C the cross-covariance, the correlation is
-    the largest singular value of L⁻¹CM⁻ᵀ. L and M are triangular, so the first q functions have the
-    leading corner of the same matrix, and one factorisation serves all the ``sizes``.
+    the largest singular value of L⁻¹CM⁻ᵀ. L and M are triangular, so the first functions have the
+    leading corner of the same matrix, and one factorisation serves all the sets.
 
-    ``sources`` names the two columns, perhaps the same, that each other function is made from.
+    The simplest set of all is the best one of the first ``singles`` functions, paired with itself.
+    The first ``cheap`` layers are tried at every lag. ``series`` has the shape (1, q, n), or a
+    version for each fit if they were themselves found from the rows.
     """
 
-    values: Floats
-    sources: Ints
-    sizes: tuple[int, ...]
+    series: Floats
+    layers: tuple[Layer, ...]
+    singles: int = 0
     cheap: int = 0
 
-    def moments(self, pairs: Pairs, size: int) -> Floats:
-        """Sums of products by block, shape (versions, blocks, 2·size, 2·size)."""
-        if size not in (kept := pairs.moments.setdefault(self, {})):
-            sums = kept[size] = np.zeros((1, len(pairs.edges) - 1, 2 * size, 2 * size))
-            for block, both in pairs.chunks(self.values[:size]):
-                sums[0, block] += both @ both.T
-        return kept[size]
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The number of functions before each layer, the constant among them, and in all."""
+        return list(accumulate((len(layer.sources) for layer in self.layers), initial=1))
 
-    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
-        p = self.sizes[levels - 1]
-        moments, out = self.moments(pairs, p), pairs.fit_of_block
-        totals = pairs.training[:, None] @ moments.reshape(*moments.shape[:2], -1)
-        totals = totals.reshape(-1, 2 * p, 2 * p)
-        left_out = moments[0] if len(moments) == 1 else moments[out, np.arange(len(out))]
-        counts = np.maximum(totals[:, 0, :1], 1e-300)
-        means = totals[:, 0] / counts
-        ridge = _REDUNDANT * (totals[0].diagonal() + 1)
-        totals += np.diag(ridge) - totals[:, 0, :, None] * means[:, None]
-        own = np.stack([totals[:, 1:p, 1:p], totals[:, p + 1 :, p + 1 :]])
-        now, later = np.linalg.inv(np.linalg.cholesky(own))
-        whitened = now @ totals[:, 1:p, p + 1 :] @ later.mT
-        fits = []
-        for size in self.sizes[:levels]:
-            q = size - 1
-            values, u, v = top_singular(whitened[:, :q, :q])
-            pair = np.zeros((FOLDS + 1, 2, 2 * p))
-            pair[:, :1, 1:size] = u[:, None] @ now[:, :q, :q]
-            pair[:, 1:, p + 1 : p + size] = v[:, None] @ later[:, :q, :q]
-            pair[:, :, 0] = -np.vecdot(pair, means[:, None])
-            sums = pair[out] @ left_out @ pair[out].mT * counts[out, :, None]
-            scores = sums[:, 0, 0], sums[:, 0, 1], sums[:, 1, 1], left_out[:, 0, 0]
-            fits.append(_pooled(values[0], *scores, pair[0, 0, :size]))
-        return fits
+    def functions(self, series: Floats, memory: Floats) -> Floats:
+        """At some rows of the series, in memory that is reused, since fresh memory is slow."""
+        out = memory[: self.sizes[-1] * series[0].size].reshape(-1, *series.shape[1:])
+        out[0] = 1
+        for layer, (start, end) in zip(self.layers, pairwise(self.sizes), strict=True):
+            layer.make(series, out[start:end])
+        return out
 
-    def evaluate(self, weights: Floats) -> Floats:
-        combined = weights.astype(self.values.dtype) @ self.values[: len(weights)]
-        return combined.astype(np.float64, copy=False)
-
-    def contributions(self, weights: Floats, runs: Runs) -> Floats:
-        used = np.flatnonzero(weights[1:])
-        sample = self.values[:, :: len(runs) // _ENOUGH_PAIRS | 1][1 + used]
-        centred = sample - sample.mean(axis=1, keepdims=True)
-        columns = np.arange(len(runs.names))[:, None, None]
-        parts = weights[1 + used] * (self.sources[used] == columns).any(axis=2)
-        return np.maximum(np.vecdot(parts @ (centred @ centred.T), parts), 0)
-
-
-@dataclass(frozen=True, eq=False)
-class Singles(Combinations):
-    """The best single function among the rows of ``values``, paired with itself.
-
-    If they are the first functions ``within`` a larger basis, its sums serve for both.
-    """
-
-    within: Combinations | None = None
-
-    def _sums(self, pairs: Pairs) -> Floats:
-        """Of x, y, x², y² and xy by block, for each function x now and y later."""
-        p = len(self.values)
-        if self.within:
-            size = self.within.sizes[self.within.cheap - 1]
-            x, y = np.arange(p), size + np.arange(p)
-            rows, columns = np.array([[0 * x, 0 * x, x, y, x], [x, y, x, y, y]]).reshape(2, -1)
-            return self.within.moments(pairs, size)[0][:, rows, columns]
-        sums = np.zeros((len(pairs.edges) - 1, 5 * p))
-        for block, both in pairs.chunks(self.values):
-            parts = both @ both[0], np.vecdot(both, both), np.vecdot(both[:p], both[p:])
-            sums[block] += np.concatenate(parts)
+    def moments(self, lags: Sequence[Pairs]) -> Floats:
+        """Sums of products by lag, version and block. Each function comes twice: now, and later."""
+        size, chunk = 2 * self.sizes[-1], max(CHUNK // 2 // self.sizes[-1], 1024)
+        sums = np.zeros((len(lags), len(self.series), BLOCKS, size, size))
+        memory = np.empty(size * chunk)
+        for pairs, totals in zip(lags, sums, strict=True):
+            for blocks, rows, weights in pairs.chunks(chunk):
+                for series, total in zip(self.series, totals, strict=True):
+                    both = self.functions(series.take(rows, axis=1), memory).reshape(size, -1)
+                    if weights.dtype == bool:
+                        both[:, (~weights).ravel().nonzero()[0]] = 0
+                    else:
+                        both *= np.sqrt(weights.ravel())
+                    both = both.reshape(size, *weights.shape).swapaxes(0, 1)
+                    total[blocks] += both @ both.mT
         return sums
 
-    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
-        p, out, sums = len(self.values), pairs.fit_of_block, self._sums(pairs)
-        totals = (pairs.training @ sums).reshape(-1, 5, p)
-        x, y, xx, yy, xy = (totals / np.maximum(totals[:, :1, :1], 1e-300)).transpose(1, 0, 2)
-        sx, sy = (np.sqrt(mm - m * m + _REDUNDANT * (mm + 1)) for m, mm in ((x, xx), (y, yy)))
-        r = (xy - x * y) / (sx * sy)
-        best = 1 + np.abs(r[:, 1:]).argmax(axis=1)
-        a, b, sx, sy, sign = (each[out, best[out]] for each in (x, y, sx, sy, np.sign(r)))
-        n, (x, y, xx, yy, xy) = sums[:, 0], sums.reshape(-1, 5, p)[range(len(out)), :, best[out]].T
-        uu, vv = (xx - 2 * a * x + a * a * n) / sx**2, (yy - 2 * b * y + b * b * n) / sy**2
-        uv = sign * (xy - b * x - a * y + a * b * n) / (sx * sy)
-        return [_pooled(abs(r[0, best[0]]), uu, uv, vv, n, 1.0 * (np.arange(p) == best[0]))]
+    def fit(self, lags: Sequence[Pairs]) -> list[list[Fit]]:
+        moments, size = self.moments(lags), 2 * self.sizes[-1]
+        totals = TRAINING[:, None] @ moments.reshape(*moments.shape[:3], -1)
+        sizes, fitted, weights = self._best_pairs(totals.reshape(len(lags), -1, size, size))
+        interleaved = (weights[..., None] * np.eye(2)[:, None]).reshape(*weights.shape[:-1], size)
+        pair = interleaved[:, :, FIT_OF_BLOCK]
+        left_out = moments[:, FIT_OF_BLOCK % len(self.series), np.arange(BLOCKS)]
+        held_out = _pooled(pair @ left_out @ pair.mT, left_out[..., 0, 0])
+        sets = list(zip(sizes, fitted[..., 0], held_out, weights[:, :, 0], strict=True))
+        return [
+            [Fit(s[k], r[k], self, w[k, :, :q]) for q, s, r, w in sets] for k in range(len(lags))
+        ]
+
+    def _best_pairs(self, sums: Floats) -> tuple[list[int], Floats, Floats]:
+        """The sets' sizes, their correlations by lag and fit, and the weights at both ends."""
+        sums /= np.maximum(sums[..., :1, :1], 1e-300)
+        means = sums[..., 0, :].reshape(*sums.shape[:2], -1, 2).mT
+        sums = sums - sums[..., :1] * sums[..., :1, :]
+        own, cross = np.array([sums[..., 2::2, 2::2], sums[..., 3::2, 3::2]]), sums[..., 2::2, 3::2]
+        own += _REDUNDANT * (own + 1) * np.eye(own.shape[-1])
+        whiten = np.linalg.inv(np.linalg.cholesky(own))
+        whitened = whiten[0] @ cross @ whiten[1].mT
+        found = (
+            [(self.singles + 1, *_best_single(own, cross, self.singles))] if self.singles else []
+        )
+        for q in (size - 1 for size in self.sizes[1:] if size > 2 or not self.singles):
+            values, *ends = top_singular(whitened[..., :q, :q])
+            found += [
+                (q + 1, values, (np.array(ends)[..., None, :] @ whiten[..., :q, :])[..., 0, :])
+            ]
+        sizes, fitted, slopes = map(np.array, zip(*found, strict=True))
+        slopes = slopes.transpose(0, 2, 3, 1, 4)
+        constants = -np.vecdot(slopes, means[..., 1:])[..., None]
+        return sizes.tolist(), fitted, np.concatenate([constants, slopes], axis=-1)
+
+    def needed(self, leader: Fit) -> "Combinations | None":
+        depth = max(self.cheap, self._depth(leader.weights) if leader.basis is self else 0)
+        return replace(self, layers=self.layers[:depth]) if depth else None
+
+    def evaluate(self, weights: Floats, stride: int = 1) -> Floats:
+        basis = replace(self, layers=self.layers[: self._depth(weights)])
+        size, n = weights.shape[-1], self.series.shape[-1]
+        values, step = np.empty((*weights.shape[:-1], -(-n // stride))), max(CHUNK // size, 1024)
+        memory = np.empty(basis.sizes[-1] * step)
+        for start in range(0, values.shape[-1], step):
+            series = self.series[0, :, ::stride][:, start : start + step]
+            values[..., start : start + step] = weights @ basis.functions(series, memory)[:size]
+        return values
+
+    def contributions(self, weights: Floats, runs: Runs) -> Floats:
+        sources = np.concatenate([layer.sources for layer in self.layers])[: len(weights) - 1]
+        involved = (sources == np.arange(len(runs.names))[:, None, None]).any(axis=2)
+        parts = np.insert(involved * weights[1:], 0, 0, axis=1)
+        return self.evaluate(parts, len(runs) // 2**13 | 1).var(axis=1)
+
+    def _depth(self, weights: Floats) -> int:
+        return bisect_left(self.sizes, weights.shape[-1])
+
+
+def _best_single(own: Floats, cross: Floats, count: int) -> tuple[Floats, Floats]:
+    """The largest correlation that one function has with itself, and its weights at both ends."""
+    spreads = np.sqrt(own.diagonal(0, -2, -1))
+    each = cross.diagonal(0, -2, -1) / spreads[0] / spreads[1]
+    sizes = np.abs(each[..., :count])
+    weights = (np.arange(each.shape[-1]) == sizes.argmax(axis=-1)[..., None]) / spreads
+    weights[1] *= np.sign(each)
+    return sizes.max(axis=-1), weights
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """The indicators of the cells that each row is in, as the earlier and as the later of a pair.
+    """The indicators of the cell that each row is in, whose fit is that of the count matrix."""
 
-    For labels the cells are the states, and the fit is that of the count matrix. Where the cells
-    are ``arbitrary``, no simpler basis can vouch for them, so their own fit bounds the correlation.
-    """
+    of_row: Ints
+    count: int
+    cheap: bool
 
-    now: Ints
-    later: Ints
-    columns: tuple[int, ...]
-    arbitrary: bool = False
-    cheap: int = 1
+    def fit(self, lags: Sequence[Pairs]) -> list[list[Fit]]:
+        return [[self._fit(pairs)] for pairs in lags]
 
-    @cached_property
-    def shape(self) -> tuple[int, int]:
-        return int(self.now.max()) + 1, int(self.later.max()) + 1
+    def _fit(self, pairs: Pairs) -> Fit:
+        size, keys = self.count, self.of_row[pairs.first] * self.count + self.of_row[pairs.second]
+        small = size**2 * BLOCKS <= keys.size
+        places, seen = (keys.ravel(), np.arange(size**2)) if small else pd.factorize(keys.ravel())
+        by_block = zip(places.reshape(keys.shape), pairs.weights, strict=True)
+        counts = np.array([np.bincount(*block, len(seen)) for block in by_block])
+        i, j = np.divmod(seen, size)
+        fitted, weights = _table_pairs(i, j, TRAINING @ counts, size)
+        pair = np.stack([weights[:, 0, i], weights[:, 1, j]], axis=1)[FIT_OF_BLOCK]
+        held_out = _pooled(pair * counts[:, None] @ pair.mT, counts.sum(axis=1))
+        return Fit(fitted[0], held_out, self, weights[0])
 
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return (max(self.shape),)
-
-    def fit(self, pairs: Pairs, levels: int) -> list[Fit]:
-        out, (height, width) = pairs.fit_of_block, self.shape
-        keys = self.now[pairs.first] * width + self.later[pairs.first + pairs.lag]
-        small = height * width * len(out) <= len(keys)
-        keys, seen = (keys, np.arange(height * width)) if small else pd.factorize(keys)
-        keys += np.repeat(np.arange(len(out)) * len(seen), np.diff(pairs.edges))
-        weights = None if pairs.weights is None else pairs.weights[pairs.first]
-        counts = np.bincount(keys, weights, len(out) * len(seen)).reshape(len(out), -1)
-        i, j = np.divmod(seen, width)
-        fits = [_table_pair(i, j, total, self.shape) for total in pairs.training @ counts]
-        values, f, g = map(np.array, zip(*fits, strict=True))
-        u, v = f[:, i], g[:, j]
-        uu, uv, vv = (np.vecdot(counts, terms[out]) for terms in (u * u, u * v, v * v))
-        return [_pooled(values[0], uu, uv, vv, counts.sum(axis=1), f[0])]
+    def needed(self, leader: Fit) -> "Cells | None":
+        return self if self.cheap or leader.basis is self else None
 
     def evaluate(self, weights: Floats) -> Floats:
-        return weights[self.now]
+        return weights[..., self.of_row]
 
     def contributions(self, weights: Floats, runs: Runs) -> Floats:
         function = self.evaluate(weights)
         function -= function.mean()
-        carried = np.zeros(len(runs.names))
-        for j in self.columns:
-            levels = pd.factorize(runs.values[:, j])[0]
-            carried[j] = (np.bincount(levels, function) ** 2 / np.bincount(levels)).sum()
-        return carried
+        levels = (pd.factorize(column)[0] for column in runs.values.T)
+        return np.array([(np.bincount(of, function) ** 2 / np.bincount(of)).sum() for of in levels])
+
+
+def _table_pairs(i: Ints, j: Ints, counts: Floats, size: int) -> tuple[Floats, Floats]:
+    """For each table, the top correlation of functions of its rows and columns, and the two."""
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    roots = np.sqrt([[np.bincount(end, table, size) for end in (i, j)] for table in shares])
+    scales = (roots > 0) / np.maximum(roots, 1e-100)
+    entries = shares * scales[:, 0, i] * scales[:, 1, j]
+    if size > DENSE:
+        tables = (csr_array((table, (i, j)), (size, size)) for table in entries)
+        values, left, right = map(np.array, zip(*map(top_of_operator, tables, roots), strict=True))
+    else:
+        matrices = -roots[:, 0, :, None] * roots[:, 1, None]
+        matrices[:, i, j] += entries
+        values, left, right = top_singular(matrices)
+    return values, np.stack([left, right], axis=1) * scales
+
+
+def _pooled(products: Floats, counts: Floats) -> Floats:
+    """The replicates of the correlation of u and v, from each block's 2 × 2 sums of products.
+
+    u and v have variance 1 where they were fitted. If they hardly vary elsewhere, they score 0.
+    If their variance comes from m visits to a rare region, 1 − r is known to 1/√(2m) at best.
+    """
+    (uu, uv), (_, vv) = replicated(np.moveaxis(products, (-2, -1), (0, 1)))
+    pairs = replicated(counts) + 1e-300
+    r = (np.minimum(uu, vv) > pairs / BLOCKS) * (uv / np.sqrt(uu * vv + 1e-300)).clip(-1, 1)
+    size, patchiness = (
+        np.abs(r[..., 0]),
+        standard_error(uu / (uu[..., :1] + 1e-300) - pairs / pairs[..., :1]),
+    )
+    return at_least(r, size * (1 - size) * patchiness / 2**0.5)
 
 
 def top_singular(matrices: Floats) -> tuple[Floats, Floats, Floats]:
-    """The largest singular value of each matrix, and its left and right vectors."""
-    if matrices.shape[-2] > matrices.shape[-1]:
-        values, right, left = top_singular(matrices.mT)
-        return values, left, right
-    if matrices.shape[-2] > DENSE and matrices.ndim == 3:
-        values, left, right = map(np.array, zip(*map(top_of_operator, matrices), strict=True))
+    """The largest singular value of each square matrix, and its left and right vectors."""
+    if matrices.shape[-1] > DENSE and matrices.ndim > 2:
+        each = map(top_singular if matrices.ndim > 3 else top_of_operator, matrices)
+        values, left, right = map(np.array, zip(*each, strict=True))
         return values, left, right
     left = np.linalg.eigh(matrices @ matrices.mT)[1][..., -1]
     right = (left[..., None, :] @ matrices)[..., 0, :]
-    values = np.linalg.norm(right, axis=-1)
+    values = np.sqrt(np.vecdot(right, right))
     return values, left, right / np.maximum(values, 1e-300)[..., None]
 
 
-def top_of_operator(
-    matrix: Any, known: tuple[Floats, Floats] | None = None, power: int = 1
-) -> tuple[float, Floats, Floats]:
+def top_of_operator(matrix: Any, known: Any = None, power: int = 1) -> tuple[float, Floats, Floats]:
     """The same for a power of one large matrix, leaving out a ``known`` pair of vectors."""
-    from scipy.sparse.linalg import LinearOperator, eigsh  # only large inputs need it
-
-    transposed, size = matrix.T, matrix.shape[0]
+    transposed, start = matrix.T, random_direction(matrix.shape[0])
 
     def apply(factor: Any, vector: Floats, side: int) -> Floats:
         for _ in range(power):
             vector = factor @ vector
         return vector if known is None else vector - known[side] * (known[side] @ vector)
 
-    # The shift keeps the operator from being 0, and the top eigenvalue, 2 − s², from being tiny.
-    shifted = LinearOperator(
-        (size, size), lambda x: x + apply(matrix, apply(transposed, x, 1), 0), dtype=np.float64
-    )
-    start = np.random.default_rng(0).normal(size=size)
-    left = eigsh(shifted, 1, v0=start, tol=1e-6, ncv=min(size, 40))[1][:, 0]
+    def shifted(x: Floats) -> Floats:  # so that the top eigenvalue, 1 + s², is never tiny
+        return x + apply(matrix, apply(transposed, x, 1), 0)
+
+    left = leading_eigenpairs(shifted, start, 1, True, 1e-6, 10 * len(start))[1][:, 0]
     right = apply(transposed, left, 1)
     value = float(np.linalg.norm(right))
     return value, left, right / max(value, 1e-300)
-
-
-def standard_error(influence: Floats) -> float:
-    return math.sqrt(influence @ influence * len(influence) / (len(influence) - 1))
-
-
-def _table_pair(
-    i: Ints, j: Ints, counts: Floats, shape: tuple[int, int]
-) -> tuple[float, Floats, Floats]:
-    """The largest correlation between functions of a table's rows and columns, and the two."""
-    shares = counts / max(counts.sum(), 1e-300)
-    rows = np.sqrt(np.bincount(i, shares, shape[0]))
-    columns = np.sqrt(np.bincount(j, shares, shape[1]))
-    by_row, by_column = ((root > 0) / np.maximum(root, 1e-100) for root in (rows, columns))
-    entries = shares * by_row[i] * by_column[j]
-    if min(shape) > DENSE:
-        value, u, v = top_of_operator(csr_array((entries, (i, j)), shape), (rows, columns))
-        return value, u * by_row, v * by_column
-    matrix = -np.outer(rows, columns)
-    matrix[i, j] += entries
-    values, u, v = top_singular(matrix)
-    return float(values), u * by_row, v * by_column
-
-
-def _pooled(
-    fitted: float, uu: Floats, uv: Floats, vv: Floats, counts: Floats, weights: Floats
-) -> Fit:
-    """The fit, from each block's number of pairs and its sums of u², uv and v².
-
-    u and v have variance 1 where they were fitted. If they hardly vary elsewhere, they score 0.
-    """
-    fitted, now, later = min(float(fitted), 1.0), float(uu.sum()), float(vv.sum())
-    if min(now, later) <= counts.sum() / BLOCKS:
-        return Fit(fitted, 0.0, np.zeros(len(uu)), 0.0, weights)
-    uu, uv, vv = uu / now, uv / math.sqrt(now * later), vv / later
-    r = min(1.0, max(-1.0, float(uv.sum())))
-    unfair = uu - counts / counts.sum()
-    return Fit(fitted, r, uv - r * (uu + vv) / 2, float(unfair @ unfair), weights)

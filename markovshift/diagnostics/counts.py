@@ -9,7 +9,6 @@ that was seen, so the gap's upper end also discounts what rare moves add to thei
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -20,7 +19,8 @@ from scipy.sparse.csgraph import connected_components
 
 from markovshift._checks import Floats, check_number
 from markovshift.diagnostics.canonical import DENSE, top_of_operator, top_singular
-from markovshift.diagnostics.correlation import Correlation, GapFit, quantile
+from markovshift.diagnostics.correlation import GapFit, band, gap_of
+from markovshift.diagnostics.evidence import half_width
 from markovshift.diagnostics.flags import count_advice, flagged
 from markovshift.gap import Gap, Peak, search_lags
 from markovshift.matrices.structure import rescale, row_shares, rows_of
@@ -36,35 +36,36 @@ def count_gap(
     """The gap per step of the counts, whose ``states`` are named in any advice."""
     table = csr_array(counts, dtype=np.float64, copy=True)
     table.eliminate_zeros()
-    found = fit_counts(table, check_number("level", level, 0, 1), lag)
+    found = fit_counts(table, half_width(check_number("level", level, 0, 1)), lag)
     names = range(table.shape[0]) if states is None else states
     return flagged(found, count_advice(table, found, names), table.sum(), level)
 
 
-def fit_counts(counts: csr_array, level: float, lag: int | None = None) -> GapFit:
-    """The gap and its interval, within the communicating class that has the most moves.
+def fit_counts(counts: csr_array, errors: float, lag: int | None = None) -> GapFit:
+    """The gap and an interval of so many ``errors``, within the class that has the most moves.
 
     The best ``lag`` is searched for, unless it is known.
     """
-    matrix, errors = CountMatrix(counts), quantile(level)
+    matrix = CountMatrix(counts)
     lag = lag or matrix.peak().lag
     rng, table = np.random.default_rng(0), matrix.counts
     noisy = (rng.gamma(table.data) + table.data / 1000 for _ in range(_DRAWS))  # never 0
     draws = [CountMatrix(csr_array((d, table.indices, table.indptr), table.shape)) for d in noisy]
     # Noise slows the matrix at short lags most, so an earlier lag may be the best one after all.
     # Its s_k is at least the ⌊lag/k⌋-th root of s_lag.
-    found = {k: _correlation(matrix, draws, k) for k in {1, lag // 2 or 1, lag - 1 or 1, lag}}
-    lows = {k: doubted.band(errors)[0] for k, (_, doubted) in found.items()}
-    high = max((1 - max(low, lows[lag] ** (1 / (lag // k))) ** 2) / k for k, low in lows.items())
-    own = found[lag][0]
-    value = round(1 - own.fitted**2, 14) / lag
-    return GapFit(value, own.gap(lag, own.band(errors)[1]), max(high, value), lag, own, own, 1)
+    found = {
+        k: _correlation(matrix, draws, k, errors) for k in {1, lag // 2 or 1, lag - 1 or 1, lag}
+    }
+    fitted, least, most = found[lag]
+    high = max(gap_of(max(low, least ** (1 / (lag // k))), k) for k, (_, low, _) in found.items())
+    value = round(1 - fitted**2, 14) / lag
+    return GapFit(value, gap_of(most, lag), max(high, value), lag)
 
 
 def _correlation(
-    matrix: "CountMatrix", draws: list["CountMatrix"], lag: int
-) -> tuple[Correlation, Correlation]:
-    """As measured, and without what rare moves add to their own score."""
+    matrix: "CountMatrix", draws: list["CountMatrix"], lag: int, errors: float
+) -> tuple[float, float, float]:
+    """ŝ and its band."""
     (fitted, now, later), pairs = matrix.top(lag), max(1, round(matrix.counts.sum()))
     scores = []
     for draw in draws:
@@ -72,8 +73,10 @@ def _correlation(
         luck = draw.score(now, later, lag) - fitted  # what E adds to any pair's score: 0 on average
         scores.append(2 * matrix.score(f, g, lag) - value + luck)
     error = max(matrix.error(fitted, now, later, lag), (1 - fitted**2) / math.sqrt(pairs))
-    found = Correlation(lag, min(fitted, float(np.mean(scores))), fitted, fitted, error, pairs)
-    return found, replace(found, held_out=found.held_out - fitted * matrix.leverage(now, later))
+    held_out, margin = min(fitted, float(np.mean(scores))), errors * error
+    doubted = held_out - fitted * matrix.leverage(now, later)
+    low, high = (band(least, fitted, margin, pairs / lag) for least in (doubted, held_out))
+    return fitted, low[0], high[1]
 
 
 class CountMatrix:

@@ -3,15 +3,16 @@
 s_k is the largest correlation between any g(X_t) and any g'(X_{t+k}). Over a finite basis of
 functions that is a canonical correlation, which a trajectory can estimate:
 
-1. ``runs`` reads the trajectories, and ``basis`` chooses the functions;
-2. ``canonical`` fits the best pair, and scores it on blocks left out;
+1. ``runs`` reads the trajectories, and ``scores`` ranks them;
+2. ``basis``, ``spread``, ``states`` and ``twins`` supply functions, and ``canonical`` fits them;
 3. ``correlation`` repeats that over the lags, and gives the gap and its interval;
-4. ``counts``, ``tails``, ``time_scales`` and ``summary`` add what those correlations may miss;
-5. ``flags`` looks for what would make the result mislead.
+4. ``counts``, ``tails`` and ``summary`` add what those correlations may miss;
+5. ``stretches`` and ``flags`` look for what would make the result mislead.
+
+``evidence`` has the standard error that they share, and the rule by which they choose.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,20 +20,24 @@ from typing import Any
 import numpy as np
 
 from markovshift._checks import Floats, check_number
-from markovshift.diagnostics import basis, flags
-from markovshift.diagnostics.basis import Scores, States, normal_scores, standardised
-from markovshift.diagnostics.canonical import BLOCKS, Basis, Blocks, Cells
-from markovshift.diagnostics.correlation import HINT, Correlogram, GapFit, find_echo
+from markovshift.diagnostics import flags
+from markovshift.diagnostics.basis import invariant_weights, linear_bases, smooth_basis
+from markovshift.diagnostics.canonical import Basis
+from markovshift.diagnostics.correlation import Correlogram, GapFit, find_echo, gap_of
 from markovshift.diagnostics.counts import CountMatrix, fit_counts
+from markovshift.diagnostics.evidence import BLOCKS
+from markovshift.diagnostics.pairs import Blocks
 from markovshift.diagnostics.runs import Runs, read_runs
+from markovshift.diagnostics.scores import FEW_COLUMNS, Scores, column_scores, ranked, standardised
+from markovshift.diagnostics.spread import spread_basis
+from markovshift.diagnostics.states import States, find_states
+from markovshift.diagnostics.stretches import start_away
 from markovshift.diagnostics.summary import largest_inflation, summarise
-from markovshift.diagnostics.tails import find_tails
-from markovshift.diagnostics.time_scales import gap_left_open
+from markovshift.diagnostics.tails import Series, Tail, find_tails
+from markovshift.diagnostics.twins import find_twins
 from markovshift.gap import Correlations, Gap, Trace
 
 _ENSEMBLE = 6  # the fewest runs that are likely to be an ensemble's walkers
-_VISITS = 5  # to each distinct row on average, before numbers may be the names of states
-_UNKNOWN_SHARE = 0.05  # of the steps, in states so rare that about as many were never seen
 _SAMPLING_ERROR = 1.25  # the factor by which a column's own ESS may fall below the gap's
 
 
@@ -99,215 +104,124 @@ def estimate_gap(
         gap = Gap(0.0, 0.0, 1.0, 1, "estimated", {"stuck": flags.NEVER_MOVES}, level)
         return _described(gap, runs, unknown, np.zeros(len(runs)), np.zeros(len(runs.names)))
 
-    scores = basis.column_scores(runs)
-    states, labels = _states(runs, scores, discrete)
-    measure = partial(_measure, runs, level=level, echo=find_echo(scores.values))
-    if states and labels:
-        correlogram, found = measure(lambda _: states.bases(arbitrary=True))
-    else:
-        correlogram, found = _measure_numbers(scores, runs, states, measure)
-    slow = _slow_functions(correlogram, found)
+    scores = column_scores(runs)
+    states, are_labels = find_states(runs, scores, discrete)
+    labels = states if are_labels else None
+    for blocks in _ways_to_cut(runs):
+        correlogram = _correlogram(blocks, scores, states, are_labels, level)
+        found = correlogram.estimate()
+        if blocks.duration * BLOCKS * found.value >= 2 * flags.RESOLVED:
+            break
+    fit = correlogram.source.fit
+    slow = standardised(fit.basis.evaluate(fit.weights[0]))
     brief = flags.are_brief(runs, found.value)
-    away = brief and flags.start_away(runs, [slow[0], *scores.values[:3]])
-    if states and labels:
-        found = _by_count_matrix(found, states, level, brief=brief, away=away)
-    elif away:
-        found = _at_equilibrium(found, correlogram, scores, level)
-
-    advice = {"unresolved": _unresolved(correlogram, found, states if labels else None)}
-    inflation = None
+    away = brief and start_away(runs, [slow, *scores.values[:3]])
+    inflation: float | None = None
+    tails: list[Tail] = []
     if not away:
-        found, inflation = _with_columns(found, correlogram, runs, scores, slow[0])
-        found, advice["slow-tail"] = _with_tails(found, correlogram, scores, slow[0], labels)
-        found = found._replace(low=min(found.low, gap_left_open(slow[0], runs)))
-    checks = flags.Checks(runs, found, scores, slow, states if labels else None, away)
-    if (checked := checks.advice()).get("too-short"):
-        del advice["unresolved"]  # which any short run is
-    advice = checked | advice
-    gap = flags.flagged(found._replace(value=checks.value), advice, runs.joined.sum(), level)
-    carried = correlogram.bases[found.source.basis].contributions(found.source.weights, runs)
-    gap = replace(gap, _seen_inflation=inflation)
-    return _described(gap, runs, correlogram.table(), slow[0], carried)
+        found, inflation = _with_means(found, correlogram, scores, slow)
+        found, tails = _with_tails(found, correlogram, scores, slow, are_labels)
+    if labels:
+        found = _by_count_matrix(found, correlogram, labels, brief=brief, away=away)
+    elif away:  # measured again, with each pair weighted as the invariant law would weigh it
+        smooth = smooth_basis(scores, runs)
+        weighted = replace(blocks, weights=invariant_weights(smooth, blocks))
+        again = Correlogram([smooth], weighted, level).estimate()
+        found = again._replace(high=max(found.high, again.high))
+
+    checks = flags.Checks(found, correlogram, scores, slow, labels, away, inflation)
+    gap = flags.flagged(found, checks.advice(tails), checks.steps, level)
+    gap, carried = (
+        replace(gap, _seen_inflation=inflation),
+        fit.basis.contributions(fit.weights[0], runs),
+    )
+    return _described(gap, runs, correlogram.table(), slow, carried)
 
 
-def _states(runs: Runs, scores: Scores, discrete: bool | None) -> tuple[States | None, bool]:
-    """The distinct rows, if the chain comes back to them, and whether they are mere labels."""
-    if discrete is not None or (len(runs.labels) == 1 and runs.labels[0]):
-        return (States(runs), True) if discrete is None or discrete else (None, False)
-    moves = runs.moved & runs.joined
-    # A sticky chain also has few values, but never comes back to one.
-    most = max(min(4, len(runs) - 1), min(len(runs) // _VISITS, int(moves.sum()) // 2))
-    numbers = runs.values[:1000, [labels is None for labels in runs.labels]]
-    if not (numbers == np.round(numbers)).all():  # so they were measured, and perhaps rounded
-        most = min(most, basis.MOST_COLUMNS)
-    if (
-        len(np.unique(runs.values[: 2 * most + 2, 0])) > most
-        or (count := runs.codes.max() + 1) > most
-    ):
-        return None, False
-    if count <= 4 or len(runs) >= 10 * count**2:
-        return States(runs), True
-    # Numbers are more than names if a move's end depends on where in their order it starts.
-    first = np.flatnonzero(moves)
-    order = max(abs(np.mean(z[first] * z[first + 1])) for z in standardised(scores.values))
-    states, names = States(runs), bool(order < 0.5 and (numbers == np.round(numbers)).all())
-    # Several columns of counts make many rare rows, which only their numbers can relate.
-    return states, names and (numbers.shape[1] < 2 or states.unknown_share <= _UNKNOWN_SHARE)
-
-
-def _measure_numbers(
-    scores: Scores, runs: Runs, states: States | None, measure: Callable[..., Any]
-) -> tuple[Correlogram, GapFit]:
-    """With the smooth bases, and again with finer ones if those show more."""
-    smooth, linear = basis.smooth_bases(scores, runs), basis.linear_bases(scores, runs)
-    exact = states.bases(arbitrary=False) if states else []
-
-    def bases(blocks: Blocks) -> list[Basis]:
-        wide = len(scores.values) > basis.FEW_COLUMNS
-        return [*smooth, *([basis.spread_basis(scores, blocks)] if wide else []), *linear, *exact]
-
-    correlogram, found = measure(bases)
-    lags = {1, max(1, found.lag - 1), found.lag}
-    seen = {lag: correlogram.at(lag).ceiling for lag in sorted(lags)}
-    if finer := basis.finer_bases(scores, correlogram.blocks, seen):
-        refined = measure(lambda blocks: [*bases(blocks), *finer])
-        if any(refined[0].at(lag).basis >= len(correlogram.bases) for lag in lags):
-            return refined
-    return correlogram, found
-
-
-def _measure(
-    runs: Runs, bases: Callable[[Blocks], list[Basis]], level: float, echo: tuple[int, float]
-) -> tuple[Correlogram, GapFit]:
+def _ways_to_cut(runs: Runs) -> Iterator[Blocks]:
     """Runs of one length may be walkers that interact, so their blocks are stretches of time.
 
-    Where those are too brief to be independent, the runs are cut end to end as well, and the
-    interval holds both.
+    Where those prove too brief, the runs are laid end to end.
     """
     ends = runs.step[runs.run_edges[1:] - 1] - runs.step.min() + 1
-    in_time = None
-    if len(ends) > 1 and ends.min() >= max(2 * BLOCKS, 0.9 * ends.max()):
-        correlogram = Correlogram(bases(blocks := Blocks.in_time(runs)), blocks, level, echo)
-        in_time = correlogram.estimate()
-        if len(ends) >= _ENSEMBLE:  # a walker's moves depend on the others, so it is not Markov
-            in_time = in_time._replace(low=min(in_time.low, correlogram.least_gap(in_time.lag)))
-        if ends.max() * in_time.value >= 2 * flags.RESOLVED:
-            return correlogram, in_time
-    correlogram = Correlogram(bases(blocks := Blocks.in_sequence(runs)), blocks, level, echo)
-    found = correlogram.estimate()
-    if in_time:
-        high = min(max(found.high, in_time.high), 1 / found.lag)
-        found = found._replace(low=min(found.low, in_time.low), high=high)
-    return correlogram, found
+    if len(ends) > 1 and ends.min() >= max(2 * flags.RESOLVED, 0.9 * ends.max()):
+        yield Blocks(runs, in_time=True)
+    yield Blocks(runs)
 
 
-def _slow_functions(correlogram: Correlogram, found: GapFit) -> list[Floats]:
-    """The gap's own, and that of the richest basis that won, which best shows an odd stretch."""
-    richest = max(correlogram.doublings, key=lambda source: (source.basis, source.level))
-    sources = [found.source] if richest is found.source else [found.source, richest]
-    return [standardised(correlogram.bases[s.basis].evaluate(s.weights)) for s in sources]
+def _correlogram(
+    blocks: Blocks, scores: Scores, states: States | None, are_labels: bool, level: float
+) -> Correlogram:
+    """ŝ_k from the bases that suit the rows, simplest first."""
+    runs, cells = blocks.runs, states.bases(cheap=are_labels) if states else []
+    measure = partial(Correlogram, blocks=blocks, level=level, echo=find_echo(scores.values))
+    if are_labels:
+        return measure(cells)
+    wide = [spread_basis(scores, blocks)] if len(scores.values) > FEW_COLUMNS else []
+    smooth = smooth_basis(scores, runs)
+    bases: list[Basis] = [*wide, smooth, *linear_bases(scores, runs), *cells]
+    correlogram = measure(bases)
+    for lag in sorted({1, correlogram.lag}):
+        if twins := find_twins(smooth, scores, blocks, lag, correlogram.at(lag).fit):
+            return measure([*bases, twins])
+    return correlogram
 
 
 def _by_count_matrix(
-    found: GapFit, states: States, level: float, *, brief: bool, away: bool
+    found: GapFit, correlogram: Correlogram, states: States, *, brief: bool, away: bool
 ) -> GapFit:
     """What the count matrix adds, where the labels are a Markov chain.
 
     Its invariant law does not depend on how brief runs start. And beyond lag 1 its powers are less
     noisy than counts at the lag itself, though biased where s_k is near 0.
     """
-    markov = found.source is found.own
+    markov = correlogram.source is correlogram.own
     if away or (brief and markov):
-        counted = fit_counts(states.between(states.groups[-1]), level)
+        counted = fit_counts(states.between(states.groups[-1]), correlogram.errors)
         low = counted.low if away and markov else min(counted.low, found.low)
         high = counted.high if away else max(counted.high, found.high)
-        own = replace(found.source, lag=counted.lag)
-        return GapFit(counted.value, low, high, counted.lag, own, own, 1)
-    if markov and found.lag > 1 and found.own.band(1)[0] > 0 and found.high < 1 / found.lag:
+        return counted._replace(low=low, high=high)
+    if markov and found.lag > 1 and found.high < 1 / found.lag:
         value, lag, _ = CountMatrix(states.between(states.groups[-1])).peak()
         if found.low < value < found.high:
-            own = replace(found.own, lag=lag)
-            return GapFit(value, found.low, min(found.high, 1 / lag), lag, own, own, found.reach)
+            return GapFit(value, found.low, min(found.high, 1 / lag), lag)
     return found
 
 
-def _at_equilibrium(
-    found: GapFit, correlogram: Correlogram, scores: Scores, level: float
-) -> GapFit:
-    """Measured again, with each pair weighted as the invariant law would weigh it."""
-    blocks = correlogram.blocks
-    weights = basis.invariant_weights(basis.smooth_bases(scores, blocks.runs)[-1], blocks)
-    weighted = Correlogram(correlogram.bases, replace(blocks, weights=weights), level).estimate()
-    return weighted._replace(high=max(found.high, weighted.high))
-
-
-def _unresolved(correlogram: Correlogram, found: GapFit, states: States | None) -> str:
-    """Whether the finest basis that the rows allow is still too coarse."""
-    if states:
-        return (states.unknown_share > _UNKNOWN_SHARE) * (
-            f"{states.unknown_share:.0%} of the steps are in states seen too seldom to tell where "
-            "they lead. "
-            f"Run about {10 * len(states.visits) + 2 * len(states.runs):,} steps or more."
-        )
-    last = correlogram.bases[-1]
-    near = map(correlogram.at, range(max(1, found.lag - 2), found.lag + 1))
-    finest = isinstance(last, Cells) and last.now is not last.later
-    return (finest and any(correlogram.bases[one.basis] is last for one in near)) * (
-        "The correlation still grows at the finest detail that this many rows can show, so the gap "
-        "may be 0. A chain does so if it stretches or shrinks its state with little or no noise."
-    )
-
-
-def _with_columns(
-    found: GapFit, correlogram: Correlogram, runs: Runs, scores: Scores, slow: Floats
+def _with_means(
+    found: GapFit, correlogram: Correlogram, scores: Scores, slow: Floats
 ) -> tuple[GapFit, float | None]:
     """No gap allows a mean to vary more than its inflation. One that does shows faint memory."""
-    whole = [slow]
-    numbers = runs.values[:, [labels is None for labels in runs.labels]]
-    if numbers.shape[1] > 1 and np.isfinite(unit := np.abs(numbers).max()):
-        whole.append(numbers @ np.full(numbers.shape[1], 1 / max(unit, 1e-300)))
-    seen = max(
-        largest_inflation(series) for series in [*([one] for one in whole), list(scores.values)]
-    )
-    if seen <= _SAMPLING_ERROR * Gap(*found[:4], "estimated").variance_inflation:
-        return found, None
-    rate = min(1.0, 2 * found.lag / (seen + 1))
-    low = min(
-        found.low,
-        rate * (2 - rate) / found.lag,
-        correlogram.gap_of_slope(found.lag, -correlogram.errors),
-    )
-    return found._replace(low=low), seen
+    blocks, runs, whole = correlogram.blocks, correlogram.blocks.runs, [slow]
+    if len(scores.orders) > 1 and np.isfinite(unit := max(runs.values.max(), -runs.values.min())):
+        whole.append(standardised(runs.values @ [(of is None) / unit for of in runs.labels]))
+    seen, value, low = largest_inflation(whole, scores.values), found.value, found.low
+    if varies := seen > _SAMPLING_ERROR * Gap(*found, "estimated").variance_inflation:
+        allowed = gap_of(max(0.0, 1 - 2 * found.lag / (seen + 1)), found.lag)
+        value, low = min(value, 4 * allowed), min(low, allowed)  # `seen` is rough
+    # Nor is a walker Markov by itself, since its moves depend on the others.
+    if varies or (blocks.in_time and len(runs.run_edges) > _ENSEMBLE):
+        low = min(low, correlogram.gap_of_slope(-correlogram.errors))
+    return found._replace(value=value, low=low), seen if varies else None
 
 
 def _with_tails(
-    found: GapFit, correlogram: Correlogram, scores: Scores, slow: Floats, labels: bool
-) -> tuple[GapFit, str]:
-    """The gap that the slowest tail allows, and a sentence if it may allow none."""
-    runs, lag = correlogram.blocks.runs, found.lag
-    numeric = [i for i, j in enumerate(scores.column) if runs.labels[j] is None]
-    numeric = numeric[: 4 * basis.FEW_COLUMNS]
-    series = [(scores.values[i], runs.values[:, scores.column[i]]) for i in numeric]
-    names = [f"column {runs.names[j]!r}" for j in scores.column[numeric]] + ["the slow function"]
-    if labels or (found.source.basis and len(scores.values) > 1):
-        series.append((normal_scores(slow), slow))
-    rate = 1 - found.own.fitted
-
-    def gap(log_ratio: float) -> float:
-        return (1 - max(0.0, 1 - rate * math.exp(log_ratio)) ** 2) / lag
-
-    tails = list(find_tails(series, correlogram.blocks.pairs(lag), rate))
-    if tail := max(tails, key=lambda tail: tail.lead, default=None):
-        found = found._replace(low=min(found.low, gap(tail.least(correlogram.errors))))
-        if tail.lead > HINT:
-            found = found._replace(value=min(found.value, gap(tail.log_rate)))
-    doubted = [tail for tail in tails if tail.falls or tail.may_fall]
-    if tail := max(doubted, key=lambda tail: tail.falls, default=None):  # at a tie, a column
-        sentence = flags.FALLING_TAIL if tail.falls else flags.UNSETTLED_TAIL
-        if np.median(np.abs(series[tail.series][0][runs.run_edges[:-1]])) > HINT:
-            sentence = flags.FAR_START
-        return found, sentence.format(names[tail.series])
-    return found, ""
+    found: GapFit, correlogram: Correlogram, scores: Scores, slow: Floats, are_labels: bool
+) -> tuple[GapFit, list[Tail]]:
+    """The gap that the slowest tail allows, of a column or of the slow function."""
+    runs, own, series = correlogram.blocks.runs, correlogram.own, []
+    for i, order in list(scores.orders.items())[:FEW_COLUMNS]:
+        j = scores.column[i]
+        series += [Series(f"column {runs.names[j]!r}", runs.values[:, j], scores.values[i], order)]
+    if are_labels or (len(scores.values) > 1 and np.count_nonzero(own.fit.weights[0, 1:]) > 1):
+        (values,), (order,) = ranked([slow], len(slow))
+        series += [Series("the slow function", values, values, order)]
+    pairs, rate, among = correlogram.blocks.pairs(own.lag), 1 - own.replicates, len(scores.orders)
+    tails = [t for one in series for t in find_tails(one, pairs, rate, among, correlogram.errors)]
+    for tail in tails:
+        value, low = (gap_of(max(0.0, 1 - rate[0] * factor), own.lag) for factor in tail[1:3])
+        found = found._replace(value=min(found.value, value), low=min(found.low, low))
+    return found, tails
 
 
 def _described(

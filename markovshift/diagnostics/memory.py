@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints, as_points
-from markovshift.diagnostics.basis import column_scores, smooth_bases
-from markovshift.diagnostics.canonical import Blocks
+from markovshift.diagnostics.basis import smooth_basis
 from markovshift.diagnostics.correlation import Correlogram
+from markovshift.diagnostics.evidence import significance
+from markovshift.diagnostics.pairs import Blocks
 from markovshift.diagnostics.runs import Runs
+from markovshift.diagnostics.scores import column_scores
 from markovshift.tables.arrays import by_group
 
 _WINDOWS = 8
@@ -62,8 +64,9 @@ def _gap_per_step(values: Floats, run: Ints, steps: Ints, stride: int) -> float:
         return 1.0
     if not runs.moved.any():
         return 0.0
-    bases = smooth_bases(column_scores(runs), runs, rich=False)
-    found = Correlogram(bases, Blocks.in_sequence(runs), 0.95).estimate()
-    if stride > 1 and found.source.held_out <= _SURELY_DEPENDENT * found.source.error:
+    basis = smooth_basis(column_scores(runs), runs, knots=False)
+    correlogram = Correlogram([basis], Blocks(runs), 0.95)
+    found, source = correlogram.estimate(), correlogram.source
+    if stride > 1 and not (source.clear and significance(source.fit.held_out) > _SURELY_DEPENDENT):
         return 1.0
     return (1 - (1 - found.lag * found.value) ** (1 / stride)) / found.lag

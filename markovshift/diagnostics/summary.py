@@ -11,12 +11,12 @@ import pandas as pd
 from scipy.special import ndtri
 
 from markovshift._checks import Floats, Ints
-from markovshift.diagnostics.basis import indicators, normal_scores, standardised
 from markovshift.diagnostics.runs import Runs
+from markovshift.diagnostics.scores import indicators, ranked, standardised
 
 FIGURES = "mean", "sd", "mcse", "ess_bulk", "ess_tail", "r_hat"
 _BLOM = 3 / 8
-_BATCHES = 4096  # the means of so many batches give a variance to 5%
+_BATCHES = 2048  # the means of so many batches give a variance to 8%
 
 
 class Halves:
@@ -34,10 +34,10 @@ class Halves:
         values = values[self.rows]
         with np.errstate(invalid="ignore"):  # an infinite value at an infinite median
             folded = np.nan_to_num(np.abs(values - np.median(values)))
-        place, spread = map(self.ratio, normal_scores(np.array([values, folded]), _BLOM))
+        place, spread = map(self._ratio, ranked([values, folded], len(values), _BLOM)[0])
         return float(np.fmax(place, spread))
 
-    def ratio(self, values: Floats) -> float:
+    def _ratio(self, values: Floats) -> float:
         """The plain R-hat of values that are already in halves."""
         _, within, total = self._variances(values)
         return (
@@ -95,7 +95,7 @@ def _figures(values: Floats, halves: Halves) -> dict[str, float]:
         split = values[halves.rows]
         # The quantile's lower neighbour splits the rows as the quantile does, and is never NaN.
         cuts = np.quantile(values, [0.05, 0.95], method="lower")
-        figures["ess_bulk"] = halves.sample_size(normal_scores(split, _BLOM))
+        figures["ess_bulk"] = halves.sample_size(ranked([split], len(split), _BLOM)[0][0])
         figures["ess_tail"] = min(halves.sample_size(1.0 * (split <= cut)) for cut in cuts)
         figures["r_hat"] = halves.r_hat(values)
         if finite:
@@ -103,11 +103,13 @@ def _figures(values: Floats, halves: Halves) -> dict[str, float]:
     return figures
 
 
-def largest_inflation(series: list[Floats]) -> float:
-    """The most by which dependence is seen to multiply the variance of one of these series' means.
+def largest_inflation(singles: list[Floats], several: Floats) -> float:
+    """The most by which dependence is seen to multiply the variance of a standardised series' mean.
 
-    What the largest of several owes to chance is taken off.
+    What the largest of ``several`` owes to chance is taken off.
     """
+    series = [*singles, *several]
+    luck = -ndtri(0.5 / len(several)) * (np.arange(len(series)) >= len(singles))
     n = len(series[0])
     steps = -(-n // _BATCHES)
     means = np.array(
@@ -115,10 +117,10 @@ def largest_inflation(series: list[Floats]) -> float:
     )
     sums = _lagged_sums(means - means.mean(axis=1, keepdims=True))
     times = _integrated(sums / (sums[:, :1] + 1e-300)).clip(0)
-    variances = np.array([values.var() for values in series]) + 1e-300
+    variances = np.array([v @ v / n for v in series]) - (means.mean(axis=1) / steps) ** 2 + 1e-12
     errors = np.sqrt((10 * times + 2) / means.shape[1])  # of a sum over 2.5 times, by Sokal's rule
     inflations = times * sums[:, 0] / (n - n % steps) / variances
-    return float((inflations / (1 - ndtri(0.5 / len(series)) * errors)).max())
+    return float((inflations / (1 + luck * errors)).max())
 
 
 def _lagged_sums(rows: Floats) -> Floats:

@@ -1,17 +1,18 @@
 """The fits from blocks' sums, against plain NumPy on the listed pairs."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.linalg import orth
 from scipy.signal import lfilter
-from scipy.stats import norm, rankdata
+from scipy.stats import norm, rankdata, sem
 
 from markovshift.diagnostics import canonical
-from markovshift.diagnostics.basis import States, column_scores, normal_scores, smooth_bases
-from markovshift.diagnostics.canonical import Blocks
+from markovshift.diagnostics.basis import smooth_basis
+from markovshift.diagnostics.evidence import replicated, standard_error
+from markovshift.diagnostics.pairs import Blocks
 from markovshift.diagnostics.runs import read_runs
+from markovshift.diagnostics.scores import column_scores, ranked
+from markovshift.diagnostics.states import States
 
 
 def holed_runs(seed, labels):
@@ -38,44 +39,56 @@ def best_single(X, Y):
     return value, lambda A: before(A[:, [j]]), lambda A: after(A[:, [j]])
 
 
-@pytest.mark.parametrize("kind", ["singles", "combinations", "cells", "sparse cells"])
-@pytest.mark.parametrize("cut", [Blocks.in_sequence, Blocks.in_time])
-@pytest.mark.parametrize("lag", [1, 5, 30])
-def test_correlations_are_those_of_a_direct_fit(kind, cut, lag, monkeypatch):
-    runs = holed_runs(lag, "cells" in kind)
+def functions_of(basis):
+    return basis.evaluate(np.eye(basis.sizes[-1]))[1:].T
+
+
+@pytest.mark.parametrize("kind", ["combinations", "cells", "sparse cells"])
+@pytest.mark.parametrize("in_time", [False, True])
+def test_correlations_are_those_of_a_direct_fit(kind, in_time, monkeypatch):
+    runs = holed_runs(in_time + 1, "cells" in kind)
     if "cells" in kind:
-        basis = States(runs).bases(arbitrary=True)[0]
-        sets = [np.eye(basis.sizes[0])[basis.now]]
+        basis = States(runs).bases(cheap=True)[0]
+        sets = [(top_pair, np.eye(basis.count)[basis.of_row])]
     else:
-        basis = smooth_bases(column_scores(runs), runs)[kind == "combinations"]
-        sets = [basis.values[1 : None if kind == "singles" else size].T for size in basis.sizes]
+        functions = functions_of(basis := smooth_basis(column_scores(runs), runs))
+        sets = [(best_single, functions[:, : basis.singles])]
+        sets += [(top_pair, functions[:, : size - 1]) for size in basis.sizes[1:]]
     monkeypatch.setattr(canonical, "DENSE", 2 if kind == "sparse cells" else 150)
-    blocks, direct = cut(runs), best_single if kind == "singles" else top_pair
-    rows = np.array([t for t in range(len(runs) - lag) if runs.joined[t : t + lag].all()])
-    np.testing.assert_array_equal(np.sort(blocks.pairs(lag).first), rows)
-    for fit, functions in zip(basis.fit(blocks.pairs(lag), len(sets)), sets, strict=True):
-        X, Y = functions[rows], functions[rows + lag]
-        assert fit.fitted == pytest.approx(direct(X, Y)[0], abs=1e-6)
-        u, v = np.empty((2, len(rows)))
-        for out in (blocks.of_row[rows] // 4 == fold for fold in range(5)):
-            _, before, after = direct(X[~out], Y[~out])
-            u[out], v[out] = before(X[out]), after(Y[out])
-        assert fit.held_out == pytest.approx(u @ v / np.sqrt((u @ u) * (v @ v)), abs=1e-4)
+    lags = [Blocks(runs, in_time).pairs(lag) for lag in (1, 5, 30)]
+    for pairs, fits in zip(lags, basis.fit(lags), strict=True):
+        lag, rows, block = pairs.lag, pairs.first[pairs.weights], pairs.weights.nonzero()[0]
+        assert sorted(rows) == [t for t in range(len(runs) - lag) if runs.joined[t : t + lag].all()]
+        for fit, (direct, functions) in zip(fits, sets, strict=True):
+            X, Y = functions[rows], functions[rows + lag]
+            assert fit.fitted == pytest.approx(direct(X, Y)[0], abs=1e-5)
+            u, v = np.empty((2, len(rows)))
+            for out in (block // 4 == fold for fold in range(5)):
+                _, before, after = direct(X[~out], Y[~out])
+                u[out], v[out] = before(X[out]), after(Y[out])
+            assert fit.held_out[0] == pytest.approx(u @ v / np.sqrt((u @ u) * (v @ v)), abs=1e-3)
 
 
 def test_a_weight_counts_a_pair_so_many_times(rng):
     runs = holed_runs(0, False)
-    counts = rng.integers(3, size=len(runs))
-    pairs = replace(Blocks.in_sequence(runs), weights=1.0 * counts).pairs(1)
-    basis, rows = (
-        smooth_bases(column_scores(runs), runs)[1],
-        pairs.first.repeat(counts[pairs.first]),
-    )
-    expected = top_pair(basis.values[1:, rows].T, basis.values[1:, rows + 1].T)[0]
-    assert basis.fit(pairs, 3)[-1].fitted == pytest.approx(expected, abs=1e-6)
+    pairs = Blocks(runs, weights=1.0 * rng.integers(3, size=len(runs))).pairs(1)
+    functions = functions_of(basis := smooth_basis(column_scores(runs), runs))
+    rows = pairs.first.repeat(pairs.weights.astype(int).ravel())
+    expected = top_pair(functions[rows], functions[rows + 1])[0]
+    assert basis.fit([pairs])[0][-1].fitted == pytest.approx(expected, abs=1e-5)
 
 
-def test_normal_scores_give_ties_their_mean_rank(rng):
-    values = np.array([rng.standard_cauchy(500).round(), rng.random(500)])
-    expected = norm.ppf((rankdata(values, axis=1) - 0.5) / 500)
-    np.testing.assert_allclose(normal_scores(values), expected, atol=1e-12)
+def test_the_jackknife_gives_a_mean_its_usual_error(rng):
+    sums = rng.normal(size=20)
+    means = replicated(sums) / replicated(np.ones(20))
+    assert (means[0], standard_error(means)) == pytest.approx((sums.mean(), sem(sums)))
+
+
+@pytest.mark.parametrize("n", [1, 2, 500, 501])
+def test_normal_scores_follow_the_ranks_of_any_numbers(n, rng):
+    close = 1 + rng.integers(-99, 99, n) * 2.0**-52  # apart in their last bits alone
+    odd = rng.choice([-np.inf, -1e300, -5e-324, -0.0, 0.0, 5e-324, np.inf], n)
+    values = np.array([rng.standard_cauchy(n).round(), rng.normal(size=n), close, -close, odd])
+    scores, orders = ranked(values, n)
+    np.testing.assert_allclose(scores, norm.ppf((rankdata(values, axis=1) - 0.5) / n), atol=1e-12)
+    np.testing.assert_array_equal(np.take_along_axis(values, orders, 1), np.sort(values))

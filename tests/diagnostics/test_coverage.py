@@ -78,7 +78,7 @@ def test_a_long_run_tells_an_exponential_tail_from_a_power():
     assert sum(gap.reliable for gap in gaps) >= 3
     assert all(0.25 < gap.low < 0.3273 < gap.high for gap in gaps if gap.reliable)
     (gap,) = estimates(CASES["Metropolis, t(5)"][0], 200_000, 1)
-    assert "The further the chain goes" in gap.advice["slow-tail"]
+    assert "ever more slowly further out" in gap.advice["slow-tail"]
 
 
 def test_a_heavy_tail_is_found_beside_a_slower_column(rng):

@@ -265,13 +265,3 @@ def test_no_small_or_odd_input_gives_nan(seed):
         assert np.isfinite(gap.slow_function).all()
         assert gap.n_steps >= 50 or not gap.reliable
         assert "nan" not in str(gap.to_dict()).lower()
-
-
-def test_nothing_is_compiled():
-    script = (
-        "import sys, numpy as np, markovshift as ms\n"
-        "x = np.random.default_rng(0).normal(size=(2000, 40))\n"
-        "ms.estimate_gap(x).summary, ms.estimate_gap(x[:, 0] > 0)\n"
-        "assert 'numba' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
