@@ -52,9 +52,9 @@ class Fit(NamedTuple):
         return max(0.0, min(self.fitted - self.middle, float(self.held_out[0])))
 
     @property
-    def optimism(self) -> float:
-        """Among many functions, noise alone can score this much on the folds."""
-        return max(0.0, self.fitted - float(self.held_out[0]))
+    def cautious(self) -> Floats:
+        """Less the fit's optimism: among many functions, noise alone scores that on the folds."""
+        return self.held_out - abs(self.fitted - self.held_out[0])
 
     def is_like(self, other: "Fit") -> bool:
         """Whether both come from the same set of functions."""
@@ -257,7 +257,8 @@ def _pooled(products: Floats, counts: Floats) -> Floats:
     """The replicates of the correlation of u and v, from each block's 2 × 2 sums of products.
 
     u and v have variance 1 where they were fitted. If they hardly vary elsewhere, they score 0.
-    If their variance comes from m visits to a rare region, 1 − r is known to 1/√(2m) at best.
+    The error is at least that of independent normal pairs. And if their variance comes from m
+    visits to a rare region, 1 − r is known to 1/√(2m) at best.
     """
     (uu, uv), (_, vv) = replicated(np.moveaxis(products, (-2, -1), (0, 1)))
     pairs = replicated(counts) + 1e-300
@@ -266,7 +267,8 @@ def _pooled(products: Floats, counts: Floats) -> Floats:
         np.abs(r[..., 0]),
         standard_error(uu / (uu[..., :1] + 1e-300) - pairs / pairs[..., :1]),
     )
-    return at_least(r, size * (1 - size) * patchiness / 2**0.5)
+    independent = (1 + size) / np.sqrt(pairs[..., 0] + 1)
+    return at_least(r, (1 - size) * np.maximum(independent, size * patchiness / 2**0.5))
 
 
 def top_singular(matrices: Floats) -> tuple[Floats, Floats, Floats]:

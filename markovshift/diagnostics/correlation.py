@@ -135,7 +135,7 @@ class Correlogram:
 
         Noise in what is observed scales ŝ down at every lag, but leaves that slope as it is.
         """
-        seen = takewhile(lambda found: significance(found.replicates) > CLEAR, self._doublings)
+        seen = takewhile(lambda f: significance(f.fit.cautious) > CLEAR, self._doublings)
         last = max([self.source, *seen], key=lambda found: found.lag)
         earlier = self.at(max(self.lag, last.lag // 4))
         if earlier is last or earlier.value < last.value / 2:  # a season has no slope
@@ -184,7 +184,7 @@ class Correlogram:
         square = min(self.at(1).value ** 2, _ALMOST_ONE) if lag > 1 else 0
         bartlett = math.sqrt((2 * (1 - square**lag) / (1 - square) - 1) / pairs)
         noise = errors_at(evidence.FALSE_ALARM / len(self.blocks.runs.names)) * max(error, bartlett)
-        clear = held_out - min(leader.optimism, noise) > noise
+        clear = max(leader.cautious[0], held_out - noise) > noise
         return Correlation(lag, pairs, leader, value, low * clear, high, clear)
 
     def _double(self, lag: int) -> list[Correlation]:
@@ -205,8 +205,7 @@ class Correlogram:
         """The correlation that says most about s at this lag, and those that hint at more."""
 
         def gain(long: Correlation, short: Correlation) -> Floats:
-            cautious = min(long.fit.fitted, long.fit.held_out[0] - long.fit.optimism)
-            return long.excess(short) - (long.value - cautious)
+            return long.excess(short) - (long.value - long.fit.cautious[0])
 
         if lag not in self._sources:
             longer = (found for found in self._long if found.lag >= 2 * lag and found.clear)

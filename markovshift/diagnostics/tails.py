@@ -161,9 +161,11 @@ def _widenings(series: Series, sides: Floats, pairs: Pairs) -> tuple[Floats, Flo
         ]
     inside, excess, jumps, moves = replicated(sums)
     growth = np.log(jumps / moves / (jumps / moves)[0])
-    half, near, far = np.log(excess / inside) - growth.clip(max=0)  # jumps that shrink widen it too
     # A sampler rejects fewer of its long jumps in a tail, so they seem to grow by its rejections.
-    return far - half, far - near, growth[2, :, 0] < _WALKS + 1 - (moves / inside)[1, :, 0]
+    growth -= growth.clip(0, 1 - (moves / inside)[1])
+    walks = growth[2, :, 0] < _WALKS
+    half, near, far = np.log(excess / inside) - growth * walks[:, None]  # a walk's width in jumps
+    return far - half, far - near, walks
 
 
 def longest_stay(series: Floats, runs: Runs, rate: float, lag: int) -> int:
