@@ -194,24 +194,26 @@ class Terrain:
         span = (self.homes + np.array([-40, 40]) * self.width).clip(*self.support)
 
         def kinks(f: Function) -> Floats:
+            """A row for each: its place, and the width of the panel that holds it."""
             edges = Piecewise.fit(f, np.linspace(span[0], span[1], 12), 1e-11, most=600).edges
             widths = np.r_[np.inf, np.diff(edges), np.inf]
             least = (widths[1:-1] < 0.9 * widths[:-2]) & (widths[1:-1] < 1.1 * widths[2:])
-            return edges[1:][least & (widths[1:-1] < 1e-5 * self.width)]
+            return np.c_[edges[1:], widths[1:-1]][least & (widths[1:-1] < 1e-5 * self.width)]
 
         def shared(log_k: Callable[[Floats, Floats], Floats]) -> Floats:
             anchors = np.quantile(self.kernel.states, [0.02, 0.3, 0.45, 0.55, 0.7, 0.98])
-            x = np.sort(np.concatenate([kinks(partial(log_k, a)) for a in np.unique(anchors)]))
-            return x[:-1][np.diff(x) < 1e-6 * self.width]
+            found = np.vstack([kinks(partial(log_k, anchor)) for anchor in np.unique(anchors)])
+            return found[(np.abs(found[:, :1] - found[:, 0]) < 1e-6 * self.width).sum(axis=1) > 1]
 
         if self.law is not None and self.kernel.reversible:
-            x = kinks(self.law.logpdf)
+            found = kinks(self.law.logpdf)
         else:
-            x = np.union1d(shared(self.log_k), shared(lambda y, x: self.log_k(x, y)))
-        x = x[np.diff(x, prepend=-np.inf) > 1e-4 * self.width]
-        return x[np.abs(x[:, None] - self.intervals.ravel()).min(axis=1) > 1e-4 * self.width][
-            :_MOST_BREAKS
-        ]
+            found = np.vstack([shared(self.log_k), shared(lambda y, x: self.log_k(x, y))])
+        # Of several finds of one place the sharpest counts, as a jump's edge must be exact.
+        x = np.append(self.intervals, found[np.argsort(found[:, 1]), 0])
+        with np.errstate(invalid="ignore"):
+            repeated = np.tril(np.abs(x[:, None] - x) < 1e-4 * self.width, -1).any(axis=1)
+        return np.sort(x[self.intervals.size :][~repeated[self.intervals.size :]])[:_MOST_BREAKS]
 
     def first_mesh(self) -> Mesh:
         fixed = self.breaks

@@ -364,6 +364,23 @@ def test_a_fitted_tail_is_within_its_error_from_any_origin(fall, last, shape, ra
     assert abs(tail.rate / rate - 1) <= tail.error < 0.03
 
 
+def test_a_jump_of_the_density_gets_an_exact_edge():
+    def back(x):
+        return np.where(x > 0.37, 0.37 + (x - 0.37) / 4.7, x)
+
+    def move(x, rng):
+        z = 0.3 * back(x) + rng.standard_normal()
+        return np.maximum(z, 0.37 + 4.7 * (z - 0.37))
+
+    def density(x, y):
+        return normal(back(y) - 0.3 * back(x)) - math.log(4.7) * (y[:, 0] > 0.37)
+
+    chain = Own(move, density)
+    gap = chain.pseudo_spectral_gap()
+    assert chain._quadrature.terrain.breaks == pytest.approx([0.37], abs=1e-13)
+    assert gap.low <= 0.91 <= gap.high < gap.low + 1e-8
+
+
 def test_a_density_that_underflows_is_no_sticky_state():
     # SciPy's Laplace density is 0 beyond 745. Far out, a step has mean −0.3 and variance 0.6.
     gap = ms.Langevin(stats.laplace(), 0.3).absolute_spectral_gap()
