@@ -188,8 +188,8 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
             the central rule's. For a self-tuned polynomial, the local fits' rows counted by their
             weights, and their root mean square distance in the learnt metric.
         """
-        queries = self._queries(X)
-        count, _, radius = self._fitted.balls(queries, self.n_jobs)
+        Q = self._queries(X)
+        count, _, radius = self._fitted.balls(Q, self.n_jobs)
         return Neighborhoods(count, radius)
 
     def estimate(self, X: ArrayLike) -> Prediction:
@@ -204,8 +204,8 @@ class BallRegressor(RegressorMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         prediction, count, radius : arrays
         """
-        queries = self._queries(X)
-        count, found, radius = self._fitted.estimate(queries, self.n_jobs)
+        Q = self._queries(X)
+        count, found, radius = self._fitted.estimate(Q, self.n_jobs)
         return Prediction(self._like_y(found), count, radius)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

@@ -109,10 +109,8 @@ class SelfTuned:
         folds = [Fold(train[seen], np.searchsorted(seen, test)) for train, test in folds]
         self._trend = Trend(rows.take(seen), frames, noise, uneven, folds)
         trend = Guess(*np.concatenate(self._trend.held_out, axis=1))
-        apart, conviction = (
-            trend.value - local.value,
-            _CONVICTION * noise * self.blend.memory * uneven,
-        )
+        apart = trend.value - local.value
+        conviction = _CONVICTION * noise * self.blend.memory * uneven
         gain = np.sum(mass * apart * misses, 0) + conviction * _TREND_SHARE * len(seen) / len(rows)
         self.trend_share = np.clip(gain / (np.sum(mass * apart**2, 0) + conviction), 0, 1)
         self.held_out = self._shared(local, trend)
