@@ -73,22 +73,26 @@ def fit_tail(
     distance = abs(last - origin)
     span = max(2.0, math.sqrt(abs(end - home) / distance if bounded else distance / width))
     at_last = float(log_density(np.array([last]))[0])
+    span = min(span, max(4.0, span ** (DEEP / 8 / (1 + abs(at_last)))))
+    if bounded:  # the window stops at home
+        span = min(span, max(abs(end - home) / distance, 1.01))
 
     @cache
     def fallen(reach: float) -> tuple[Floats, Floats]:
         t = np.geomspace(1 / reach, 1, 60)
-        return t, at_last - log_density(origin + (last - origin) * (1 / t if bounded else t))
+        logs = log_density(origin + (last - origin) * (1 / t if bounded else t))
+        if (held := logs > -np.inf).sum() < len(t) / 4:
+            raise AccuracyError("the density is 0 on most of the way into a tail")
+        return t[held], at_last - logs[held]
 
     def fitted(powers: tuple[float, ...], reach: float) -> tuple[Floats, float]:
         t, falls = fallen(reach)
         terms = np.column_stack([_terms(t, powers), np.ones(len(t))])
-        coefficients = np.linalg.lstsq(terms, np.nan_to_num(falls, posinf=0))[0]
+        coefficients = np.linalg.lstsq(terms, falls)[0]
         residual = np.abs(terms @ coefficients - falls).max() / (np.ptp(falls) + 1)
         leading = coefficients[0] * np.ptp(terms[:, 0]) / (np.ptp(falls) + 1)
         leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.01)
         return coefficients[:-1], residual + 1e-9 if leads else math.inf
-
-    span = min(span, max(4.0, span ** (DEEP / 8 / (1 + abs(at_last)))))
 
     def judged(powers: tuple[float, ...], doubt: float = 0.0) -> _Form:
         (coefficients, misfit), outer = fitted(powers, span), fitted(powers, math.sqrt(span))[0]

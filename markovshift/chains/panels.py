@@ -343,6 +343,6 @@ def _on_leaves(log_f: LogIntegrand, row: Ints, low: Floats, high: Floats) -> tup
     offsets = half * (_LEAF_ROOTS + 1)
     points = low[:, None] + offsets
     logs = log_f(row, points)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         change = (logs - logs[:, :1]) @ _LEAF_SLOPES * (offsets - (points - low[:, None])) / half
     return offsets, logs + np.where(np.abs(change) < 1e-2, change, 0) + log_of(half * _LEAF_WEIGHTS)

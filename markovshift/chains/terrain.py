@@ -156,7 +156,7 @@ class Terrain:
         )
         at, before = (self.log_k(x, edge + share * (ladder[:, 0] - edge)) for share in (0, 1e-9))
         with np.errstate(invalid="ignore"):
-            underflowed = (at < UNDERFLOWING) & (np.abs(at - before) < 1)
+            underflowed = (at < UNDERFLOWING) & ((np.abs(at - before) < 1) | (at < -1e300))
         wall = (side * edge)[usable & ~underflowed].max(initial=-np.inf)
         underflowed &= side * edge > wall + 1e-9 * self.width
         return np.where(usable, np.where(underflowed, np.inf, side * edge), -np.inf)

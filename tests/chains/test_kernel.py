@@ -381,6 +381,16 @@ def test_a_jump_of_the_density_gets_an_exact_edge():
     assert gap.low <= 0.91 <= gap.high < gap.low + 1e-8
 
 
+def test_a_log_density_that_overflows_is_no_wall():
+    chain = Own(
+        lambda x, rng: np.arcsinh(np.sinh(x) / 2 + rng.standard_normal()),
+        lambda x, y: normal(np.sinh(y) - np.sinh(x) / 2) + np.log(np.cosh(y[:, 0])),
+    )
+    law, exact = chain.stationary, stats.norm(0, math.sqrt(4 / 3))
+    assert law.support == (-math.inf, math.inf)
+    assert law.cdf(-2.5) == pytest.approx(exact.cdf(-math.sinh(2.5)), rel=1e-6)
+
+
 def test_a_density_that_underflows_is_no_sticky_state():
     # SciPy's Laplace density is 0 beyond 745. Far out, a step has mean −0.3 and variance 0.6.
     gap = ms.Langevin(stats.laplace(), 0.3).absolute_spectral_gap()
