@@ -11,7 +11,7 @@ from benchmarks import gap_peers as peers
 from benchmarks.gap_chains import cases, hard_cases
 from benchmarks.harness import geometric_mean, publish, table
 
-FIRST_SEED = 3_000_000  # the constants were tuned on seeds below 1,000
+FIRST_SEED = 4_000_000  # the constants were tuned on seeds below 1,000
 REPEATS = 40  # of a held-out family; the tuning chains get half as many
 LONG = 300  # n·γ from which a run is long
 
@@ -136,8 +136,8 @@ def main(repeats=REPEATS):
         f"{repeats} random chains from each family of `benchmarks/gap_held_out.py`, which played "
         "no part in tuning. The truths come from closed forms, matrices and quadrature. The first "
         f"{len(gap_held_out.HEALTHY)} families are the healthy ones, and a run is long if its "
-        f"length times the gap is at least {LONG}. Ratio laws have gap 0, so every run that is not "
-        "flagged misses.",
+        f"length times the gap is at least {LONG}. Stretched laws have gap 0, so every run that is "
+        "not flagged misses.",
         rates(held_out),
         "## Tuning families",
         f"{half} chains from each family of `benchmarks/gap_families.py`, on fresh seeds.",

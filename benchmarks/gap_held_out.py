@@ -5,7 +5,6 @@ They are run to report, never to tune. A family that prompts a change to the est
 """
 
 import math
-from itertools import accumulate
 
 import numpy as np
 from scipy import stats
@@ -15,90 +14,12 @@ from benchmarks.gap_families import between, length, visited
 from benchmarks.gap_models import Model
 
 
-def metropolis_on_chi_laws(rng):
-    """The length of a normal vector, stored as it is or squared."""
-    freedom, power = between(rng, 1.5, 20), rng.integers(1, 3)
-
-    def log_density(x):
-        return (freedom - 1) * math.log(x) - x * x / 2 if x > 0 else -math.inf
-
-    model = models.metropolis(log_density, between(rng, 0.3, 3), (0, freedom**0.5 + 6))
-    return models.seen_through(model, lambda x, _: x**power), length(rng)
-
-
-def metropolis_on_log_gamma_laws(rng):
-    """One tail is exponential, and the other far lighter."""
-    shape = between(rng, 0.5, 5)
-    step, ends = between(rng, 0.7, 4) / shape**0.5, (-25 / shape, 4)
-    return models.metropolis(lambda x: shape * x - math.exp(x), step, ends, shape), length(rng)
-
-
-def metropolis_on_ratio_laws(rng):
-    """Laws with a power tail: the beta prime, Burr's, and a normal on one side of Student's t."""
-    power, shape = rng.uniform(1.5, 6), between(rng, 1, 4)
-
-    def beta_prime(x):
-        return (shape - 1) * math.log(x) - (shape + power) * math.log1p(x * shape / power)
-
-    def burr(x):
-        return (shape - 1) * math.log(x) - (power / shape + 1) * math.log1p(x**shape)
-
-    def two_piece(x):
-        return -((x - 5) ** 2) / 2 if x < 5 else -(power + 1) / 2 * math.log1p((x - 5) ** 2 / power)
-
-    inside, step = [beta_prime, burr, two_piece][rng.integers(3)], between(rng, 0.5, 3)
-    model = models.metropolis(lambda x: inside(x) if x > 1e-9 else -math.inf, step, (0, 9), 0)
-    return model, length(rng)
-
-
-def independence_samplers(rng):
-    """A standard normal law, with wider proposals. s is 1 − 1/(the largest density ratio)."""
-    width, centre = between(rng, 1.3, 8), rng.uniform(0, 1)
-
-    def sample(n, rng):
-        y = np.append(rng.normal(), rng.normal(centre, width, n - 1))
-        ratios = (((y - centre) / width) ** 2 / 2 - y**2 / 2).tolist()
-        slack = rng.exponential(size=n).tolist()
-        kept = accumulate(range(n), lambda i, j: j if ratios[j] > ratios[i] - slack[j] else i)
-        return y[list(kept)]
-
-    largest = width * math.exp(centre**2 / (width**2 - 1) / 2)
-    return Model(sample, lambda: 1 - (1 - 1 / largest) ** 2), length(rng)
-
-
-def gibbs_samplers(rng):
-    """Each step redraws one column of a normal vector, chosen at random."""
-    size = int(rng.integers(2, 9))
-    covariance = stats.wishart.rvs(size + 6, np.eye(size), random_state=rng)
-    precision = np.linalg.inv(covariance)
-    spread, slopes = precision.diagonal() ** -0.5, precision / precision.diagonal()[:, None]
-
-    def sample(n, rng):
-        x, path = rng.multivariate_normal(np.zeros(size), covariance), np.empty((n, size))
-        for t, (j, z) in enumerate(
-            zip(rng.integers(size, size=n), rng.normal(size=n), strict=True)
-        ):
-            x[j] += spread[j] * z - slopes[j] @ x
-            path[t] = x
-        return path
-
-    rate = np.linalg.eigvals(slopes).real.min() / size
-    return Model(sample, lambda: 1 - (1 - rate) ** 2), length(rng)
-
-
 def communities(rng):
     """A walk on a sparse directed graph, most of whose edges stay within a community."""
     size = int(between(rng, 15, 150))
     community = rng.integers(rng.integers(2, 6), size=size)
     chance = np.where(community == community[:, None], 20, between(rng, 0.5, 4)) / size
     return visited((rng.random((size, size)) < chance) * rng.exponential(size=chance.shape), rng)
-
-
-def words(rng):
-    """A dense matrix whose states are as unevenly visited as words are."""
-    size = int(between(rng, 8, 120))
-    usage = np.arange(1, size + 1) ** -rng.uniform(0.3, 1.1)
-    return visited(usage * rng.lognormal(0, rng.uniform(0.5, 2), (size, size)), rng)
 
 
 def allele_counts(rng):
@@ -112,18 +33,6 @@ def double_wells(rng):
     """X′ = a·tanh(X/b) + cX + Z."""
     a, b, c = rng.uniform(0.5, 1.6), between(rng, 0.2, 2), rng.uniform(-0.3, 0.5)
     return models.autoregression(lambda x: a * math.tanh(x / b) + c * x), length(rng)
-
-
-def thinned_counts(rng):
-    """Each of a crowd stays with some chance, which is s, and a Poisson number arrive."""
-    stay, mean = 1 - between(rng, 0.02, 0.7), between(rng, 1, 50)
-
-    def sample(n, rng):
-        arrivals = rng.poisson(mean * (1 - stay), n - 1).tolist()
-        path = accumulate(arrivals, lambda x, new: rng.binomial(x, stay) + new, initial=int(mean))
-        return np.array(list(path))
-
-    return Model(sample, lambda: 1 - stay**2), length(rng)
 
 
 def threshold_volatility(rng):
@@ -153,20 +62,6 @@ def hidden_counts(rng):
     ), length(rng)
 
 
-def sums_of_switches(rng):
-    """The total load of a few machines that switch on and off, each at a pace of its own."""
-    slowest = between(rng, 0.005, 0.06)
-    paces = slowest * np.append(1, rng.uniform(2, 8, rng.integers(1, 4)))
-    loads, noise = rng.uniform(0.7, 1.4, len(paces)), between(rng, 0.05, 0.5)
-
-    def sample(n, rng):
-        flips = rng.random((n, len(paces))) < paces
-        on = (flips.cumsum(axis=0) + rng.integers(2, size=len(paces))) % 2
-        return on @ loads + noise * rng.normal(size=n)
-
-    return Model(sample, lambda: 1 - (1 - 2 * slowest) ** 2), int(between(rng, 1_000, 30_000))
-
-
 def skewed_columns(rng):
     """From 1 to 200 columns, which neighbours share, each on a scale and with a skew of its own."""
     size, slowest = int(between(rng, 1, 201)), 1 - between(rng, 0.03, 0.4)
@@ -176,18 +71,6 @@ def skewed_columns(rng):
     model = models.linear(rng.permutation(rates), mixing)
     model = models.seen_through(model, lambda x, _: units * np.exp(skews * x))
     return model, int(between(rng, 4_000, 15_000))
-
-
-def angles(rng):
-    """A drifting walk round a circle, recorded as an angle or as a point."""
-    drift, spread = rng.uniform(0, 2), between(rng, 0.15, 1)
-    view = [lambda t: t % math.tau, lambda t: np.column_stack([np.cos(t), np.sin(t)])]
-    seen = view[rng.integers(2)]
-
-    def sample(n, rng):
-        return seen(np.cumsum(rng.normal(drift, spread, n)))
-
-    return Model(sample, lambda: 1 - math.exp(-(spread**2))), length(rng)
 
 
 def noisy_logistic_maps(rng):
@@ -211,39 +94,96 @@ def short_runs_from_one_state(rng):
     return Model(sample, model.gap), length(rng)
 
 
-def four_brief_runs(rng):
-    """As a sampler is often run: four chains of 100 to 1,000 draws, with a few columns."""
-    rates = (1 - between(rng, 0.02, 0.8)) * rng.uniform(0.3, 1, size := rng.integers(2, 12))
-    model = models.linear(rates, rng.normal(size=(size, size)))
+def metropolis_on_lopsided_laws(rng):
+    """The skew normal, Weibull's law with a light tail, and von Mises' on one turn."""
+    skew, shape, tight = rng.uniform(1, 6), rng.uniform(1.7, 4), between(rng, 1, 8)
+    log_density, ends = [
+        (lambda x: math.log(math.erfc(-skew * x) + 1e-300) - x * x / 2, (-3 / skew - 1, 7)),
+        (lambda x: (shape - 1) * math.log(x) - x**shape if x > 0 else -math.inf, (0, 6)),
+        (lambda x: tight * math.cos(x) if abs(x) < math.pi else -math.inf, (-math.pi, math.pi)),
+    ][rng.integers(3)]
+    return models.metropolis(log_density, between(rng, 0.25, 2.5), ends), length(rng)
+
+
+def metropolis_on_waiting_times(rng):
+    """The inverse Gaussian law, whose tail is exponential."""
+    slope, near = between(rng, 0.5, 2), between(rng, 0.5, 4)
+
+    def log_density(x):
+        return -1.5 * math.log(x) - near / x - slope * x if x > 0 else -math.inf
+
+    step = between(rng, 0.7, 4) / slope
+    return models.metropolis(log_density, step, (0, 30 / slope), slope), length(rng)
+
+
+def metropolis_on_stretched_laws(rng):
+    """Tails heavier than exponential: a stretched one, Pearson's fourth, and the log-Laplace."""
+    power, stretch, lean = rng.uniform(2.5, 6), rng.uniform(0.45, 0.75), rng.uniform(0, 3)
+    log_density = [
+        lambda x: -((1 + 4 * x * x) ** (stretch / 2)),
+        lambda x: lean * math.atan(x / 2) - (power + 1) / 2 * math.log1p(x * x / 4),
+        lambda x: -math.log(x) - power * abs(math.log(x / 2)) if x > 0 else -math.inf,
+    ][rng.integers(3)]
+    return models.metropolis(log_density, between(rng, 0.7, 4), (-9, 9), 0), length(rng)
+
+
+def parallel_samplers(rng):
+    """Four runs, in which each of a few normal columns has a sampler and a step of its own."""
+    steps = [between(rng, 0.5, 5) for _ in range(rng.integers(2, 5))]
+    parts = [models.metropolis(lambda x: -x * x / 2, step, (-7, 7)) for step in steps]
 
     def sample(n, rng):
-        return [model.sample(n // 4, rng) for _ in range(4)]
+        return [np.column_stack([part.sample(n // 4, rng) for part in parts]) for _ in range(4)]
 
-    return Model(sample, model.gap), int(between(rng, 400, 4_000))
+    return Model(sample, lambda: min(part.gap() for part in parts)), length(rng)
+
+
+def small_worlds(rng):
+    """A walk that drifts round a ring, with a few shortcuts."""
+    size = int(between(rng, 10, 120))
+    ring = sum(rng.exponential(size=(size, 1)) * np.roll(np.eye(size), k, 1) for k in range(-1, 3))
+    return visited(ring + between(rng, 0.1, 2) * models.sparse_weights(size, 1, rng), rng)
+
+
+def turning_slopes(rng):
+    """X′ = a·cos(bX)·X + Z, whose slope changes sign from place to place."""
+    a, b = rng.uniform(0.5, 0.95), between(rng, 0.2, 2)
+    return models.autoregression(lambda x: a * math.cos(b * x) * x), length(rng)
+
+
+def absolute_volatility(rng):
+    """X′ = aX + (1 + b|X|)·Z, whose tails are powers."""
+    a, b = rng.uniform(-0.5, 0.5), rng.uniform(0.4, 0.85)
+    return models.autoregression(lambda x: a * x, lambda x: 1 + b * abs(x), (a, b)), length(rng)
+
+
+def ratings(rng):
+    """A hidden AR(1) that is recorded, with an error, as one of a few grades."""
+    hidden = models.linear([1 - between(rng, 0.01, 0.2)], noise=rng.uniform(0, 0.7))
+    cuts = np.sort(rng.uniform(-1.3, 1.3, rng.integers(1, 6)))
+    return models.seen_through(hidden, lambda x, _: np.digitize(x, cuts)), length(rng)
 
 
 # The whole state is seen, the runs are stationary, and no tail is slow.
 HEALTHY = [
-    metropolis_on_chi_laws,
-    independence_samplers,
-    gibbs_samplers,
+    metropolis_on_lopsided_laws,
+    parallel_samplers,
+    small_worlds,
+    turning_slopes,
     communities,
-    words,
     allele_counts,
     double_wells,
-    thinned_counts,
     threshold_volatility,
     skewed_columns,
-    angles,
-    four_brief_runs,
 ]
 FAMILIES = [
     *HEALTHY,
-    metropolis_on_log_gamma_laws,
-    metropolis_on_ratio_laws,
+    metropolis_on_waiting_times,
+    metropolis_on_stretched_laws,
+    absolute_volatility,
+    ratings,
     stochastic_volatility,
     hidden_counts,
-    sums_of_switches,
     noisy_logistic_maps,
     short_runs_from_one_state,
 ]

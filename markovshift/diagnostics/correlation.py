@@ -194,8 +194,8 @@ class Correlogram:
         for lag in takewhile(lambda lag: 4 * blocks.count(lag) >= blocks.count(1), lags):
             if lag not in self.measured:  # with all that the last one's decay calls for, at once
                 noise = CLEAR / math.sqrt(last.pairs * max(last.gap(last.lag), 1e-9))
-                more = (k for k in lags if k > lag and last.value ** (k / 4 / last.lag) > noise)
-                self._measure([lag, *more])
+                seen = sum(last.value ** (k / last.lag) > noise for k in lags if k >= lag)
+                self._measure([k for k in lags if k >= lag][: seen + 1 + (last.clear or not found)])
             found.append(last := self.measured[lag])
             if len(found) > 1 and not (last.clear or found[-2].clear):
                 break

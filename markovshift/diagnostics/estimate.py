@@ -131,11 +131,10 @@ def estimate_gap(
 
     checks = flags.Checks(found, correlogram, scores, slow, labels, away, inflation)
     gap = flags.flagged(found, checks.advice(tails), checks.steps, level)
-    gap, carried = (
-        replace(gap, _seen_inflation=inflation),
-        fit.basis.contributions(fit.weights[0], runs),
+    carried = fit.basis.contributions(fit.weights[0], runs) if runs.names[1:] else np.ones(1)
+    return _described(
+        replace(gap, _seen_inflation=inflation), runs, correlogram.table(), slow, carried
     )
-    return _described(gap, runs, correlogram.table(), slow, carried)
 
 
 def _ways_to_cut(runs: Runs) -> Iterator[Blocks]:
@@ -239,7 +238,7 @@ def _described(
         n_steps=len(runs),
         columns={runs.names[j]: float(shares[j]) for j in order},
         correlations=correlations,
-        slow_function=-slow if slow[values.argmax()] < 0 else slow,
+        slow_function=np.negative(slow, out=slow) if slow[values.argmax()] < 0 else slow,
         trace=Trace(runs.run, runs.step, values, runs.names[main], runs.labels[main]),
         _summarise=partial(summarise, kept),
     )

@@ -31,7 +31,11 @@ class Pairs(NamedTuple):
         for block in range(0, BLOCKS, together):
             for start in range(0, length, size):
                 part = slice(block, block + together), slice(start, start + size)
-                yield part[0], np.array([self.first[part], self.second[part]]), self.weights[part]
+                yield (
+                    part[0],
+                    np.array([self.first[part], self.second[part]], int),
+                    self.weights[part],
+                )
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +59,8 @@ class Blocks:
     def rows(self) -> Ints:
         """Shape (blocks, m). Short blocks are filled up with the last row, which starts no pair."""
         n, step = len(self.runs), self.runs.step
-        edges = n * np.arange(BLOCKS + 1, dtype=np.int64)[:, None] // BLOCKS
-        rows = edges[:-1] + np.arange(-(-n // BLOCKS))
+        edges = np.array([[n * block // BLOCKS] for block in range(BLOCKS + 1)], np.int32)
+        rows = edges[:-1] + np.arange(-(-n // BLOCKS), dtype=np.int32)
         rows[rows >= edges[1:]] = n - 1
         if self.in_time:
             return np.argsort((step - step.min()) * BLOCKS // (np.ptp(step) + 1), stable=True)[rows]

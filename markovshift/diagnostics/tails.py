@@ -38,6 +38,7 @@ _SHARES = np.array([0.5, 0.1, 0.03])  # of the rows: the outer half, a tail, and
 _SIDES = np.array([[1, 0], [0, 1], [0.5, 0.5]])  # how much of a share lies below, and above
 _DEPTHS, _STEP = -np.log(_SHARES[1:, None]), math.log(_SHARES[1] / _SHARES[2])
 _BULK = 0.2  # what the nearness of the bulk can add to a log rate, however long the run
+_HARMLESS = 0.5  # a log rate to be expected further out. A normal tail's is above it
 _HEAVY = 0.125  # the growth of the log width from a tail to its far part, for Student's t(5)
 _RULED_OUT = errors_at(0.02)  # below that, by which such a tail escapes one time in a hundred
 _WALKS = math.log(1.5)  # the most by which a walk's log jumps grow from the outer half outwards
@@ -90,7 +91,7 @@ def find_tails(series: Series, pairs: Pairs, rate: Floats, among: int, errors: f
         # The log rate to expect further out. Jumps that grow make up for a width that does.
         outlook = near - widening
         outlook = np.where((walks | (outlook > far)[:, 0])[:, None], outlook, far)
-        doubt = significance(np.array([2 * _BULK - outlook, widening + _HEAVY])) - luck
+        doubt = significance(np.array([_HARMLESS - outlook, widening + _HEAVY])) - luck
         sides = sides[(doubt[0] > -HINT) | (walks & (doubt[1] > -HINT))]
 
     outlook = outlook[:, 0] + luck * standard_error(outlook)
@@ -100,7 +101,9 @@ def find_tails(series: Series, pairs: Pairs, rate: Floats, among: int, errors: f
     stands = significance(-mean) - luck > np.where(may_fall, HINT, CLEAR)
     value = np.where(stands, np.maximum(mean, near - _BULK / 2)[:, 0], np.inf)
     # The margin sets in as the outlook comes down to the slow function's rate.
-    margin = (2 - outlook / _BULK).clip(0, 1) * (_BULK + errors * error / 2) - luck * error
+    margin = ((_HARMLESS - outlook) / _BULK).clip(0, 1) * (
+        _BULK + errors * error / 2
+    ) - luck * error
     factors = np.nan_to_num(np.exp([value, near[:, 0] - margin]), nan=np.inf)
     return [Tail(series, *each) for each in zip(*factors, falls, may_fall, strict=True)]
 
