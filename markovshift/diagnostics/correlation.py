@@ -24,12 +24,10 @@ from markovshift.gap import Correlations, search_lags
 RANK_BIAS = 15  # about what n·γ gains from a short run's mean and rough ranks
 _ALMOST_ONE = 1 - 1e-12  # a correlation above this is 1, but for rounding
 
-# The second time scale that a run must rule out has half of the variance, and is five times slower.
+# A run must rule out a second time scale, which has half of the variance and is much slower.
+_SLOWER = 1 / 5  # its gap over the other's
 _SIGNAL = 0.11  # the standard errors by which it shows, per √(n·γ)
 _RULED_OUT = errors_at(0.2)  # below that, by which it escapes one time in ten
-_SLOWER = (
-    1 / 3
-)  # the least that its gap may be, over that of the one time scale that stands for both
 
 
 class GapFit(NamedTuple):
@@ -147,9 +145,9 @@ class Correlogram:
     def _gap_left_open(self) -> float:
         """That of a second time scale, or 1 if the lags that would show one rule it out."""
         first, *longer = self._doublings
-        telling = [f for f in longer if first.value ** (f.lag / 2) > 0.25]
+        telling = [f for f in longer if first.clear and first.value**f.lag > 0.01]
         expected = _SIGNAL * math.sqrt(first.pairs * first.gap(1))
-        excess: Any = sum(found.excess(first) / found.lag for found in telling)
+        excess: Any = sum(found.excess(first) / found.lag**0.5 for found in telling)
         if not telling or significance(excess) <= expected - _RULED_OUT:
             return 1.0
         return _SLOWER * min(found.gap(1) for found in telling)
@@ -169,15 +167,17 @@ class Correlogram:
     def _summed_up(self, lag: int, fits: list[Fit]) -> Correlation:
         leader, rivals = evidence.choose(fits, lambda fit, leader: fit.held_out - leader.held_out)
         # No simpler basis can vouch for the states of labels.
-        rivals += [leader, *(f for f in fits if isinstance(f.basis, Cells) and f.basis.cheap)]
+        labels = [fit for fit in fits if isinstance(fit.basis, Cells) and fit.basis.cheap]
         held_out, pairs = float(leader.held_out[0]), max(1, self.blocks.count(lag))
         error = max(float(standard_error(leader.held_out)), (1 - held_out**2) / math.sqrt(pairs))
         # The value is midway to the fits, but near the noise the held-out correlation is right.
-        top = max(leader.fitted, *(fit.middle + fit.doubt for fit in rivals))
+        top = max([leader.fitted, *(fit.middle + fit.doubt for fit in labels)])
         value = min(top, (top + held_out) / 2, held_out + max(error, held_out - CLEAR * error))
         value = 1.0 if value > _ALMOST_ONE else max(value, 0.0)
         margin = self.errors * error
-        doubted = (fit.middle + math.hypot(fit.doubt, margin) - margin for fit in rivals)
+        doubted = (
+            f.middle + math.hypot(f.doubt, margin) - margin for f in [leader, *rivals, *labels]
+        )
         most = max(value, *doubted, *(fit.middle for fit in fits))
         low, high = band(held_out, most, margin, pairs / lag)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from markovshift._checks import Floats
+from markovshift._checks import Floats, Ints
 from markovshift.diagnostics.correlation import RANK_BIAS, Correlogram, GapFit
 from markovshift.diagnostics.runs import Runs
 from markovshift.diagnostics.scores import FEW_COLUMNS, Scores
@@ -111,10 +111,13 @@ class Checks:
         advice["unresolved"] = "" if advice.get("too-short") else self._unresolved()
         return advice | {"slow-tail": self._slow_tail(tails)}
 
-    def _runs_disagree(self) -> str:
+    def _differ(self, groups: Ints) -> bool:
         own = self.correlogram.own
         inflation = 1.0 if self.too_few else 2 * own.lag / max(1 - own.value, 1e-300) - 1
-        return (not self.away and self.batches.runs_differ(inflation)) * (
+        return not self.away and self.batches.differ(groups, inflation)
+
+    def _runs_disagree(self) -> str:
+        return self._differ(self.batches.runs) * (
             "The runs differ from one another more than their own parts do, so they have not "
             "reached one law. Look for separate modes, discard a longer start, or run longer."
         )
@@ -157,7 +160,9 @@ class Checks:
 
     def _too_short(self, *, explained: bool) -> str:
         """Too few steps, or a stretch unlike the rest that no other flag has ``explained``."""
-        uneven = not self.away and self.batches.one_stands_out()
+        uneven = self.batches.one_stands_out() or (
+            not self.too_few and self._differ(self.batches.halves)
+        )
         if (self.too_few or uneven) and (counter := _counter(self.runs)) is not None:
             return (
                 f"Column {counter!r} never turns back, so no length of run would show it mixing. "
@@ -169,11 +174,10 @@ class Checks:
                 "for that, but its error is unknown. Discard the start, and make each at least "
                 f"{RESOLVED / max(self.found.value, 1 / self.steps):,.0f} steps long."
             )
-        if uneven and not explained:
+        if uneven and not (explained or self.away):
             return (
-                "One stretch is unlike the rest: a start "
-                "far from equilibrium, or a region entered only once. Discard any such "
-                f"start. {self.longer}"
+                "One stretch is unlike the rest: a start far from equilibrium, a trend, or a "
+                f"region entered only once. Discard any such start. {self.longer}"
             )
         if self.too_few or explained or self.states:
             return self.too_few

@@ -52,16 +52,19 @@ class Batches:
         rest = np.maximum(spread.sum(axis=1) - largest, len(self.sizes))  # independent draws'
         return bool((largest > [[_LOPSIDED], [_LOPSIDED_START]] * rest).any())
 
-    def runs_differ(self, inflation: float) -> bool:
-        """An analysis of variance, for what that variance inflation does not explain."""
-        runs, spare = len(self.runs), len(self.sizes) - len(self.runs)
-        if runs < 2 or spare < 4:
+    def differ(self, groups: Ints, inflation: float) -> bool:
+        """An analysis of variance between groups, for what that inflation does not explain."""
+        freedom, spare, between = (
+            len(groups) - 1,
+            len(self.sizes) - len(groups),
+            self.between(groups),
+        )
+        if freedom < 1 or spare < 4:
             return False
-        between = self.between(self.runs)
-        critical = max(2.0, fdtri(runs - 1, spare, 1 - self.chance))
-        significant = between / (runs - 1) > critical * (self.squares - between) / spare
+        critical = max(2.0, fdtri(freedom, spare, 1 - self.chance))
+        significant = between / freedom > critical * (self.squares - between) / spare
         # Batches of walkers that interact are fewer than they seem, hence the floor.
-        most = inflation * max(chdtri(runs - 1, self.chance), 2.5 * (runs - 1))
+        most = inflation * max(chdtri(freedom, self.chance), 2.5 * freedom)
         return bool((significant & (between > most)).any())
 
 

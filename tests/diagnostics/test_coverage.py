@@ -58,6 +58,7 @@ def test_a_reliable_interval_seldom_misses(name):
     "name",
     [
         "Metropolis, normal",
+        "ARCH",
         "five successors",
         "dense, 70 states",
         "tripling map",
@@ -140,6 +141,14 @@ def test_numbers_that_start_away_from_equilibrium_are_reweighted(rng):
     gap = ms.estimate_gap(np.array(paths), chain_axis=1)
     assert gap.value == pytest.approx(truth, rel=0.15)
     assert gap.low <= truth <= gap.high
+
+
+@pytest.mark.parametrize(("factor", "noise"), [(2, 0.003), (-3, 0.08), (7, 0.002)])
+def test_a_noisy_expanding_map_is_measured(factor, noise):
+    model = models.expanding_map(factor, noise)
+    for gap in estimates(model, 20_000, 2):
+        assert gap.reliable
+        assert 0.9 * model.gap() < gap.low <= model.gap() * (1 + 1e-9) <= gap.high * (1 + 2e-9)
 
 
 def test_a_map_that_stretches_two_columns_together(rng):

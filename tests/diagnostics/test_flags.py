@@ -101,6 +101,17 @@ def test_a_far_start_is_flagged_until_it_is_discarded():
     assert ms.estimate_gap(x, discard=200).reliable
 
 
+@pytest.mark.parametrize("change", [np.linspace(0, 0.6, 10_000), 0.4 * (np.arange(10_000) > 5500)])
+def test_a_trend_or_a_shift_too_faint_for_r_hat_is_flagged(change):
+    gap = ms.estimate_gap(ar1(0.5, 10_000) + change)
+    assert gap.summary["r_hat"].item() < 1.1
+    assert_flagged(gap, "too-short")
+
+
+def test_a_skewed_column_whose_jumps_grow_with_it_has_no_slow_tail():
+    assert sum(bool(ms.estimate_gap(np.exp(ar1(0.8, 3000, s) / 3)).flags) for s in range(20)) <= 1
+
+
 def test_labels_that_never_repeat_are_too_short():
     assert_flagged(ms.estimate_gap([f"row {i}" for i in range(3000)]), "too-short")
 
