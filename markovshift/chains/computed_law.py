@@ -73,7 +73,7 @@ def fit_tail(
     distance = abs(last - origin)
     span = max(2.0, math.sqrt(abs(end - home) / distance if bounded else distance / width))
     at_last = float(log_density(np.array([last]))[0])
-    span = min(span, max(4.0, span ** (DEEP / 8 / (1 + abs(at_last)))))
+    span = min(span, max(4.0, span ** min(DEEP / 8 / (1 + abs(at_last)), 1)))
     if bounded:  # the window stops at home
         span = min(span, max(abs(end - home) / distance, 1.01))
 

@@ -391,6 +391,10 @@ def test_a_log_density_that_overflows_is_no_wall():
     assert law.cdf(-2.5) == pytest.approx(exact.cdf(-math.sinh(2.5)), rel=1e-6)
 
 
+def test_a_flat_density_is_followed_close_to_its_wall():
+    assert fit_tail(np.zeros_like, 0.5, 1e-20, 0.0, 1.0).tail[:3] == (0, 0, 0)
+
+
 def test_a_density_that_underflows_is_no_sticky_state():
     # SciPy's Laplace density is 0 beyond 745. Far out, a step has mean −0.3 and variance 0.6.
     gap = ms.Langevin(stats.laplace(), 0.3).absolute_spectral_gap()
