@@ -1,12 +1,13 @@
 """``markovshift run``."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from markovshift.cli.precompile import compiling_ahead
 from markovshift.cli.terminal import note, print_table, progress_bar, say
 
 FAILED_CELLS = 1
@@ -42,6 +43,11 @@ def run(
       markovshift run quickstart
       markovshift run my-spec.toml -o results --jobs 4
     """
+    with compiling_ahead() if jobs != 1 and scheduler is None else nullcontext():
+        _run(experiment, out, jobs, scheduler, fresh)
+
+
+def _run(experiment: str, out: Path, jobs: int, scheduler: str | None, fresh: bool) -> None:
     from markovshift.experiments import runner
     from markovshift.experiments.results import open_result, result_path
     from markovshift.experiments.store import open_store
