@@ -19,7 +19,7 @@ from markovshift.regression.extent import Extent
 from markovshift.regression.inputs import Rows
 from markovshift.regression.noise import Noise
 from markovshift.regression.screening import spread_out
-from markovshift.regression.self_tuned import DEGREES, SelfTuned
+from markovshift.regression.self_tuned import DEGREES, SelfTuned, one_blas_thread
 from markovshift.regression.trend import Guess
 
 _ALWAYS_TUNED = 2  # parameters besides the metric's: the signal's size and the smoothness
@@ -52,6 +52,7 @@ class ErrorBars:
     rows: Rows
     fitted: Fitted
 
+    @one_blas_thread()
     def at(self, Q: Floats, level: float | None, n_jobs: int | None) -> Bars:
         """The interval lies about the reference, and is stretched to hold the prediction."""
         reference = self._reference

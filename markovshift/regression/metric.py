@@ -18,7 +18,6 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from markovshift._checks import Floats, Ints
-from markovshift.matrices.blas import numpy_threads_only
 from markovshift.neighbors.metrics import NORMS
 from markovshift.regression.inputs import Rows
 from markovshift.regression.screening import Units, spread_out
@@ -78,7 +77,6 @@ class Frame(NamedTuple):
         return Z.clip(-FARTHEST, FARTHEST)
 
 
-@numpy_threads_only()
 def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
     """The rows' own metric in a new unit, or with ``learn`` the metrics that are worth a trial."""
     if rows.metric not in NORMS:

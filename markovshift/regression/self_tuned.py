@@ -1,9 +1,12 @@
 """The self-tuned fit: local polynomials and a trend over all rows, in shares that the folds set."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from markovshift._checks import Floats
 from markovshift._compiled import thread_map
@@ -29,6 +32,15 @@ _FEWEST_HELD, _MOST_HELD = 2**12, 2**15  # and between them a hundredth of the r
 _TREND_ROWS = 2**14  # besides the held-out ones
 _PROBES = 256
 
+_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrices are small, and idle BLAS threads would spin on the cores that ours need."""
+    with _pools().limit(limits=1, user_api="blas"):
+        yield
+
 
 class SelfTuned:
     """Tuned on construction. ``learn`` says whether the metric is too.
@@ -36,6 +48,7 @@ class SelfTuned:
     A single degree gives local polynomials of that degree, and no trend.
     """
 
+    @one_blas_thread()
     def __init__(self, given: Rows, degrees: tuple[int, ...], kernel: str, learn: bool) -> None:
         wild = wild_rows(given)
         self.degrees, self.wild_rows = degrees, given.places[wild]
@@ -61,6 +74,7 @@ class SelfTuned:
             curves, int(curves.weight.argmax()), False, len(self.held), margin
         )
 
+    @one_blas_thread()
     def mixed(self, Q: Floats, n_jobs: int | None) -> Mixed:
         """The fit at each point with y standardised, and what its error is made of."""
 
@@ -85,6 +99,7 @@ class SelfTuned:
     balls = estimate
 
     @cached_property
+    @one_blas_thread()  # or its threads would restore each other's limits
     def relevance(self) -> Floats:
         """How much the fit moves when one column is taken from another row, as shares."""
         X, sources = self.rows.X[spread_out(len(self.rows), _PROBES)], self.rows.sources

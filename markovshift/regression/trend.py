@@ -16,7 +16,6 @@ from scipy.linalg import cholesky, lapack
 from scipy.spatial.distance import cdist
 
 from markovshift._checks import EPS, Floats, Ints
-from markovshift.matrices.blas import numpy_threads_only
 from markovshift.regression.folds import Fold
 from markovshift.regression.inputs import Rows
 from markovshift.regression.metric import FARTHEST, Frame
@@ -66,7 +65,6 @@ class Trend:
     its training rows, with the parts' sizes that all the rows gave.
     """
 
-    @numpy_threads_only()
     def __init__(
         self,
         rows: Rows,
