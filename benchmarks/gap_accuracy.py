@@ -12,7 +12,7 @@ from benchmarks.gap_chains import cases, hard_cases
 from benchmarks.harness import geometric_mean, publish, table
 
 FIRST_SEED = 4_000_000  # the constants were tuned on seeds below 1,000
-REPEATS = 40  # of a held-out family; the tuning chains get half as many
+REPEATS = 40  # of a held-out family or a hard case; the other tuning chains get half as many
 LONG = 300  # n·γ from which a run is long
 
 
@@ -143,8 +143,8 @@ def main(repeats=REPEATS):
         f"{half} chains from each family of `benchmarks/gap_families.py`, on fresh seeds.",
         rates(of_families(gap_families.FAMILIES, half)),
         "## Tuning chains whose slow function is easily missed",
-        f"{half} runs of each, from `benchmarks/gap_chains.py`.",
-        rates(of_hard_cases(half)),
+        f"{repeats} runs of each, from `benchmarks/gap_chains.py`.",
+        rates(of_hard_cases(repeats)),
         "## Tuning chains beside other estimators",
         f"{half} stationary runs of each. The count matrix is the maximum likelihood matrix on 100 "
         "k-means cells, or on a finite chain's own states. VAMP takes whichever basis scores best "

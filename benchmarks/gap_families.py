@@ -322,6 +322,16 @@ def four_brief_runs(rng):
     return models.Model(sample, model.gap), int(between(rng, 400, 4_000))
 
 
+def noisy_logistic_maps(rng):
+    """The chaotic map, scaled so that the noise has spread 1, and held within its interval."""
+    height, size = rng.uniform(3.7, 4), 1 / between(rng, 0.02, 0.15)
+
+    def mean(x):
+        return height * max(0.0, x * (1 - x / size))
+
+    return models.autoregression(mean), length(rng)
+
+
 FAMILIES = [
     metropolis_light_tails,
     metropolis_exponential_tails,
@@ -352,6 +362,7 @@ FAMILIES = [
     sums_of_switches,
     angles,
     four_brief_runs,
+    noisy_logistic_maps,
 ]
 
 

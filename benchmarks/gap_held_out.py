@@ -73,14 +73,10 @@ def skewed_columns(rng):
     return model, int(between(rng, 4_000, 15_000))
 
 
-def noisy_logistic_maps(rng):
-    """The chaotic map, scaled so that the noise has spread 1, and held within its interval."""
-    height, size = rng.uniform(3.7, 4), 1 / between(rng, 0.02, 0.15)
-
-    def mean(x):
-        return height * max(0.0, x * (1 - x / size))
-
-    return models.autoregression(mean), length(rng)
+def noisy_waves(rng):
+    """X′ = a·sin(X/b + c) + Z, which folds its range over several times."""
+    a, slope, c = between(rng, 3, 12), rng.uniform(1.8, 4), rng.uniform(0, math.pi)
+    return models.autoregression(lambda x: a * math.sin(slope * x / a + c)), length(rng)
 
 
 def short_runs_from_one_state(rng):
@@ -184,6 +180,6 @@ FAMILIES = [
     ratings,
     stochastic_volatility,
     hidden_counts,
-    noisy_logistic_maps,
+    noisy_waves,
     short_runs_from_one_state,
 ]

@@ -64,6 +64,10 @@ class Fit(NamedTuple):
 class Basis(Protocol):
     """Nested sets of functions of the state."""
 
+    @property
+    def cheap(self) -> int:
+        """How many of its parts are tried at every lag, whether or not they win at lag 1."""
+
     def fit(self, lags: Sequence[Pairs]) -> list[list[Fit]]:
         """For each lag, the best pair of functions in each set."""
 
@@ -93,8 +97,7 @@ class Combinations:
     leading corner of the same matrix, and one factorisation serves all the sets.
 
     The simplest set of all is the best one of the first ``singles`` functions, paired with itself.
-    The first ``cheap`` layers are tried at every lag. ``series`` has the shape (1, q, n), or a
-    version for each fit if they were themselves found from the rows.
+    ``series`` has the shape (1, q, n), or a version for each fit if they were found from the rows.
     """
 
     series: Floats

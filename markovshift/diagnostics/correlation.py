@@ -16,7 +16,7 @@ import numpy as np
 
 from markovshift._checks import Floats
 from markovshift.diagnostics import evidence
-from markovshift.diagnostics.canonical import Basis, Cells, Fit
+from markovshift.diagnostics.canonical import Basis, Cells, Combinations, Fit
 from markovshift.diagnostics.evidence import CLEAR, errors_at, significance, standard_error
 from markovshift.diagnostics.pairs import Blocks
 from markovshift.gap import Correlations, search_lags
@@ -166,21 +166,21 @@ class Correlogram:
 
     def _summed_up(self, lag: int, fits: list[Fit]) -> Correlation:
         leader, rivals = evidence.choose(fits, lambda fit, leader: fit.held_out - leader.held_out)
-        # No simpler basis can vouch for the states of labels.
-        labels = [fit for fit in fits if isinstance(fit.basis, Cells) and fit.basis.cheap]
+        # No simpler basis can vouch for the states of labels, or for twins.
+        finest = [f for f in fits if f.basis.cheap and not isinstance(f.basis, Combinations)]
         held_out, pairs = float(leader.held_out[0]), max(1, self.blocks.count(lag))
         error = max(float(standard_error(leader.held_out)), (1 - held_out**2) / math.sqrt(pairs))
         # The value is midway to the fits, but near the noise the held-out correlation is right.
-        top = max([leader.fitted, *(fit.middle + fit.doubt for fit in labels)])
+        top = max([leader.fitted, *(fit.middle + fit.doubt for fit in finest)])
         value = min(top, (top + held_out) / 2, held_out + max(error, held_out - CLEAR * error))
         value = 1.0 if value > _ALMOST_ONE else max(value, 0.0)
         margin = self.errors * error
-        doubted = (
-            f.middle + math.hypot(f.doubt, margin) - margin for f in [leader, *rivals, *labels]
-        )
+        rivals += [leader, *finest]
+        doubted = (fit.middle + math.hypot(fit.doubt, margin) - margin for fit in rivals)
         most = max(value, *doubted, *(fit.middle for fit in fits))
         low, high = band(held_out, most, margin, pairs / lag)
 
+        # Noise at this lag is as large as the correlations before it make it (Bartlett).
         square = min(self.at(1).value ** 2, _ALMOST_ONE) if lag > 1 else 0
         bartlett = math.sqrt((2 * (1 - square**lag) / (1 - square) - 1) / pairs)
         noise = errors_at(evidence.FALSE_ALARM / len(self.blocks.runs.names)) * max(error, bartlett)
@@ -189,13 +189,14 @@ class Correlogram:
 
     def _double(self, lag: int) -> list[Correlation]:
         """The lag, doubled until two in a row are noise or the data run out."""
-        blocks, found, last = self.blocks, [], self.at(1)
+        blocks, last, found = self.blocks, self.at(1), list[Correlation]()
         lags = [lag << i for i in range((blocks.duration // lag).bit_length())]
         for lag in takewhile(lambda lag: 4 * blocks.count(lag) >= blocks.count(1), lags):
             if lag not in self.measured:  # with all that the last one's decay calls for, at once
                 noise = CLEAR / math.sqrt(last.pairs * max(last.gap(last.lag), 1e-9))
-                seen = sum(last.value ** (k / last.lag) > noise for k in lags if k >= lag)
-                self._measure([k for k in lags if k >= lag][: seen + 1 + (last.clear or not found)])
+                left = [k for k in lags if k >= lag]
+                seen = sum(last.value ** (k / last.lag) > noise for k in left)
+                self._measure(left[: seen + 1 + (last.clear or not found)])
             found.append(last := self.measured[lag])
             if len(found) > 1 and not (last.clear or found[-2].clear):
                 break
@@ -220,11 +221,8 @@ class Correlogram:
         last, best = 1, self._decay(1)
         for before, after in pairwise(self._doublings):
             falls = (significance(after.excess(short)) < -CLEAR for short in (self.at(1), before))
-            if (
-                gap_of(after.value, before.lag + 1) > best
-                and any(falls)
-                and self._decay(after.lag) / (before.lag + 1) > best
-            ):
+            needed = best * (before.lag + 1)  # of the decay, for a lag between the two to win
+            if 1 - after.value**2 > needed and any(falls) and self._decay(after.lag) > needed:
                 last, best = after.lag, max(best, self._decay(after.lag) / after.lag)
         return last
 

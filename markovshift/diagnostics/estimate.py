@@ -132,9 +132,8 @@ def estimate_gap(
     checks = flags.Checks(found, correlogram, scores, slow, labels, away, inflation)
     gap = flags.flagged(found, checks.advice(tails), checks.steps, level)
     carried = fit.basis.contributions(fit.weights[0], runs) if runs.names[1:] else np.ones(1)
-    return _described(
-        replace(gap, _seen_inflation=inflation), runs, correlogram.table(), slow, carried
-    )
+    gap = replace(gap, _seen_inflation=inflation)
+    return _described(gap, runs, correlogram.table(), slow, carried)
 
 
 def _ways_to_cut(runs: Runs) -> Iterator[Blocks]:
@@ -162,7 +161,7 @@ def _correlogram(
     correlogram = measure(bases)
     for lag in sorted({1, correlogram.lag}):
         if twins := find_twins(smooth, scores, blocks, lag, correlogram.at(lag).fit):
-            return measure([*bases, twins])
+            return measure([*bases, *twins])
     return correlogram
 
 

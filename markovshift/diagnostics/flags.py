@@ -41,10 +41,11 @@ _PERIODIC = (
 def flagged(found: GapFit, advice: dict[str, str], steps: float, level: float) -> Gap:
     """The estimate with its flags. Any that makes it unreliable takes the interval down to 0."""
     advice = {flag: sentence for flag, sentence in advice.items() if sentence}
-    low, high = min(found.low, found.value), max(found.high, found.value)
+    value = float(found.value)
+    low, high = min(found.low, value), max(found.high, value)
     if advice.keys() - {"hidden-memory"}:
         low, high = 0.0, max(high, min(1 / found.lag, _FEW_MOVES / max(steps, 1)))
-    return Gap(found.value, low, high, found.lag, "estimated", advice, level, round(steps))
+    return Gap(value, float(low), float(high), found.lag, "estimated", advice, level, round(steps))
 
 
 def count_advice(counts: csr_array, found: GapFit, names: Sequence[Any]) -> dict[str, str]:
@@ -98,8 +99,8 @@ class Checks:
     def advice(self, tails: list[Tail]) -> dict[str, str]:
         advice = {"stuck": _stuck(self.runs), "runs-disagree": self._runs_disagree()}
         if self.states:
-            groups = self.states.groups[0]
-            advice |= _one_way(self.states.between(groups), self.states.name_in_group, self.longer)
+            moves = self.states.between(self.states.groups[0])
+            advice |= _one_way(moves, self.states.name_in_group, self.longer)
         if advice["stuck"] != NEVER_MOVES and len(advice) == 2:
             advice["periodic"] = self._periodic()
             if not advice["periodic"]:
@@ -200,9 +201,10 @@ class Checks:
                 f"{share:.0%} of the steps are in states seen too seldom to tell where they lead. "
                 f"Run about {needed:,} steps or more."
             )
-        lags = (k for k, f in self.correlogram.measured.items() if f.clear and k <= self.found.lag)
-        twins = self.correlogram.at(lag := max(lags, default=1)).fit.basis
-        return (isinstance(twins, Twins) and twins.is_too_coarse(lag)) * (
+        near = (f for f in self.correlogram.measured.values() if f.lag <= self.found.lag)
+        fine = [f for f in near if f.clear and isinstance(f.fit.basis, Twins)]
+        last = max(fine, key=lambda found: found.lag, default=self.correlogram.own)
+        return (isinstance(twins := last.fit.basis, Twins) and twins.is_too_coarse(last.lag)) * (
             "The correlation still grows at the finest detail that this many rows can show, so the "
             "gap may be 0. A chain does so if it stretches or shrinks its state with little noise."
         )

@@ -60,7 +60,7 @@ class Blocks:
         """Shape (blocks, m). Short blocks are filled up with the last row, which starts no pair."""
         n, step = len(self.runs), self.runs.step
         edges = np.array([[n * block // BLOCKS] for block in range(BLOCKS + 1)], np.int32)
-        rows = edges[:-1] + np.arange(-(-n // BLOCKS), dtype=np.int32)
+        rows: Any = edges[:-1] + np.arange(-(-n // BLOCKS), dtype=np.int32)
         rows[rows >= edges[1:]] = n - 1
         if self.in_time:
             return np.argsort((step - step.min()) * BLOCKS // (np.ptp(step) + 1), stable=True)[rows]
@@ -90,6 +90,5 @@ class Blocks:
             first, room = first.take(kept, axis=1), room.take(kept, axis=1)
         real, second = room >= lag, first + lag
         np.minimum(second, len(self.runs) - 1, out=second)
-        return Pairs(
-            lag, first, second, real if self.weights is None else real * self.weights[first]
-        )
+        weights = real if self.weights is None else real * self.weights[first]
+        return Pairs(lag, first, second, weights)

@@ -74,17 +74,14 @@ def find_tails(series: Series, pairs: Pairs, rate: Floats, among: int, errors: f
     count, sides = int(np.count_nonzero(pairs.weights)), _open_sides(series)
     visits, luck = count * rate[0] * _SHARES, -float(ndtri(0.5 / max(1, among)))
     # A glance shows most tails to be harmless. The second look skips only pairs that repeat others.
-    glance, look = (
-        math.isqrt(count) // 16 | 1,
-        min(count // _ENOUGH, int(0.25 / (rate[0] + 1e-9))) | 1,
-    )
+    glance = math.isqrt(count) // 16 | 1
+    look = min(count // _ENOUGH, int(0.25 / (rate[0] + 1e-9))) | 1
     for stride in sorted({max(glance, look), look}, reverse=True):
         if not len(sides) or visits[1] < FEW_VISITS / 2:
             return []
         thinned = Pairs(pairs.lag, *(part[:, ::stride] for part in pairs[1:]))
-        near, far = _log_rates(series, sides, thinned, count * min(rate[0], 1 / stride)) - np.log(
-            rate
-        )
+        draws = count * min(rate[0], 1 / stride)
+        near, far = _log_rates(series, sides, thinned, draws) - np.log(rate)
         widening, last, walks = _widenings(series, sides, thinned)
         # A run that missed the long excursions seems precise, so the errors follow the visits.
         near, last = at_least(near, (2 / visits[1]) ** 0.5), at_least(last, (2 * visits[2]) ** -0.5)
@@ -101,10 +98,8 @@ def find_tails(series: Series, pairs: Pairs, rate: Floats, among: int, errors: f
     stands = significance(-mean) - luck > np.where(may_fall, HINT, CLEAR)
     value = np.where(stands, np.maximum(mean, near - _BULK / 2)[:, 0], np.inf)
     # The margin sets in as the outlook comes down to the slow function's rate.
-    margin = ((_HARMLESS - outlook) / _BULK).clip(0, 1) * (
-        _BULK + errors * error / 2
-    ) - luck * error
-    factors = np.nan_to_num(np.exp([value, near[:, 0] - margin]), nan=np.inf)
+    margin = ((_HARMLESS - outlook) / _BULK).clip(0, 1) * (_BULK + errors * error / 2)
+    factors = np.nan_to_num(np.exp([value, near[:, 0] + luck * error - margin]), nan=np.inf)
     return [Tail(series, *each) for each in zip(*factors, falls, may_fall, strict=True)]
 
 
@@ -113,19 +108,17 @@ def _open_sides(series: Series) -> Floats:
     scores, enough, ended = series.scores, BLOCKS // 4, []
     for rows in (series.order[:enough], series.order[: -enough - 1 : -1]):
         tied = np.flatnonzero(scores == scores[rows[0]]) if np.ptp(scores[rows]) == 0 else rows[:1]
-        ended.append(
-            np.count_nonzero(np.bincount(np.int64(BLOCKS) * tied // len(scores))) >= enough
-        )
+        blocks = np.bincount(np.int64(BLOCKS) * tied // len(scores))
+        ended.append(np.count_nonzero(blocks) >= enough)
     return _SIDES[~np.array([*ended, all(ended)])]
 
 
 def _log_rates(series: Series, sides: Floats, pairs: Pairs, draws: float) -> Floats:
     """The replicates of log λ in each tail and in its far part, from so many effective draws."""
+    offsets = (0.5 - _DEPTHS / _STEP).astype(np.float32)[..., None, None]
 
     def beyond(depth: Floats) -> Floats:  # a soft threshold gives a lattice its fair share
-        return np.clip(
-            depth / _STEP + (0.5 - _DEPTHS / _STEP).astype(np.float32)[..., None, None], 0, 1
-        )
+        return np.clip(depth / _STEP + offsets, 0, 1)
 
     sums, parts = np.zeros((4, 2, len(sides), BLOCKS)), np.float32(sides.T[:, None, :, None, None])
     for blocks, rows, real in pairs.chunks(CHUNK // 32):

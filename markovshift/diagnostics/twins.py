@@ -17,7 +17,7 @@ from scipy.special import ndtr
 
 from markovshift._checks import Floats, Ints
 from markovshift.diagnostics.canonical import Combinations, Fit
-from markovshift.diagnostics.evidence import CLEAR, significance
+from markovshift.diagnostics.evidence import CLEAR, at_least, significance
 from markovshift.diagnostics.pairs import Blocks, Pairs
 from markovshift.diagnostics.runs import Runs
 from markovshift.diagnostics.scores import FEW_COLUMNS, FEW_VISITS, Scores, standardised
@@ -39,6 +39,7 @@ class Twins:
     series: tuple[int, ...]
     end: int
     coarseness: int = 1
+    cheap = True
 
     @cached_property
     def order(self) -> Ints:
@@ -65,8 +66,10 @@ class Twins:
         return real & differ & (np.abs(rows - others) > self.blocks.duration)
 
     def fit(self, lags: Sequence[Pairs]) -> list[list[Fit]]:
-        squares = self.smooth.fit([self._followed(pairs) for pairs in lags])
-        return [[self._root(fits[-1])] for fits in squares]
+        return [[self._root(square)] for square in self._squares(lags)]
+
+    def _squares(self, lags: Sequence[Pairs]) -> list[Fit]:
+        return [fits[-1] for fits in self.smooth.fit([self._followed(pairs) for pairs in lags])]
 
     def _followed(self, pairs: Pairs) -> Pairs:
         rows, ends = (pairs.first, pairs.second) if self.end else (pairs.second, pairs.first)
@@ -76,10 +79,12 @@ class Twins:
 
     def _root(self, square: Fit) -> Fit:
         """The root of a figure that is lost in the noise would pass for a correlation."""
-        seen = significance(square.held_out) > CLEAR
-        held_out = np.sqrt(square.held_out.clip(0)) * seen
-        most = square.fitted * (1 + _ROUGH * len(self.series) ** 2 * (1 - square.fitted))
-        return Fit(math.sqrt(min(most, 1)), held_out, self, square.weights)
+        held_out = np.sqrt(square.held_out.clip(0))
+        if significance(square.held_out) < CLEAR:
+            held_out = at_least(held_out, held_out[0])
+        rough = _ROUGH * len(self.series) ** 2 * square.fitted * (1 - square.fitted)
+        middle = math.sqrt(min(square.middle + rough / 2, 1))
+        return Fit(min(2 * middle - held_out[0], 1), held_out, self, square.weights)
 
     def is_too_coarse(self, lag: int) -> bool:
         """Whether twins that are twice as far apart show clearly less.
@@ -87,7 +92,7 @@ class Twins:
         Over several steps in several columns, the slow pair may also be fine at both ends.
         """
         pairs, coarser = [self.blocks.pairs(lag)], replace(self, coarseness=2)
-        gain = self.fit(pairs)[0][0].held_out - coarser.fit(pairs)[0][0].held_out
+        gain = self._squares(pairs)[0].held_out - coarser._squares(pairs)[0].held_out
         return bool(significance(gain) > CLEAR) or (lag > 1 and len(self.series) > 1)
 
     def needed(self, leader: Fit) -> "Twins":
@@ -102,15 +107,18 @@ class Twins:
 
 def find_twins(
     smooth: Combinations, scores: Scores, blocks: Blocks, lag: int, best: Fit
-) -> Twins | None:
+) -> list[Twins]:
     """The twins that agree most on what the ``best`` fit at a lag fails to predict, if any do.
 
-    They are near in one column, or in the two or three slowest together.
+    They are near in one column, or in the two or three slowest together. A later lag that needs
+    knots is itself a sign of stretching, so there the slowest column's twins are tried anyway.
     """
     n, numbers = len(blocks.runs), [place for place in scores.orders if place < FEW_COLUMNS]
     grids = [(i,) for i in numbers] + [tuple(numbers[:k]) for k in (2, 3) if k <= len(numbers)]
     functions, stride = best.basis.evaluate(best.weights), n // (_GLANCE * lag**2) + 1
-    found, most = None, best.fitted**2
+    stretches = lag > 1 and best.weights.shape[-1] > smooth.sizes[2]
+    found = [Twins(smooth, scores, blocks, g, end) for g in grids[:stretches] for end in (0, 1)]
+    most = best.fitted**2
     for grid in grids:
         twins = Twins(smooth, scores, blocks, grid, 0)
         rows = np.array([twins.order[:-1:stride], twins.order[1::stride]], np.int64)
@@ -127,5 +135,5 @@ def find_twins(
             shared = left[:, 0] * left[:, 1]
             gains = (shared.sum(axis=1) - CLEAR * np.sqrt(np.vecdot(shared, shared))) / count
             if (square := ((slope**2 + gains) * (gains > 0)).max()) > most:
-                found, most = replace(twins, end=end), square
+                found, most = [replace(twins, end=end)], square
     return found

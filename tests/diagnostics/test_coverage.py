@@ -151,6 +151,11 @@ def test_a_noisy_expanding_map_is_measured(factor, noise):
         assert 0.9 * model.gap() < gap.low <= model.gap() * (1 + 1e-9) <= gap.high * (1 + 2e-9)
 
 
+@pytest.mark.parametrize("base", [2, 3, 4])
+def test_a_map_without_noise_is_unresolved_in_a_short_run_too(base):
+    assert all("unresolved" in gap.flags for gap in estimates(models.digits(base), 4_000, 3))
+
+
 def test_a_map_that_stretches_two_columns_together(rng):
     x, cat = [rng.random(2)], np.array([[2, 1], [1, 1]])
     for kick in 0.02 * rng.normal(size=(40_000, 2)):
