@@ -10,7 +10,7 @@ import markovshift as ms
 from benchmarks.harness import publish, table
 from benchmarks.kernel_families import FAMILIES
 
-SEEDS = (112, 113)  # smaller seeds were used to find faults
+SEEDS = (114, 115)  # smaller seeds were used to find faults
 DRAWS = 4000
 STRAY = 2.2 / math.sqrt(DRAWS)  # Kolmogorov's statistic exceeds it once in 8,000 times
 TRUTH = 1e-8  # the error of a reference mass

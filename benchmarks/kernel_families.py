@@ -309,7 +309,7 @@ def slice_sampler(rng):
 
 
 def student(rng):
-    """Gibbs sampling of a normal variable and its precision. |x|^(ν/2) is its slowest function."""
+    """A normal variable and its precision, in turn. The slowest function is |x|^min(ν/2, 2)."""
     df = log_uniform(rng, 1, 10)
     chain = Written(
         lambda x, rng: np.sqrt((df + x * x) / (df + 1)) * rng.standard_t(df + 1),
@@ -321,7 +321,7 @@ def student(rng):
         0.0,
     )
     second = special.beta((df + 2) / 4, (df + 2) / 4) / special.beta(0.5, (df + 1) / 2)
-    return Case(chain, 1 - second**2, True, stats.t(df).cdf)
+    return Case(chain, 1 - (second if df < 4 else 1 / (df - 1)) ** 2, True, stats.t(df).cdf)
 
 
 def refreshed(rng):

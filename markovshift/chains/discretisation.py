@@ -85,8 +85,12 @@ class Discretisation(Levels):
     def is_reversible(self) -> bool:
         if self.kernel.reversible is not None:
             return self.kernel.reversible
+        return is_reversible(self.kernel, self._bulk())
+
+    def _bulk(self) -> Floats:
+        """Nodes that cover the invariant law."""
         level = self.level(0)
-        return is_reversible(self.kernel, level.points[level.log_masses > -30])
+        return level.points[level.log_masses > -30]
 
     def distance(self, t: int) -> tuple[Estimate, float]:
         """d(t), and the mass that the worst start keeps away from the invariant law."""

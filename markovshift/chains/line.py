@@ -110,6 +110,12 @@ class Line(Discretisation):
         coarse, fine = self._solution(0, weights[0]), self._solution(1, weights[1])
         return later_law(self.terrain, coarse, fine, earlier)
 
+    def _bulk(self) -> Floats:
+        if self.terrain.law is None:
+            return super()._bulk()
+        nodes = self.terrain.first_mesh().nodes
+        return nodes[self.terrain.log_p(nodes) > -np.inf, None]
+
     def _far_starts(self, distances: Floats) -> Floats:
         return self.terrain.far_starts(distances)
 
@@ -166,7 +172,7 @@ class Line(Discretisation):
         if sum(self.ceiling) == 0:
             return Estimate(0.0)
         with suppress(AccuracyError):
-            log_p = detailed_balance(terrain) if terrain.law is None else terrain.law.logpdf
+            log_p = detailed_balance(terrain) if terrain.law is None else terrain.log_p
             found = variational_gap(terrain, log_p, self.stays, self.aim)
             if terrain.law is not None or found.error <= LOOSEST * found.value:
                 return found
@@ -283,7 +289,7 @@ class Line(Discretisation):
         if terrain.law is None:
             logs = log_invariant(matrix, int(homes[0]))
         else:
-            logs = terrain.law.logpdf(x) + mesh.log_weights
+            logs = terrain.log_p(x) + mesh.log_weights
             logs -= np.logaddexp.reduce(logs)
         depths = np.zeros((2, len(x)))
         depths[:, :n] = terrain.tail_depths(mesh, logs[:n])

@@ -44,6 +44,11 @@ class Terrain:
         steps = np.abs(self.kernel.draws(self.kernel.states) - self.kernel.states)
         return float(np.median(steps[steps > 0])) if (steps > 0).any() else self.width
 
+    def log_p(self, x: Floats) -> Floats:
+        """The known law's log density. A node that rounding has put on a pole has no mass."""
+        logs = self.law.logpdf(x)
+        return np.where(logs < np.inf, logs, -np.inf)
+
     def log_k(self, x: Floats, y: Floats) -> Floats:
         return self.kernel.between(x[..., None], y[..., None])
 

@@ -52,8 +52,8 @@ class _Solved(NamedTuple):
     gap: float
     beyond: float
     """What deeper tails could take from it."""
-    ridge: float
-    """The share of it that `_RIDGE` adds."""
+    bias: float
+    """The share of it that halving does not show: from `_RIDGE`, and from a pole at a wall."""
     errors: Floats
     """Roughly the share of it that each panel could still change."""
 
@@ -83,7 +83,7 @@ def variational_gap(terrain: Terrain, log_p: Function, stays: bool, aim: float) 
             problem = problem.split(rough)
             last, found = found.gap, problem.solve(sign)
         fine = problem.split(slice(None)).solve(sign)
-        error = 2 * abs(found.gap - fine.gap) + fine.beyond + fine.gap * (RTOL + 2 * fine.ridge)
+        error = 2 * abs(found.gap - fine.gap) + fine.beyond + fine.gap * (RTOL + 2 * fine.bias)
         return Estimate(fine.gap, error + _SMALLEST)
 
     least = min(found.gap for found in ends.values())
@@ -98,7 +98,7 @@ def _heights(terrain: Terrain, log_p: Function, mesh: Mesh) -> tuple[Floats, Flo
     x = np.c_[mesh.low + inset, nodes, mesh.high - inset]
     at_wall = np.isin(np.c_[mesh.low, mesh.high], terrain.intervals)
     x[:, [0, -1]] = np.where(at_wall, nodes[:, [0, -1]], x[:, [0, -1]])
-    logs = np.fmax(log_p(x.ravel()), -np.inf).reshape(x.shape)
+    logs = log_p(x.ravel()).reshape(x.shape)
     masses = logs[:, 1:-1].ravel() + mesh.log_weights
     total = np.logaddexp.reduce(masses)
     return masses - total, logs - total
@@ -166,7 +166,9 @@ class _Problem:
             gap * np.square(roots * (g - self.masses @ g)),
             self.masses,
         )
-        errors = np.sum([roughness(own) ** 2 for own in integrands], axis=0)
+        rough = np.array([roughness(own) for own in integrands])
+        at_wall = np.isin(np.c_[self.mesh.low, self.mesh.high], self.terrain.intervals).any(axis=1)
+        errors, bias = np.square(rough).sum(axis=0), _RIDGE * shares.sum() + rough[2] @ at_wall
         top = np.flatnonzero(self.basis.degree == _DEGREE)
         errors[self.basis.panel[top]] += shares[top]
 
@@ -179,7 +181,7 @@ class _Problem:
         # As 1/T² in the depth, the changes would fall by 4. Slower ones add up to more.
         near, far = np.abs(np.diff(np.minimum(gaps, 1))).tolist()
         ratio = min(max(near / (far + _SMALLEST), 1 / 3), 0.9)
-        return _Solved(min(gap, 1.0), near * ratio / (1 - ratio), _RIDGE * shares.sum(), errors)
+        return _Solved(min(gap, 1.0), near * ratio / (1 - ratio), bias, errors)
 
     def _differences(self) -> _Forms:
         """Each entry is a sum of terms of its own size: a ramp is 0 on one side, 1 on the other."""

@@ -395,6 +395,21 @@ def test_a_flat_density_is_followed_close_to_its_wall():
     assert fit_tail(np.zeros_like, 0.5, 1e-20, 0.0, 1.0).tail[:3] == (0, 0, 0)
 
 
+def test_a_pole_that_floats_cannot_follow_counts_in_the_error():
+    class Refreshed(Own):
+        stationary = stats.beta(1, 0.4)
+
+    def density(x, y):  # x less its mean has the variance for its eigenvalue
+        return Refreshed.stationary.logpdf(y) + np.log1p((x - 5 / 7) * (y - 5 / 7))
+
+    def move(x, rng):
+        y = rng.beta(1, 0.4, 64)
+        return y[np.argmax(1.6 * rng.random(64) < 1 + (x - 5 / 7) * (y - 5 / 7))]
+
+    gap = Refreshed(move, density).pseudo_spectral_gap()
+    assert gap.low <= 1 - Refreshed.stationary.var() ** 2 <= gap.high < gap.low + 1e-3
+
+
 def test_a_density_that_underflows_is_no_sticky_state():
     # SciPy's Laplace density is 0 beyond 745. Far out, a step has mean −0.3 and variance 0.6.
     gap = ms.Langevin(stats.laplace(), 0.3).absolute_spectral_gap()
