@@ -81,6 +81,9 @@ def keep_signs(app, what, name, thing, options, lines):
 
 def link_names(app, tree, page):
     """A public name in the text leads to its docstring."""
+    for link in list(tree.findall(nodes.reference)):
+        if link.astext() == "shape":  # from "array of shape (n,)", and not the attribute
+            link.replace_self(link.children)
     objects = app.env.domains["py"].objects
     for code in list(tree.findall(nodes.literal)):
         found = re.match(r"(?:ms\.)?(?:plots\.)?(\w+)(\(|$)", code.astext())
