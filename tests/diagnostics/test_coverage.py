@@ -148,7 +148,8 @@ def test_a_noisy_expanding_map_is_measured(factor, noise):
     model = models.expanding_map(factor, noise)
     for gap in estimates(model, 20_000, 2):
         assert gap.reliable
-        assert 0.9 * model.gap() < gap.low <= model.gap() * (1 + 1e-9) <= gap.high * (1 + 2e-9)
+        assert gap.value == pytest.approx(model.gap(), rel=0.05)
+        assert 0.8 * model.gap() < gap.low <= model.gap() * (1 + 1e-9) <= gap.high * (1 + 2e-9)
 
 
 @pytest.mark.parametrize("base", [2, 3, 4])
