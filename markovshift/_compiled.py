@@ -6,11 +6,12 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 import numba
@@ -25,7 +26,6 @@ INTERPRETED: bool = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _HIDDEN: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
-_MOST_THREADS = 1024
 _BLOCKS_PER_THREAD = 4  # so that one slow block does not leave the other threads idle
 
 
@@ -106,29 +106,80 @@ def thread_count(n_jobs: int | None) -> int:
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
 
 
+class _Offer:
+    """Work that an idle thread may take up, until it is withdrawn."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.work: Callable[[], None] | None = work
+        self.busy = Lock()
+
+    def take(self) -> None:
+        with self.busy:
+            if self.work:
+                self.work()
+
+    def withdraw(self) -> None:
+        """Wait for the thread that took it, if any, and let go of the work's arrays."""
+        with self.busy:
+            self.work = None
+
+
+class _Pool:
+    """Threads that wait between calls, as many as any one call has asked for.
+
+    A ``ThreadPoolExecutor`` would start another whenever one is slow to wake, and would refuse
+    work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self.offers: SimpleQueue[_Offer] = SimpleQueue()
+        self.size = 0
+
+    def post(self, offers: list[_Offer]) -> None:
+        with suppress(RuntimeError):  # the system gives no more threads, and the caller needs none
+            while self.size < len(offers):
+                Thread(target=self._serve, name=f"markovshift_{self.size}", daemon=True).start()
+                self.size += 1
+        for offer in offers[: self.size]:
+            self.offers.put(offer)
+
+    def _serve(self) -> None:
+        while True:
+            self.offers.get().take()
+
+
+@cache
+def _pool(process: int) -> _Pool:
+    """A forked process has none of its parent's threads."""
+    return _Pool()
+
+
 def thread_map(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None = -1) -> list[R]:
     """Map on this thread and on idle ones, which may come late or never."""
     tasks = list(items)
     threads = min(thread_count(n_jobs), len(tasks))
     if threads <= 1:
         return [work(task) for task in tasks]
-    waiting, results = enumerate(tasks), {}
+    waiting, results, errors = enumerate(tasks), {}, []
 
     def take_tasks() -> None:
         try:
             for i, task in waiting:
                 results[i] = work(task)
-        finally:
-            list(waiting)  # after an error or Ctrl-C, leave the others nothing to start
+        except BaseException as error:
+            errors.append(error)
+            list(waiting)  # leave the others nothing to start
 
-    others = [_pool(os.getpid()).submit(take_tasks) for _ in range(threads - 1)]
+    offers = [_Offer(take_tasks) for _ in range(threads - 1)]
     try:
+        _pool(os.getpid()).post(offers)
         take_tasks()
     finally:
-        others = [other for other in others if not other.cancel()]
-        wait(others)
-    for other in others:
-        other.result()
+        list(waiting)  # Ctrl-C may come before this thread has begun
+        for offer in offers:
+            offer.withdraw()
+    if errors:
+        raise errors[0]
     return [results[i] for i in range(len(tasks))]
 
 
@@ -137,12 +188,6 @@ def divide_and_conquer(divide: Callable[[T], list[T]], whole: T, n_jobs: int | N
     parts = [whole]
     while parts:
         parts = [part for more in thread_map(divide, parts, n_jobs) for part in more]
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads start as they are needed. A forked process has none of its parent's."""
-    return ThreadPoolExecutor(_MOST_THREADS, "markovshift")
 
 
 def in_blocks(

@@ -1,3 +1,8 @@
+import subprocess
+import sys
+import threading
+import weakref
+
 import numpy as np
 import pytest
 
@@ -51,6 +56,41 @@ def test_an_error_in_any_thread_reaches_the_caller(failing):
 def test_maps_within_maps_do_not_wait_for_each_other():
     sums = thread_map(lambda i: sum(thread_map(abs, range(i), n_jobs=3)), range(30), n_jobs=3)
     assert sums == [i * (i - 1) // 2 for i in range(30)]
+
+
+def test_quick_maps_add_no_threads():
+    thread_map(abs, range(2), n_jobs=2)
+    before = threading.active_count()
+    for _ in range(5000):
+        thread_map(abs, range(2), n_jobs=2)
+    assert threading.active_count() <= before
+
+
+def test_a_finished_map_holds_no_result():
+    for _ in range(100):
+        result = weakref.ref(thread_map(np.zeros, range(2), n_jobs=2)[0])
+        assert result() is None
+
+
+def test_a_map_needs_no_thread_but_its_own(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert thread_map(abs, range(500), n_jobs=500) == list(range(500))
+
+
+def test_maps_work_after_the_main_thread_has_ended():
+    program = """
+import atexit, threading
+from markovshift._compiled import thread_map
+def show(): print(sum(thread_map(abs, range(4), n_jobs=2)))
+threading.Thread(target=lambda: (threading.main_thread().join(), show())).start()
+atexit.register(show)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], timeout=60).split() == [b"6"] * 2
+    )
 
 
 def test_a_notebook_table_keeps_text_as_text():
