@@ -136,8 +136,7 @@ class Index:
         if isinstance(self.metric, FiniteMetric):
             return TableSearch(locations, self.metric)
         if self.metric == "precomputed":
-            # Row numbers are no order to add in; the sums themselves are one.
-            return TableSearch(locations[np.lexsort(locations[:, 1:].T)], None)
+            return TableSearch(locations, None)
         if self.dim == 1:
             return LineSearch(locations)
         search = TreeSearch.over(locations, self.dim, self.metric, self.n_jobs)

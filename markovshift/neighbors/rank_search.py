@@ -42,6 +42,7 @@ RUN = 256  # queries that share guesses; fixed, so that the threads' shares chan
 
 _ROOM = 16384  # a fuller shell is narrowed by counting, so that it never holds the ball
 _MOST_COUNTS = 64
+_BLOCK_COST = 4  # of reading a block, in rows that a shell handles in that time
 _FEW_ROWS = 64  # too few for an inner bound to save anything
 _NO_INNER = -1.0
 _ROUGH = 0.3  # the share of rows too many that a bound found on the way may hold
@@ -53,6 +54,7 @@ class Workspace(NamedTuple):
 
     memory: Floats  # the latest queries and their keys
     inner: Floats  # (1,) the inner key
+    blocks_read: Ints  # (1,) for this query
     inside: Floats  # (1, 1 + p, WIDTH) the sums up to it, still spread over the lanes
     shell: Shell
     pending: Ints  # (MAX_PENDING,) nodes to open, the nearest on top
@@ -84,6 +86,7 @@ def new_workspace(tree: Tree) -> Workspace:
     return Workspace(
         memory=new_memory(tree.points.shape[1]),
         inner=np.empty(1),
+        blocks_read=np.empty(1, dtype=np.int64),
         inside=aligned_empty(1, tree.sums.shape[1]),
         shell=Shell(np.empty(capacity), np.empty(capacity), np.empty(capacity, dtype=np.uint32)),
         pending=np.empty(MAX_PENDING, dtype=np.int64),
@@ -115,6 +118,7 @@ def sum_ranked(
         if turn == 0:
             key, drift, size = 0.0, 0.2, 0
         guess = recall(work.memory, queries, i) if turn else 0.0
+        # ``drift`` is a running mean of the guesses' relative errors, with wild ones clipped.
         spread = 1.001 + _SPREAD * drift
         inner = guess / spread if count >= _FEW_ROWS and key > 0 else _NO_INNER
         query = Query(queries, i, magnitudes[i], Rule(kappa[i], beta, tree.norm))
@@ -138,7 +142,13 @@ def _settle(
     patience: int,
     work: Workspace,
 ) -> tuple[float, int]:
-    """Find a bracket that holds the ball's edge; return the edge's key and the shell's size."""
+    """Find a bracket that holds the ball's edge; return the edge's key and the shell's size.
+
+    A bracket that misses is widened. One whose shell overflows is first narrowed by *counts*:
+    walks with ``inner`` = ``outer``, which keep no shell. No count can split tied rows, so the
+    counting ends once it has cost as much as a shell of the remaining rows would.
+    """
+    work.blocks_read[0] = 0
     outer = _forgiving_key(guess * spread, query)
     room, counts_left = _ROOM, 0
     known = Bounds(0.0, 0.0, np.inf, n_rows)
@@ -152,7 +162,8 @@ def _settle(
         spread = min(spread * spread, 1e30)
         if counts_left:
             known = _learn(known, query.rule, held, inner, n_rows)
-            counts_left = counts_left - 1 if known.more - known.fewer > _ROOM else 0
+            affordable = max(_ROOM, _BLOCK_COST * work.blocks_read[0])
+            counts_left = counts_left - 1 if known.more - known.fewer > affordable else 0
             inner = outer = _next_count(known, spread)
             if not counts_left:
                 inner = known.low if known.low > 0 else _NO_INNER
@@ -202,6 +213,7 @@ def _gather(
             far = farthest_keys(tree, node, query.points, query.row)
             cut &= ~(far <= inner)
             _add_inside(tree, node, far, work)
+        work.blocks_read[0] += bit_count(cut)
         first = tree.first_child[node]
         if first < len(tree.boxes):
             top = _push_in_order(first, cut, near, top, work)

@@ -21,6 +21,9 @@ class TableSearch(BlockSearch):
     """Each location names a column of the distances, which ``metric`` or else the queries hold."""
 
     def __init__(self, locations: Floats, metric: FiniteMetric | None) -> None:
+        self.ties: list[tuple[slice, int]] = []
+        if metric is None:
+            locations, self.ties = _in_order_of_sums(locations)
         self.columns, self.metric = locations[:, 0].astype(np.int64), metric
         sums = locations[:, 1:]
         self.n_rows = float(sums[:, 0].sum())
@@ -68,8 +71,23 @@ class TableSearch(BlockSearch):
                 keys = np.full((len(table), len(self.tree.points) * WIDTH), np.nan)
                 # The kernels keep infinity to mean "no bound", so the unreachable come just short.
                 np.minimum(table[:, self.columns], _FARTHEST, out=keys[:, : len(self.columns)])
+                for part, length in self.ties:
+                    keys[:, part].reshape(len(table), -1, length).sort()
                 tree = self.tree._replace(table=keys.reshape(len(table), -1, WIDTH))
                 zeros = np.zeros(len(table))
                 work(tree, zeros[:, None], zeros, np.arange(len(table)), rows)
 
         in_blocks(block, math.ceil(len(queries) / tile), n_jobs)
+
+
+def _in_order_of_sums(locations: Floats) -> tuple[Floats, list[tuple[slice, int]]]:
+    """Row numbers are no order to add in; the sums themselves are one.
+
+    Locations with equal sums can stand in for each other, so each query takes such a run in the
+    order of its own distances. Runs of one length lie together: return where, and that length.
+    """
+    _, kinds, counts = np.unique(locations[:, 1:], axis=0, return_inverse=True, return_counts=True)
+    order = np.lexsort([kinds, counts[kinds]])
+    lengths, starts, sizes = np.unique(counts[kinds[order]], return_index=True, return_counts=True)
+    parts = map(slice, starts, starts + sizes)
+    return locations[order], [tie for tie in zip(parts, lengths, strict=True) if tie[1] > 1]

@@ -10,6 +10,7 @@ from scipy.sparse import diags_array
 
 from markovshift.neighbors.index import build_index
 from markovshift.neighbors.metrics import NORMS, GraphMetric, MatrixMetric
+from markovshift.neighbors.rank_search import new_workspace, sum_ranked
 
 EPS = np.finfo(float).eps
 ORDERS = {"euclidean": 2, "chebyshev": np.inf, "manhattan": 1}
@@ -101,6 +102,15 @@ def test_the_paths_for_large_work_agree_with_brute_force(n, m, dim, kind, rng):
     )
 
 
+def test_counting_gives_up_on_ties_that_it_cannot_split(rng):
+    X = rng.integers(0, 2, (180_000, 24)) * 1.0  # 29,000 rows share the median distance
+    tree, Q = build_index(X, metric="manhattan")._search.tree, X[:1]
+    work, sums, radii = new_workspace(tree), np.empty((1, 1)), np.empty(1)
+    sum_ranked(tree, Q, np.ones(1), np.arange(1), np.array([9e4]), 0.0, 18e4, sums, radii, work)
+    assert (radii[0], sums[0, 0]) == (12, (np.abs(X - Q).sum(axis=1) <= 12).sum())
+    assert work.blocks_read[0] < 10 * len(tree.points)
+
+
 def test_a_hundred_thousand_distinct_rows_tied_at_the_boundary(rng):
     X = np.column_stack([np.full(100_000, 5.0), rng.random(100_000)])
     balls = build_index(X, metric="chebyshev").nearest([[0.0, 0.0], [1.0, 0.5]], 3)
@@ -165,6 +175,19 @@ def test_no_bit_depends_on_row_order_or_threads(kind, dim, rng):
         lambda index: index.balanced(Q, 2.1, 1),
     ):
         np.testing.assert_equal(tuple(ask(one)), tuple(ask(other)))
+
+
+@pytest.mark.parametrize("values", [3, 100])
+def test_no_bit_depends_on_the_order_of_precomputed_rows_with_equal_y(values, rng):
+    steps = np.abs(np.arange(300)[:, None] - np.arange(300))
+    D = np.minimum(steps, 300 - steps) * 1.0  # on a cycle, no row's distances set it apart
+    y = rng.choice(rng.normal(size=values), size=(300, 1))
+    shuffle = rng.permutation(300)
+    one = build_index(D, y, metric="precomputed")
+    other = build_index(D[shuffle][:, shuffle], y[shuffle], metric="precomputed")
+    for ask in (lambda index, Q: index.within(Q, 40), lambda index, Q: index.nearest(Q, 81)):
+        Brute(D, y).check(ask(one, D), 40)
+        np.testing.assert_equal(tuple(ask(one, D)), tuple(ask(other, D[:, shuffle])))
 
 
 @pytest.mark.parametrize("dim", [1, 2])
