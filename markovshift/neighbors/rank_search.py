@@ -44,6 +44,7 @@ _ROOM = 16384  # a fuller shell is narrowed by counting, so that it never holds 
 _MOST_COUNTS = 64
 _BLOCK_COST = 4  # of reading a block, in rows that a shell handles in that time
 _FEW_ROWS = 64  # too few for an inner bound to save anything
+_FEW_COLUMNS = 4  # adding this many vectors of zeros is quicker than a branch around them
 _NO_INNER = -1.0
 _ROUGH = 0.3  # the share of rows too many that a bound found on the way may hold
 _SPREAD = 2.3  # the bracket's half-width, in recent relative errors of the guess
@@ -155,7 +156,7 @@ def _settle(
     while True:
         size = _gather(tree, query, inner, outer, patience, room, work)
         held = total(load(work.inside, (0, 0, 0)))
-        if size > room:
+        if size > room:  # count up to one of the shell's keys, and lift the limit on its size
             inner = outer = work.shell.keys[room // 2]
             room, counts_left, spread = 2 * len(work.shell.keys), _MOST_COUNTS, 1.1
             continue
@@ -172,6 +173,7 @@ def _settle(
         start = guess if inner < guess < outer else np.inf
         key, bound, count = select(work.shell, size, query.rule, held, inner, start, 0.0)
         short = bound == np.inf and _wants_more(query.rule, count, outer, n_rows)
+        # The edge lies beyond the bracket, or before it, or in it.
         if short or _forgiving_key(max(key, 0.0), query) > outer:
             outer = outer * spread if guess > 0 and outer > 0 else np.inf
         elif key == NOT_FOUND:
@@ -270,6 +272,8 @@ def _read_leaves(
 
 @inlined
 def _add_inside(tree: Tree, block: int, keys: Any, work: Workspace) -> None:
+    if tree.sums.shape[1] > _FEW_COLUMNS and not keys <= work.inner[0]:
+        return
     for j in unsigned_range(0, tree.sums.shape[1]):
         entries = where(keys <= work.inner[0], load(tree.sums, (block, j, 0)), 0.0)
         store(work.inside, (0, j, 0), load(work.inside, (0, j, 0)) + entries)

@@ -72,6 +72,8 @@ def select(
     share of rows too many.
     """
     store(shell.keys, (size,), splat(np.nan))
+    # False position on the overshoot, ``under`` at ``low`` and ``over`` at ``high``. When one end
+    # moves twice running, the other's value is halved, so that it cannot stay put for long.
     low, high, bound = max(inner, 0.0), np.inf, np.inf
     under, over = overshoot(rule, held + 1, low), np.inf
     found = held == 0

@@ -102,6 +102,17 @@ def test_the_paths_for_large_work_agree_with_brute_force(n, m, dim, kind, rng):
     )
 
 
+def test_many_responses_and_more_radii_than_walk_together(rng):
+    X, Q = np.split(KINDS["gaussian"](rng, (2040, 3)), [2000])
+    y = rng.normal(size=(2000, 9))
+    index, brute = build_index(X, y), Brute.under("euclidean", X, y, Q)
+    check_every_query(index, Q, brute, rng)
+    radii = np.linspace(0, 4, 5000)
+    balls = index.profile(Q, radii)
+    for r in (0, 700, 4096, 4999):
+        brute.check(type(balls)(*(field[:, r] for field in balls)), radii[r])
+
+
 def test_counting_gives_up_on_ties_that_it_cannot_split(rng):
     X = rng.integers(0, 2, (180_000, 24)) * 1.0  # 29,000 rows share the median distance
     tree, Q = build_index(X, metric="manhattan")._search.tree, X[:1]
