@@ -102,7 +102,7 @@ def thread_count(n_jobs: int | None) -> int:
         return 1
     if not isinstance(n_jobs, (int, Integral)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a whole number other than 0, or None, got {n_jobs!r}")
-    cores: int = numba.config.NUMBA_NUM_THREADS
+    cores: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
 
 
