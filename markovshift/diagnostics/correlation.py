@@ -165,7 +165,7 @@ class Correlogram:
             self.bases = [kept for basis in self.bases if (kept := basis.needed(self.at(1).fit))]
 
     def _summed_up(self, lag: int, fits: list[Fit]) -> Correlation:
-        leader, rivals = evidence.choose(fits, lambda fit, leader: fit.held_out - leader.held_out)
+        leader, rivals = evidence.choose(fits, _gain)
         # No simpler basis can vouch for the states of labels, or for twins.
         finest = [f for f in fits if f.basis.cheap and not isinstance(f.basis, Combinations)]
         held_out, pairs = float(leader.held_out[0]), max(1, self.blocks.count(lag))
@@ -225,6 +225,12 @@ class Correlogram:
             if 1 - after.value**2 > needed and any(falls) and self._decay(after.lag) > needed:
                 last, best = after.lag, max(best, self._decay(after.lag) / after.lag)
         return last
+
+
+def _gain(fit: Fit, leader: Fit) -> Floats:
+    """On the atanh scale, or a function that is slow by a few long stays would seem precise."""
+    new, old = np.arctanh(np.clip([fit.held_out, leader.held_out], -_ALMOST_ONE, _ALMOST_ONE))
+    return new - old
 
 
 def find_echo(series: Floats, longest: int = 400) -> tuple[int, float]:

@@ -137,7 +137,7 @@ class Checks:
         why = (
             "each run is too brief to cover the law. The value holds if the runs all follow one "
             "chain, but they are too short to show that they do."
-            if are_brief(self.runs, self.found.value)
+            if are_brief(self.runs, self.found.value) and not self.too_few
             else "the halves of the runs have not reached one law. Discard a longer start, run "
             "longer, or reparametrise."
         )

@@ -117,6 +117,11 @@ def test_a_few_long_stays_do_not_pass_for_a_slow_mode():
     assert min(values) > 0.65 * 0.0975
 
 
+def test_nor_do_they_at_the_end_of_a_bounded_column():
+    chain = ms.DoeblinChain(0.03, stats.uniform())
+    assert all(ms.estimate_gap(chain.sample(30_000, rng=s)).high > 0.0591 for s in range(40))
+
+
 @pytest.mark.parametrize("chain", [ms.DoeblinChain(0.03, stats.uniform()), ms.BetaChain(0)])
 def test_the_interval_covers_on_short_runs_that_no_normal_score_fits(chain):
     truth = chain.pseudo_spectral_gap().value
