@@ -23,6 +23,7 @@ from markovshift.neighbors.pages import fresh
 
 _ROWS_PER_THREAD = 20_000
 _LIMB = 2.0**31
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def merge_rows(X: Floats, y: Floats, centre: Floats, n_jobs: int | None) -> Floats:
@@ -54,12 +55,17 @@ def _sorted_keys(X: Floats, n_jobs: int | None) -> tuple[Floats, Ints]:
     in_blocks(lambda a, b: _tag(X, low, a, b, tags), len(X), n_jobs, _ROWS_PER_THREAD)
     keys = tags.view(np.float64)
     _sort(keys, n_jobs)
-    np.bitwise_and(tags, low, out=rows)
-    if X.shape[1] > 1:
-        tags ^= rows
-        return keys, rows
-    X[:, 0].take(rows, out=keys, mode="clip")
-    if (keys[1:] < keys[:-1]).any():  # some values differ in those low bits alone
+
+    def untag(start: int, stop: int) -> None:
+        part = slice(start, stop)
+        np.bitwise_and(tags[part], low, out=rows[part])
+        if X.shape[1] > 1:
+            tags[part] ^= rows[part]
+        else:
+            X[:, 0].take(rows[part], out=keys[part], mode="clip")
+
+    in_blocks(untag, len(X), n_jobs, 4 * _ROWS_PER_THREAD)
+    if X.shape[1] == 1 and (keys[1:] < keys[:-1]).any():  # some differ in those low bits alone
         order = np.argsort(keys, kind="stable")
         return keys[order], rows[order]
     return keys, rows
@@ -90,13 +96,14 @@ def _tag(X: Floats, low: int, start: int, stop: int, tags: Ints) -> None:
 
 @spliced
 def _hash(X: Floats, i: int) -> np.int64:
-    """The bits of a positive, finite float."""
+    """The bits of a positive, finite float. No column's mixing waits for another's."""
     state = np.uint64(0)
     for j in range(X.shape[1]):
         # Adding 0 turns −0.0 into 0.0.
-        state ^= np.float64(X[i, j] + 0.0).view(np.uint64)
-        state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        word = np.float64(X[i, j] + 0.0).view(np.uint64) + np.uint64(j + 1) * _GOLDEN
+        word = (word ^ (word >> np.uint64(32))) * _GOLDEN
+        word = (word ^ (word >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        state += word ^ (word >> np.uint64(32))
     return np.int64(state >> np.uint64(2))
 
 
