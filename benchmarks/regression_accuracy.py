@@ -15,6 +15,7 @@ from benchmarks.regression_designs import DESIGNS, LATER_DESIGNS
 from benchmarks.regression_families import tuning_families
 from benchmarks.regression_held_out import held_out_families
 from benchmarks.regression_peers import MaternProcess, grid_search, splines, trees
+from benchmarks.regression_shapes import second_families
 from benchmarks.regression_shifts import held_out_shifts, tuning_shifts
 from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
 
@@ -69,7 +70,7 @@ def summary(ratios):
 def simulated():
     families = held_out_families()
     held = risks(families, REPEATS, ["process", "trees", "grid"])
-    tuning = risks(tuning_families(), REPEATS, [])
+    tuning = risks((tuning_families() + second_families())[::5], REPEATS, [])
     designs = risks([(k, v, 2000) for k, v in (DESIGNS | LATER_DESIGNS).items()], REPEATS, [])
     ratios = {
         "Gaussian process / polynomial": held["process"] / held["ours"],
@@ -79,7 +80,7 @@ def simulated():
         "local k-NN / the same with unlabelled target rows": held["k-NN"] / held["aimed"],
     }
     tuned = {
-        "88 families: local k-NN / polynomial": tuning["k-NN"] / tuning["ours"],
+        "a fifth of 136 families: local k-NN / polynomial": tuning["k-NN"] / tuning["ours"],
         "32 fixed designs: local k-NN / polynomial": designs["k-NN"] / designs["ours"],
     }
     details = [
@@ -138,9 +139,9 @@ def main():
         "length for each column, `HistGradientBoostingRegressor`, additive splines with a ridge, "
         "and `KNeighborsRegressor` under a grid search. Repeated rows are removed for the peers.",
         "## Held-out families",
-        "48 problems drawn at random: 16 shapes of f, 1 to 10 columns, 400 to 1,500 rows, noise "
-        "from 0.05 to 1 times the spread of f, six kinds of chain, and a target that is moved, in "
-        "a tail, in a box or on a segment. Their designs played no part in choosing the method. "
+        "48 problems drawn at random: 16 shapes of f, 1 to 10 columns, 400 to 1,200 rows, noise "
+        "from 0.05 to 1 times the spread of f, six kinds of chain, and a target that is tilted, at "
+        "the rim, at a spot or on a curve. Their designs played no part in choosing the method. "
         "Each gives one sample, so a single ratio is noisy. Goals: 1.2 against the process, and "
         "2.5 against the local k-NN with no family below 0.8.",
         held,

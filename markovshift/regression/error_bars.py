@@ -69,7 +69,8 @@ class ErrorBars:
         # Two margins, which would make an interval overshoot its level: the fits may share as much
         # bias as they differ by, and the trend that they follow beyond the rows may end.
         margin = found.guess.bias + beyond * found.guess.value**2
-        std = units.scale * np.sqrt(error + margin) * self._student(0.025)
+        uneven = np.mean(reference.rows.mass**2)
+        std = units.scale * np.sqrt(error + margin) * self._student(0.025, uneven)
         # If the wild rows are real, f is off by their pull on the mean, itself known only roughly.
         pulls = reference.wild_pulls
         for term in (own.mean - centre.mean, pulls.sum(axis=0), np.hypot.reduce(pulls, initial=0)):
@@ -81,7 +82,8 @@ class ErrorBars:
         # The held-out residuals hold the usual error already, so only the excess is added.
         excess = np.maximum(error - self._usual_error * sd**2, 0)
         ends = self._noise.ends(Q, sd, excess, tail)
-        low, high = units.restore(found.guess.value + ends * self._student(tail))
+        # Every residual counts alike in the noise's law, whatever its weight in the fit.
+        low, high = units.restore(found.guess.value + ends * self._student(tail, 1))
         return Bars(own, std, (np.fmin(low, own.mean), np.fmax(high, own.mean)))
 
     def _error(self, Q: Floats, guess: Guess, sd: Floats, tuning: Floats | float) -> Floats:
@@ -128,10 +130,10 @@ class ErrorBars:
         values = np.hstack([w + 0 * squares, w * squares, w**2 * squares])
         return values.mean(axis=0), self._reference.blend.index_held(values, weighted=False)
 
-    def _student(self, tail: float) -> Floats:
+    def _student(self, tail: float, uneven: float) -> Floats:
         """Student's quantile over the normal one, since few rows leave the noise's scale unsure."""
         reference = self._reference
-        n = len(reference.rows) / np.mean(reference.rows.mass**2) / self._memory
+        n = len(reference.rows) / uneven / self._memory
         spare = n / (1 + np.median(reference.held_out.variance, axis=0))
         freedom = np.maximum(spare - 1 - reference.blend.n_parameters, 2)
         return np.asarray(stdtrit(freedom, tail) / ndtri(tail))

@@ -2,7 +2,7 @@
 
 The local fits take f to vary by s over a length of 1. A Matérn 5/2 process says the same, and has
 a likelihood, which finds A from far fewer rows than a held-out loss does. The process is cut down
-to a fixed number of centres, so that a step costs one pass over the rows. Each map that it
+to a few centres, so that a step costs one pass over the rows. Each map that it
 proposes is then judged on the folds.
 """
 
@@ -10,12 +10,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from scipy.special import chdtrc
 
 from markovshift._checks import Floats, Ints
 from markovshift.neighbors.metrics import NORMS
@@ -23,7 +25,8 @@ from markovshift.regression.inputs import Rows
 from markovshift.regression.screening import Units, spread_out
 
 # These bound the work.
-_CENTRES = 96
+_CENTRES, _MORE_CENTRES = 96, 288
+_CELLS = (16, 64, 256)  # into which one column or a pair is cut, in search of a missed pattern
 _MOST_ROWS = 4096
 _MOST_STEPS = 40
 _MOST_DIRECTIONS = 4
@@ -36,6 +39,7 @@ _SETTLED = 0.05  # a gain in log likelihood that no test could tell from none
 _PRICE = 2.0  # in log likelihood, of a parameter: the test at 5% that it is 0
 _CHOICE = 0.26  # E[Z²; Z² > 4]: the share of a parameter that this test spends on an idle one
 _ROWS_PER_COLUMN, _ENOUGH_ROWS = 5, 50  # with fewer than both, some map fits y by chance
+_FALSE_ALARM = 0.001  # the chance that independent noise shows a pattern
 _FEW_COLUMNS = 16  # with more, that test lets an idle one through more often than not
 
 
@@ -48,6 +52,7 @@ class Map(NamedTuple):
     cost: float  # minus the log likelihood
     n_parameters: int
     n_dropped: int = 0
+    intricate: bool = False
 
     @property
     def price(self) -> float:
@@ -67,6 +72,7 @@ class Frame(NamedTuple):
     units: Units | None = None
     matrix: Floats | None = None
     n_parameters: float = 0  # each dropped one counts a little: the choice fits the noise too
+    intricate: bool = False  # whether f has more detail than a hundred centres can hold
 
     def place(self, X: Floats) -> Floats:
         """These points in the new coordinates."""
@@ -95,12 +101,12 @@ def propose_frames(rows: Rows, learn: bool) -> list[Frame]:
         if found.name == "oblique":
             matrix = matrix @ np.linalg.svd(X @ matrix, full_matrices=False)[2].T
         size = found.n_parameters + _CHOICE * found.n_dropped
-        frames.append(Frame(found.name, found.signal, units, matrix, size))
+        frames.append(Frame(found.name, found.signal, units, matrix, size, found.intricate))
     return frames
 
 
 def _maps(process: "_Process", origins: Ints, learn: bool) -> Iterator[Map]:
-    """One scale for all columns; then one for each; then oblique directions."""
+    """One scale for all columns; then one for each; oblique directions; and finer scales."""
     start = Map("", np.eye(len(origins)) / math.sqrt(len(origins)), 1.0, np.inf, 0)
     yield (even := process.scaled("even", start, 0 * origins))
     if learn and len(origins) > 1:
@@ -112,6 +118,9 @@ def _maps(process: "_Process", origins: Ints, learn: bool) -> Iterator[Map]:
             fair = len(origins) <= _FEW_COLUMNS or found.price < pruned.price
             if fair and found.matrix.any(axis=1).sum() > 1:
                 yield found
+        finer = process.finer(scaled, origins)
+        if finer is not None and finer.price < pruned.price - _PRICE * len(origins):
+            yield finer
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +130,7 @@ class _Process:
     weights: Floats
     layout: Floats
     """The map under which the centres are spread."""
+    n_centres: int = _CENTRES
 
     def under(self, found: Map) -> "_Process":
         return replace(self, layout=found.matrix)
@@ -130,7 +140,7 @@ class _Process:
         """The rows, then the centres, each drawn in proportion to its distance² from the others."""
         Z, rng = self.X @ self.layout, np.random.default_rng(0)
         chosen, squares = [0], np.full(len(Z), np.inf)
-        for share in rng.random(_CENTRES - 1):
+        for share in rng.random(self.n_centres - 1):
             squares = np.minimum(squares, cdist(Z[chosen[-1:]], Z, "sqeuclidean")[0])
             if (total := np.cumsum(squares))[-1] > 0:
                 chosen.append(int(np.searchsorted(total, share * total[-1])))
@@ -144,6 +154,32 @@ class _Process:
 
         logs = np.log(start.matrix.diagonal()[np.unique(groups, return_index=True)[1]])
         return self._climb(name, logs, start.signal, lambda v: np.diag(np.exp(v[groups])), back)
+
+    def finer(self, found: Map, origins: Ints) -> Map | None:
+        """A second search, since the first takes for noise any detail that it cannot see.
+
+        It misses a quick wave, to which no gradient leads, and whatever lies between its centres.
+        """
+        process, first = self.under(found), found
+        residuals = process.solve(found.matrix, found.signal).residuals
+        alone = np.flatnonzero(np.bincount(origins)[origins] == 1)
+        if (scales := _missed_scales(self.X, residuals, alone)).any():
+            found = found._replace(matrix=np.maximum(found.matrix, np.diag(scales)))
+            found = self.under(found).scaled("finer", found, origins)
+            found = min(first, found, key=lambda own: own.cost)
+            process = self.under(found)
+        if intricate := process.left_out(found) > 1:
+            process = replace(process, n_centres=_MORE_CENTRES)
+            found = process.scaled("finer", found, origins)
+        if found is first:
+            return None
+        return process.without_idle(found, origins)._replace(intricate=intricate)
+
+    def left_out(self, found: Map) -> float:
+        """The variance of f that the centres cannot hold, over the noise's."""
+        fit = self.solve(found.matrix, found.signal)
+        held = np.vdot(fit.basis.T, cho_solve((fit.factors[0], False), fit.basis.T))
+        return float(found.signal - held / self.weights.sum())
 
     def oblique(self, start: Map, origins: Ints) -> Iterator[Map]:
         """Maps onto 1, 2, … directions, from the leading ones of the gradients, while they gain."""
@@ -170,7 +206,7 @@ class _Process:
 
     def without_idle(self, found: Map, origins: Ints) -> Map:
         """Drop the columns that do not pay for their parameters, least first."""
-        diagonal = found.name == "scaled"
+        diagonal = found.name != "oblique"
         found = found._replace(cost=self.solve(found.matrix, found.signal).cost)
         sizes = np.bincount(origins, np.sum(found.matrix**2, axis=1))
         for column in np.argsort(sizes, kind="stable")[:-1]:
@@ -256,6 +292,25 @@ class _Process:
         pulls = (posterior.slope[:n] * column for column in posterior.coefficients.T)
         steps = [G @ self.points[n:] - G.sum(axis=1)[:, None] * self.X for G in pulls]
         return np.vstack(steps) @ found.matrix @ found.matrix.T
+
+
+def _missed_scales(X: Floats, residuals: Floats, columns: Ints) -> Floats:
+    """Scales for the column or pair in whose cells the residuals' means differ most, if any do."""
+    n, z = len(X), residuals / (np.sqrt(np.mean(residuals**2, axis=0)) + _JITTER)
+    ranks = {j: np.searchsorted(np.sort(X[:, j]), X[:, j]) for j in columns}
+    subsets = [*combinations(columns, 1), *combinations(columns[:_FEW_COLUMNS], 2)]
+    best, scales = -np.inf, np.zeros(X.shape[1])
+    for subset, n_cells in product(subsets, _CELLS):
+        cuts = round(n_cells ** (1 / len(subset)))
+        cells = sum(ranks[j] * cuts // n * cuts**i for i, j in enumerate(subset))
+        counts = np.bincount(cells)
+        squares = sum(np.sum(np.bincount(cells, v) ** 2 / np.maximum(counts, 1)) for v in z.T)
+        freedom = np.count_nonzero(counts) * z.shape[1]
+        rare = chdtrc(freedom, squares) * len(subsets) * len(_CELLS) < _FALSE_ALARM
+        if rare and (gain := squares - 2 * freedom) > best:  # Akaike's criterion
+            # A column spans about 4 standard units, and a length is two cells.
+            best, scales = gain, np.isin(np.arange(len(scales)), subset) * cuts / 8
+    return scales
 
 
 def _matern(r: Floats) -> tuple[Floats, Floats]:

@@ -23,6 +23,7 @@ from markovshift.regression.screening import Units
 
 # These bound the work.
 _CENTRES = 128  # of a rough process; a smooth one has half as many
+_MORE_CENTRES = 512  # where the search for the metric found f intricate
 _CURVE_CENTRES, _ALL_CURVE_CENTRES = 16, 256
 _ROUNDS = 8
 
@@ -33,7 +34,7 @@ _UNSEEN = 1e-3  # a part that is smaller, beside the variance of a mean of all r
 _TOLL = 0.5  # degrees of freedom that a part must earn: a prior of 1/√sd on its size
 
 Part = Callable[[Floats], tuple[Floats, Floats]]
-"""From m points to their features (features, m), and the share of the variance that these miss."""
+"""From m points to their features (features, m), and the variance that these miss."""
 
 
 class Guess(NamedTuple):
@@ -73,7 +74,7 @@ class Trend:
         redundancy: float = 1,
         folds: Sequence[Fold] = (),
     ) -> None:
-        self._parts = list(_parts(rows, frames))
+        self._parts = list(_parts(rows, frames, float(noise.mean())))
         found = [part(rows.X) for part in self._parts]
         owners = np.repeat(np.arange(len(found)), [len(features) for features, _ in found])
         features, missed = map(np.vstack, zip(*found, strict=True))
@@ -143,7 +144,7 @@ def _guess(posteriors: Sequence[_Posterior], features: Floats, missed: Floats) -
     return Guess(*np.stack([fit.guess(features, missed) for fit in posteriors], axis=2))
 
 
-def _parts(rows: Rows, frames: Sequence[Frame]) -> Iterator[Part]:
+def _parts(rows: Rows, frames: Sequence[Frame], noise: float) -> Iterator[Part]:
     yield _constant
     varies = np.ptp(rows.X, axis=0) > 0
     n_centres = min(_CURVE_CENTRES, _ALL_CURVE_CENTRES // (rows.sources[-1] + 1))
@@ -155,10 +156,13 @@ def _parts(rows: Rows, frames: Sequence[Frame]) -> Iterator[Part]:
         yield partial(_line, place, Z.min(axis=0) - margin, Z.max(axis=0) + margin)
         if len(columns) == 1 and min(n_centres, len(np.unique(Z))) > 2:
             yield _process(rows.X, place, _rough, n_centres)
-    for frame in frames:
-        yield _process(rows.X, frame.place, _rough, _CENTRES)
-    for frame in frames[-2:]:
-        yield _process(rows.X, frame.place, _smooth, _CENTRES // 2)
+    for i, frame in enumerate(frames):
+        n_centres = _MORE_CENTRES if frame.intricate else _CENTRES
+        # A wave on a slope needs a variance far above y's, which a few rounds would not reach.
+        height = max(1, frame.signal * noise) if frame.intricate else 1
+        yield _process(rows.X, frame.place, _rough, n_centres, height)
+        if i >= len(frames) - 2:
+            yield _process(rows.X, frame.place, _smooth, n_centres // 2)
 
 
 def _constant(Q: Floats) -> tuple[Floats, Floats]:
@@ -189,7 +193,9 @@ def _smooth(squares: Floats) -> Floats:
     return np.exp(-0.3 * squares)
 
 
-def _process(X: Floats, place: Callable, covariance: Callable, n_centres: int) -> Part:
+def _process(
+    X: Floats, place: Callable, covariance: Callable, n_centres: int, height: float = 1
+) -> Part:
     """Each centre is drawn in proportion to the variance that the earlier ones leave at a row."""
     Z = place(X)
     factor, left = np.empty((n_centres, len(Z))), np.ones(len(Z))
@@ -203,11 +209,12 @@ def _process(X: Floats, place: Callable, covariance: Callable, n_centres: int) -
         factor[j] = column / math.sqrt(column[i])
         left -= factor[j] ** 2
     whiten = lapack.dtrtri(np.tril(factor[: len(chosen), chosen].T), lower=True)[0]
-    return partial(_about_centres, place, covariance, Z[chosen], whiten)
+    return partial(_about_centres, place, covariance, Z[chosen], whiten, height)
 
 
 def _about_centres(
-    place: Callable, covariance: Callable, centres: Floats, whiten: Floats, Q: Floats
+    place: Callable, covariance: Callable, centres: Floats, whiten: Floats, height: float, Q: Floats
 ) -> tuple[Floats, Floats]:
     features = whiten @ covariance(cdist(centres, place(Q), "sqeuclidean"))
-    return features, np.maximum(1 - np.einsum("ai,ai->i", features, features), 0)
+    missed = np.maximum(1 - np.einsum("ai,ai->i", features, features), 0)
+    return math.sqrt(height) * features, height * missed

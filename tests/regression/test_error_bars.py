@@ -59,6 +59,16 @@ def test_uneven_weights_leave_few_rows(rng):
     assert covered(fit, X, X[:, 0]) > 0.9
 
 
+def test_uneven_weights_do_not_widen_the_law_of_the_noise(rng):
+    found = []
+    for _ in range(8):
+        X, w = rng.normal(size=(400, 1)), rng.lognormal(0, 2, 400)
+        fit = LocalPolynomialRegressor().fit(X, X[:, 0] + rng.normal(size=400), sample_weight=w)
+        low, high = stats.norm(X[:, 0]).cdf(fit.predict_interval(X))
+        found.append(np.mean(high - low))
+    assert np.mean(found) == pytest.approx(0.9, abs=0.03)
+
+
 def test_a_dozen_rows_give_wide_enough_bars(rng):
     Q, found = rng.normal(0.5, 1, (50, 1)), []
     for _ in range(20):

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import markovshift as ms
 from markovshift import LocalKNeighborsRegressor, LocalPolynomialRegressor, NadarayaWatsonRegressor
 from markovshift.regression.inputs import Rows
-from markovshift.regression.metric import _Process
+from markovshift.regression.metric import Map, _Process
 from markovshift.regression.screening import wild_rows
 
 KINDS = [LocalPolynomialRegressor, LocalKNeighborsRegressor, NadarayaWatsonRegressor]
@@ -51,6 +51,27 @@ def test_it_finds_an_oblique_direction_among_idle_columns(rng):
     ours, oracle = np.mean(risks, axis=0)
     assert ours < 2 * oracle < risk(LocalKNeighborsRegressor().fit(X, y), Q, ridge) / 10
     np.testing.assert_allclose(fit.relevance_, [0, 0.5, 0, 0.5, 0, 0], atol=0.06)
+
+
+@pytest.mark.parametrize(
+    "ripple", [lambda X: np.sin(25 * X[:, 0]), lambda X: np.sin(8 * X[:, 0]) * np.sin(8 * X[:, 1])]
+)
+def test_a_quick_wave_beside_a_slope_is_not_taken_for_noise(ripple, rng):
+    X, Q = rng.uniform(-1, 1, (2, 600, 4))
+    y = ripple(X) + 2 * X[:, 2] + rng.normal(0, 0.2, 600)
+    prediction, std = LocalPolynomialRegressor().fit(X, y).predict(Q, return_std=True)
+    errors = prediction - ripple(Q) - 2 * Q[:, 2]
+    assert np.mean(errors**2) < ripple(Q).var() / 8
+    assert np.mean(np.abs(errors) < 1.96 * std) > 0.9
+
+
+def test_what_the_centres_leave_out_is_the_variance_given_them(rng):
+    X = rng.normal(size=(60, 2))
+    process = _Process(X, X[:, :1], np.ones(60), np.eye(2), n_centres=8)
+    r = np.sqrt(3) * cdist(process.points, process.points[60:])
+    K = (1 + r + r**2 / 3) * np.exp(-r)
+    left = 1 - np.trace(K[:60] @ np.linalg.solve(K[60:], K[:60].T)) / 60
+    assert process.left_out(Map("", np.eye(2), 5, 0, 0)) == pytest.approx(5 * left, rel=1e-5)
 
 
 def test_units_offsets_and_threads_change_nothing(rng):
