@@ -69,7 +69,7 @@ class ErrorBars:
         # Two margins, which would make an interval overshoot its level: the fits may share as much
         # bias as they differ by, and the trend that they follow beyond the rows may end.
         margin = found.guess.bias + beyond * found.guess.value**2
-        uneven = np.mean(reference.rows.mass**2)
+        uneven = float(np.mean(reference.rows.mass**2))
         std = units.scale * np.sqrt(error + margin) * self._student(0.025, uneven)
         # If the wild rows are real, f is off by their pull on the mean, itself known only roughly.
         pulls = reference.wild_pulls
