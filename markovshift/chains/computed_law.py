@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats
 from markovshift.chains.levels import LEAST_LOG_MASS
@@ -48,20 +49,22 @@ class FittedTail(NamedTuple):
     tail: Tail
 
     def fall(self, x: Floats) -> Floats:
-        return _terms(self.ratios(x), self.powers) @ self.coefficients
+        """Infinite where it overflows: held at the largest float, it would read as a flat tail."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            falls = _terms(self.ratios(x), self.powers) @ self.coefficients
+        return np.where(np.isfinite(falls), falls, np.inf)
 
     def ratios(self, x: Floats) -> Floats:
         """The distance t of `Tail`, over that of the last point."""
         with np.errstate(divide="ignore", over="ignore"):
             ratios = np.abs((x - self.origin) / (self.last - self.origin))
-            return (1 / ratios if self.tail.bounded else ratios).clip(
-                max=1e300 ** (1 / max(1, *self.powers))
-            )
+            return (1 / ratios if self.tail.bounded else ratios).clip(max=1e300)
 
 
-def _terms(t: Floats, powers: tuple[float, ...]) -> Floats:
-    logs = np.log(t)
-    return np.column_stack([t**p - 1 if p > 0 else logs**2 if p else logs for p in powers])
+def _terms(t: Floats, powers: ArrayLike) -> Floats:
+    """(…, k) powers give (…, len(t), k)."""
+    logs, p = np.log(t)[:, None], np.asarray(powers)[..., None, :]
+    return np.where(p > 0, np.expm1(p * logs), np.where(p == 0, logs, logs**2))
 
 
 def fit_tail(
@@ -85,33 +88,38 @@ def fit_tail(
             raise AccuracyError("the density is 0 on most of the way into a tail")
         return t[held], at_last - logs[held]
 
-    def fitted(powers: tuple[float, ...], reach: float) -> tuple[Floats, float]:
-        t, falls = fallen(reach)
-        terms = np.column_stack([_terms(t, powers), np.ones(len(t))])
-        coefficients = np.linalg.lstsq(terms, falls)[0]
-        residual = np.abs(terms @ coefficients - falls).max() / (np.ptp(falls) + 1)
-        leading = coefficients[0] * np.ptp(terms[:, 0]) / (np.ptp(falls) + 1)
-        leads = not powers[0] or leading > (0.2 if powers[0] > 0 else 0.01)
-        return coefficients[:-1], residual + 1e-9 if leads else math.inf
+    def fitted(powers: ArrayLike, reach: float) -> tuple[Floats, Floats]:
+        """The coefficients and the misfit, for one form or for a row of powers for each."""
+        (t, falls), first = fallen(reach), np.asarray(powers)[..., 0]
+        terms = np.insert(_terms(t, powers), 0, 1.0, axis=-1)
+        coefficients = np.linalg.pinv(terms, rtol=None) @ falls
+        residuals = np.abs((terms @ coefficients[..., None])[..., 0] - falls)
+        misfit = residuals.max(axis=-1) / (np.ptp(falls) + 1) + 1e-9
+        leading = coefficients[..., 1] * np.ptp(terms[..., 1], axis=-1) / (np.ptp(falls) + 1)
+        leads = (first == 0) | (leading > np.where(first > 0, 0.2, 0.01))
+        return coefficients[..., 1:], np.where(leads, misfit, np.inf)
 
     def judged(powers: tuple[float, ...], doubt: float = 0.0) -> _Form:
         (coefficients, misfit), outer = fitted(powers, span), fitted(powers, math.sqrt(span))[0]
         change = abs(outer[0] - coefficients[0]) / max(abs(coefficients[0]), bounded, 1e-300)
-        error = (SLOW_BIAS if powers[0] > 0 else 3) * change + 3 * misfit + doubt
-        return _Form(powers, coefficients, misfit, error)
+        error = (SLOW_BIAS if powers[0] > 0 else 3) * change + 3 * float(misfit) + doubt
+        return _Form(powers, coefficients, float(misfit), error)
 
     def of_any_shape(lower: int) -> _Form:
         """With that many lower powers, such as a shift of the origin adds."""
 
-        def powers(shape: float) -> tuple[float, ...]:
-            return (*(shape - k for k in range(lower + 1) if shape - k > 0.1 * bool(k)), 0.0)
+        def powers(shapes: Floats) -> Floats:
+            """A power too small to tell from the logarithm repeats it, which adds nothing."""
+            lowered = shapes[:, None] - np.arange(1, lower + 1)
+            return np.c_[shapes, lowered * (lowered > 0.1), np.zeros(len(shapes))]
 
         def best_on(reach: float) -> float:
-            return _best_shape(lambda shape: fitted(powers(shape), reach)[1])
+            return _best_shape(lambda shapes: fitted(powers(shapes), reach)[1])
 
         whole, outer = best_on(span), best_on(math.sqrt(span))
         doubt = SLOW_BIAS * abs(whole - outer) + 1e-3
-        return judged(powers(simplest(outer, doubt)), doubt / outer)
+        best = powers(np.array([simplest(outer, doubt)]))[0].tolist()
+        return judged(tuple(dict.fromkeys(best)), doubt / outer)
 
     forms = [judged(powers) for powers in _FORMS[: 2 if bounded else None]]
     if not bounded and min(form.misfit for form in forms) > _EXACT:
@@ -129,11 +137,12 @@ def fit_tail(
     return FittedTail(origin, last, at_last, powers, coefficients, tail)
 
 
-def _best_shape(misfit: Callable[[float], float]) -> float:
+def _best_shape(misfit: Callable[[Floats], Floats]) -> float:
     """The least of a misfit that may have several dips, on ever finer grids."""
     shape = 2.0
     for spacing, count in (0.2, 14), (0.04, 4), (0.008, 3), (0.0016, 3), (0.0003, 3):
-        shape = min((shape * np.exp(spacing * np.arange(-count, count + 1))).tolist(), key=misfit)
+        shapes = shape * np.exp(spacing * np.arange(-count, count + 1))
+        shape = float(shapes[misfit(shapes).argmin()])
     return shape
 
 

@@ -172,6 +172,10 @@ def index_at(end: End, source: Law, target: Law) -> Estimate:
     if not math.isnan(found.value):
         return found
     log_t, (log_p, log_q) = end.path.rungs(source.log_density, target.log_density)
+    far = end.path.points(np.exp(log_t[-1:]))
+    for law, logs in (source, log_p), (target, log_q):
+        if logs.size and law.log_error(far)[0] > max(1.0, abs(logs[-1]) / 2):
+            return found  # a form that was fitted so loosely says no more than its tail did
     slopes = np.diff(log_p) / np.diff(log_q + end.spread * log_t)
     if slopes.size and slopes[-2:].max() < _FLAT:
         return Estimate(0.0)

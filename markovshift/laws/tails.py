@@ -204,9 +204,9 @@ def heaviest(tails: list[Tail]) -> Tail:
 
 def index(p: Tail, q: Tail, spread: int) -> Estimate:
     """The limit of log p over log(q·t^spread); `UNRESOLVED` where the tails do not give it."""
-    doubt = sum(tail.error * (tail.shape or 1) for tail in (p, q) if math.isfinite(tail.shape))
-    if abs(p.shape - q.shape) > doubt:
-        return Estimate(math.inf if p.shape > q.shape else 0.0)
+    for light, heavy, value in (p, q, math.inf), (q, p, 0.0):
+        if light.shape / (1 + light.error) > heavy.shape + heavy.error * (heavy.shape or 1):
+            return Estimate(value)
     if p.shape != q.shape or math.isnan(p.rate - q.rate):
         return UNRESOLVED
     if math.isinf(p.rate) or math.isinf(q.rate):
