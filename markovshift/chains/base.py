@@ -535,7 +535,7 @@ def _first_time(reached: Callable[[int], bool]) -> float:
     while not reached(high):
         if high > _NEVER:
             return math.inf
-        low, high = high, 2 * high + 1
+        low, high = high, max(1, 2 * high)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if reached(middle) else (middle, high)

@@ -6,8 +6,8 @@ The worst start may lie beyond all nodes, so further starts are tried, as far ou
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -23,7 +23,10 @@ from markovshift.laws.mixture import Mixture
 from markovshift.matrices.analysis import Analysis
 from markovshift.matrices.powers import Powers
 
+_Power: TypeAlias = Callable[[int], Floats]
+
 _FAN = 400  # paths from a far start, which show a shift of half their spread
+_STRAY = 0.01  # of a step; the nodes miss the extreme start by less
 _FAR = np.append(4.0 ** np.arange(1, 9), [1e9, 1e100])  # starts, in widths of the bulk
 
 
@@ -43,7 +46,7 @@ class Discretisation(Levels):
         super().__init__()
         self.kernel, self.centre, self.scale = kernel, kernel.centre, kernel.scale
         self.stays = check_density(kernel, means)
-        self._powers: dict[int, tuple[Powers, Floats]] = {}
+        self._powers: dict[int, tuple[_Power, Floats]] = {}
 
     @abstractmethod
     def _rows(self, number: int, starts: Floats) -> Floats:
@@ -128,19 +131,19 @@ class Discretisation(Levels):
 
     def _after(self, number: int, steps: int) -> tuple[Floats, Floats]:
         """From every start: the mass on each state of a level, and what has not arrived."""
-        powers, stay = self._from_anywhere(number)
-        after, kept = powers.power(steps).copy(), stay**steps
+        power, stay = self._from_anywhere(number)
+        after, kept = power(steps).copy(), stay**steps
         after[np.diag_indices_from(after)] -= kept
         return after[:, : len(self.level(number).points)].clip(0), kept
 
-    def _from_anywhere(self, number: int) -> tuple[Powers, Floats]:
+    def _from_anywhere(self, number: int) -> tuple[_Power, Floats]:
         """A level with further starts. What does not reach its states from one is as far again."""
         if number not in self._powers:
             level, rows = self.level(number), self._rows(number, self._starts)
             lost = (1 - rows.sum(axis=1)).clip(0)
             lost[lost < self.row_error] = 0.0
             self._powers[number] = (
-                Powers(_with_starts(level.matrix, rows, lost)),
+                _powers_of(_with_starts(level.matrix, rows, lost)),
                 np.append(level.stay, lost),
             )
         return self._powers[number]
@@ -163,7 +166,10 @@ class Discretisation(Levels):
             if 1 - _within(later, *box).mean() < lost.max() ** 3 / 2 - 0.05:
                 return math.nan
         most = max(float(stay.max()), 1 - self.least_move)
-        is_worst = most > 1 - 1e-9 or all(self._alike(near, far, box) for near, far in self._ends)
+        is_worst = most > 1 - 1e-9 or all(
+            self._alike(near, far, box) or self._like_nodes(np.array([near, far]))
+            for near, far in self._ends
+        )
         return most if is_worst else math.nan
 
     @cached_property
@@ -207,6 +213,13 @@ class Discretisation(Levels):
         limit = -special.ndtri(FALSE_ALARM) * math.sqrt((1 / len(one) + 1 / len(other)) / 3)
         return bool((np.abs(order) < limit).all())
 
+    def _like_nodes(self, starts: Floats) -> bool:
+        """Whether these starts move only as some nodes do, as under a periodic mean."""
+        level, rows = self.level(0), self._rows(0, starts)
+        moves = level.matrix - np.diag(level.stay)
+        beyond = np.abs(rows - rows.clip(moves.min(axis=0), moves.max(axis=0))).sum(axis=1)
+        return bool((beyond + np.abs(1 - rows.sum(axis=1)) < _STRAY).all())
+
     def weights_after(self, number: int, state: Floats, steps: int, stay: float = 0.0) -> Floats:
         """The mass on each state of a level some steps after ``state``, if it has moved."""
         row = self._rows(number, state[None])
@@ -214,6 +227,19 @@ class Discretisation(Levels):
             raise AccuracyError("the state lies beyond the nodes")
         matrix = _with_starts(self.level(number).matrix, row, np.array([stay]))
         return Analysis(matrix).law_after(len(matrix) - 1, steps)[:-1]
+
+
+def _powers_of(matrix: Floats) -> _Power:
+    """k ↦ P^k for k ≥ 1. A bisection adds one bit to a recent k, which then costs one product."""
+    squares = Powers(matrix)
+
+    @lru_cache(maxsize=3)
+    def power(k: int) -> Floats:
+        bit = k & -k
+        square = squares.square(bit.bit_length() - 1)
+        return square if k == bit else power(k - bit) @ square
+
+    return power
 
 
 def _with_starts(matrix: Floats, rows: Floats, stay: Floats) -> Floats:

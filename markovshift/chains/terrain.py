@@ -200,7 +200,9 @@ class Terrain:
 
         def kinks(f: Function) -> Floats:
             """A row for each: its place, and the width of the panel that holds it."""
-            edges = Piecewise.fit(f, np.linspace(span[0], span[1], 12), 1e-11, most=600).edges
+            first = np.linspace(span[0], span[1], 12)
+            # Floats crowd at 0, where a jump would take a thousand halvings without the slack.
+            edges = Piecewise.fit(f, first, 1e-11, slack=EPS**2 * self.width, most=600).edges
             widths = np.r_[np.inf, np.diff(edges), np.inf]
             least = (widths[1:-1] < 0.9 * widths[:-2]) & (widths[1:-1] < 1.1 * widths[2:])
             return np.c_[edges[1:], widths[1:-1]][least & (widths[1:-1] < 1e-5 * self.width)]

@@ -254,6 +254,24 @@ def test_a_start_close_to_a_wall_or_far_out_can_take_any_time_to_return():
     assert (chain.mixing_time(), chain.doeblin_constant()) == (math.inf, 0)
 
 
+def test_a_periodic_mean_has_its_worst_starts_among_the_nodes():
+    chain = ms.NonlinearAR(np.sin)
+    assert chain.mixing_time() == 2
+    assert chain.doeblin_constant() == pytest.approx(2 * stats.norm.cdf(-1), rel=5e-4)
+
+
+def test_a_doubly_exponential_tail_is_lighter_than_any_gaussian_one():
+    chain, target = (
+        ms.NonlinearAR(lambda x: 2 * np.cos(x), 0.5, stats.gumbel_r()),
+        stats.norm(1, 0.2),
+    )
+    assert ms.rho(chain, target, 0.1) == ms.alpha(chain, target).value == math.inf
+    assert ms.density_ratio_exponent(chain, target) == 0
+    assert chain.stationary.logpdf(np.array([-1e40])) == -math.inf
+    with pytest.raises(ms.AccuracyError, match="no power"):
+        ms.density_ratio_exponent(chain, stats.gennorm(20))
+
+
 def test_a_mixing_time_is_refused_where_floats_hold_no_worst_start():
     with pytest.raises(ms.AccuracyError, match="worst start"):
         lognormal(lambda z: 0.01 * z, 0.5).mixing_time()
