@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from markovshift._checks import Floats
+from markovshift._checks import EPS, Floats
 from markovshift.chains.levels import LEAST_LOG_MASS
 from markovshift.errors import AccuracyError
 from markovshift.laws.base import Masses
@@ -92,7 +92,7 @@ def fit_tail(
         """The coefficients and the misfit, for one form or for a row of powers for each."""
         (t, falls), first = fallen(reach), np.asarray(powers)[..., 0]
         terms = np.insert(_terms(t, powers), 0, 1.0, axis=-1)
-        coefficients = np.linalg.pinv(terms, rtol=None) @ falls
+        coefficients = np.linalg.pinv(terms, rtol=len(t) * EPS) @ falls
         residuals = np.abs((terms @ coefficients[..., None])[..., 0] - falls)
         misfit = residuals.max(axis=-1) / (np.ptp(falls) + 1) + 1e-9
         leading = coefficients[..., 1] * np.ptp(terms[..., 1], axis=-1) / (np.ptp(falls) + 1)
