@@ -136,11 +136,12 @@ def main(repeats=REPEATS):
         f"{repeats} random chains from each family of `benchmarks/gap_held_out.py`, which played "
         "no part in tuning. The truths come from closed forms, matrices and quadrature. The first "
         f"{len(gap_held_out.HEALTHY)} families are the healthy ones, and a run is long if its "
-        f"length times the gap is at least {LONG}. Stretched laws have gap 0, so every run that is "
-        "not flagged misses.",
+        f"length times the gap is at least {LONG}. Stretched laws and proposals fitted at the mode "
+        "have gap 0, so every run that is not flagged misses.",
         rates(held_out),
         "## Tuning families",
-        f"{half} chains from each family of `benchmarks/gap_families.py`, on fresh seeds.",
+        f"{half} chains from each family of `benchmarks/gap_families.py`, on fresh seeds. Some "
+        "noisy waves have a second well that the run never enters, and so an error of any size.",
         rates(of_families(gap_families.FAMILIES, half)),
         "## Tuning chains whose slow function is easily missed",
         f"{repeats} runs of each, from `benchmarks/gap_chains.py`.",

@@ -230,18 +230,20 @@ def metropolis_on_ratio_laws(rng):
 
 
 def independence_samplers(rng):
-    """A standard normal law, with wider proposals. s is 1 − 1/(the largest density ratio)."""
-    width, centre = between(rng, 1.3, 8), rng.uniform(0, 1)
+    return models.normal_proposals(between(rng, 1.3, 8), rng.uniform(0, 1)), length(rng)
 
-    def sample(n, rng):
-        y = np.append(rng.normal(), rng.normal(centre, width, n - 1))
-        ratios = (((y - centre) / width) ** 2 / 2 - y**2 / 2).tolist()
-        slack = rng.exponential(size=n).tolist()
-        kept = accumulate(range(n), lambda i, j: j if ratios[j] > ratios[i] - slack[j] else i)
-        return y[list(kept)]
 
-    largest = width * math.exp(centre**2 / (width**2 - 1) / 2)
-    return models.Model(sample, lambda: 1 - (1 - 1 / largest) ** 2), length(rng)
+def wide_proposals_in_several_columns(rng):
+    return models.normal_proposals(rng.uniform(1.1, 1.5), 0, rng.integers(2, 8)), length(rng)
+
+
+def narrow_proposals(rng):
+    width, centre = rng.uniform(0.5, 0.92), rng.uniform(0, 0.5)
+    return models.normal_proposals(width, centre, rng.integers(1, 4)), length(rng)
+
+
+def noisy_likelihoods(rng):
+    return models.noisy_likelihood(rng.uniform(0.8, 2)), length(rng)
 
 
 def gibbs_samplers(rng):
@@ -332,6 +334,12 @@ def noisy_logistic_maps(rng):
     return models.autoregression(mean), length(rng)
 
 
+def noisy_waves(rng):
+    """X′ = a·sin(X/b + c) + Z, which folds its range over several times."""
+    a, slope, c = between(rng, 3, 12), rng.uniform(1.8, 4), rng.uniform(0, math.pi)
+    return models.autoregression(lambda x: a * math.sin(slope * x / a + c)), length(rng)
+
+
 FAMILIES = [
     metropolis_light_tails,
     metropolis_exponential_tails,
@@ -356,6 +364,9 @@ FAMILIES = [
     metropolis_on_log_gamma_laws,
     metropolis_on_ratio_laws,
     independence_samplers,
+    wide_proposals_in_several_columns,
+    narrow_proposals,
+    noisy_likelihoods,
     gibbs_samplers,
     words,
     thinned_counts,
@@ -363,6 +374,7 @@ FAMILIES = [
     angles,
     four_brief_runs,
     noisy_logistic_maps,
+    noisy_waves,
 ]
 
 

@@ -73,10 +73,38 @@ def skewed_columns(rng):
     return model, int(between(rng, 4_000, 15_000))
 
 
-def noisy_waves(rng):
-    """X′ = a·sin(X/b + c) + Z, which folds its range over several times."""
-    a, slope, c = between(rng, 3, 12), rng.uniform(1.8, 4), rng.uniform(0, math.pi)
-    return models.autoregression(lambda x: a * math.sin(slope * x / a + c)), length(rng)
+def noisy_tents(rng):
+    """X′ = max(0, h − a|X − h/a|) + Z, which stretches its range and folds it once."""
+    height, slope = between(rng, 5, 40), rng.uniform(1.3, 2)
+    model = models.autoregression(lambda x: max(0.0, height - abs(slope * x - height)))
+    return model, length(rng)
+
+
+def proposals_from_the_prior(rng):
+    """A few chances with uniform priors, each seen in some trials."""
+    trials = rng.integers(3, 16, size := rng.integers(1, 4))
+    wins = rng.binomial(trials, rng.uniform(0.15, 0.85, size))
+    posterior = stats.beta(1 + wins, 1 + trials - wins)
+    return models.independence(
+        lambda n, rng: rng.random((n, size)),
+        lambda y: posterior.logpdf(y).sum(axis=1),
+        posterior.pdf(wins / trials).prod(),
+    ), length(rng)
+
+
+def proposals_fitted_at_the_mode(rng):
+    """The normal approximation to a law with an exponential tail, so the gap is 0."""
+    shape = between(rng, 1, 12)
+    log_density, curvature = [
+        (lambda y: shape * (y - np.exp(y)), shape),
+        (lambda y: -shape * np.log(np.cosh(y)), shape),
+        (lambda y: shape * y - 3 * shape * np.log(2 + np.exp(y)), 2 * shape / 3),
+    ][rng.integers(3)]
+    return models.independence(
+        lambda n, rng: rng.normal(size=n) / curvature**0.5,
+        lambda y: log_density(y) + curvature * y**2 / 2,
+        math.inf,
+    ), length(rng)
 
 
 def short_runs_from_one_state(rng):
@@ -171,6 +199,7 @@ HEALTHY = [
     double_wells,
     threshold_volatility,
     skewed_columns,
+    proposals_from_the_prior,
 ]
 FAMILIES = [
     *HEALTHY,
@@ -180,6 +209,7 @@ FAMILIES = [
     ratings,
     stochastic_volatility,
     hidden_counts,
-    noisy_waves,
+    noisy_tents,
+    proposals_fitted_at_the_mode,
     short_runs_from_one_state,
 ]

@@ -129,6 +129,42 @@ def metropolis(log_density, step, ends, tail_slope=math.inf):
     return Model(sample, cache(gap))
 
 
+def independence(propose, log_ratio, largest):
+    """A sampler whose proposals ignore the state. s is 1 − 1/(the ``largest`` density ratio)."""
+
+    def sample(n, rng):
+        y = propose(n + BURN_IN, rng)
+        ratios, slack = log_ratio(y).tolist(), rng.exponential(size=len(y)).tolist()
+        kept = accumulate(range(len(y)), lambda i, j: j if ratios[j] > ratios[i] - slack[j] else i)
+        return y[list(kept)[BURN_IN:]]
+
+    return Model(sample, lambda: 1 - (1 - 1 / largest) ** 2)
+
+
+def normal_proposals(width, centre=0.0, size=1):
+    """Independent proposals for so many standard normal columns."""
+    return independence(
+        lambda n, rng: rng.normal(centre, width, (n, size)),
+        lambda y: (((y - centre) / width) ** 2 - y**2).sum(axis=1) / 2,
+        (width * math.exp(centre**2 / (width**2 - 1) / 2)) ** size if width > 1 else math.inf,
+    )
+
+
+def noisy_likelihood(noise):
+    """A pseudo-marginal sampler of a normal law. Its log-normal weights make the gap 0."""
+
+    def move(state, draws):
+        x = state[0] + 2.4 * draws[0]
+        height = noise * draws[1] - x * x / 2
+        return (x, height) if height > state[1] - draws[2] else state
+
+    def sample(n, rng):
+        draws = np.column_stack([rng.normal(size=(n, 2)), rng.exponential(size=n)]).tolist()
+        return np.array(list(accumulate(draws, move, initial=(0.0, 0.0))))[1:, 0]
+
+    return Model(sample, lambda: 0.0)
+
+
 def student(freedom, step):
     return metropolis(lambda x: -(freedom + 1) / 2 * math.log1p(x * x / freedom), step, (-9, 9), 0)
 
@@ -159,6 +195,9 @@ def autoregression(mean, scale=lambda x: 1.0, far=None):
         else:
             path = sample(5_000, np.random.default_rng(0))
             x = np.linspace(path.min() - 3 * path.std(), path.max() + 3 * path.std(), 200)
+            for _ in range(3):  # a well that this path never entered counts too
+                reached = [mean(point) for point in x]
+                x = np.linspace(min(x[0], min(reached) - 4), max(x[-1], max(reached) + 4), 200)
             widths = 1.0
         means, scales = (np.array([f(point) for point in x])[:, None] for f in (mean, scale))
         kernel = stats.norm.pdf(x, means, scales) * widths + 1e-280  # no node is out of reach

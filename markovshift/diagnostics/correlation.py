@@ -177,7 +177,8 @@ class Correlogram:
         margin = self.errors * error
         rivals += [leader, *finest]
         doubted = (fit.middle + math.hypot(fit.doubt, margin) - margin for fit in rivals)
-        most = max(value, *doubted, *(fit.middle for fit in fits))
+        # A fit that shows nothing on the folds is all noise, however high it is.
+        most = max(value, *doubted, *(min(fit.middle, 2 * fit.held_out[0]) for fit in fits))
         low, high = band(held_out, most, margin, pairs / lag)
 
         # Noise at this lag is as large as the correlations before it make it (Bartlett).

@@ -6,7 +6,7 @@ functions that is a canonical correlation, which a trajectory can estimate:
 1. ``runs`` reads the trajectories, and ``scores`` ranks them;
 2. ``basis``, ``spread``, ``states`` and ``twins`` supply functions, and ``canonical`` fits them;
 3. ``correlation`` repeats that over the lags, and gives the gap and its interval;
-4. ``counts``, ``tails`` and ``summary`` add what those correlations may miss;
+4. ``counts``, ``tails``, ``stays`` and ``summary`` add what those correlations may miss;
 5. ``stretches`` and ``flags`` look for what would make the result mislead.
 
 ``evidence`` has the standard error that they share, and the rule by which they choose.
@@ -31,6 +31,7 @@ from markovshift.diagnostics.runs import Runs, read_runs
 from markovshift.diagnostics.scores import FEW_COLUMNS, Scores, column_scores, ranked, standardised
 from markovshift.diagnostics.spread import spread_basis
 from markovshift.diagnostics.states import States, find_states
+from markovshift.diagnostics.stays import Stays, find_stays
 from markovshift.diagnostics.stretches import start_away
 from markovshift.diagnostics.summary import largest_inflation, summarise
 from markovshift.diagnostics.tails import Series, Tail, find_tails
@@ -121,6 +122,7 @@ def estimate_gap(
     if not away:
         found, inflation = _with_means(found, correlogram, scores, slow)
         found, tails = _with_tails(found, correlogram, scores, slow, are_labels)
+    found, stays = _with_stays(found, runs, scores)
     if labels:
         found = _by_count_matrix(found, correlogram, labels, brief=brief, away=away)
     elif away:  # measured again, with each pair weighted as the invariant law would weigh it
@@ -130,7 +132,7 @@ def estimate_gap(
         found = again._replace(high=max(found.high, again.high))
 
     checks = flags.Checks(found, correlogram, scores, slow, labels, away, inflation)
-    gap = flags.flagged(found, checks.advice(tails), checks.steps, level)
+    gap = flags.flagged(found, checks.advice(tails, stays), checks.steps, level)
     carried = fit.basis.contributions(fit.weights[0], runs) if runs.names[1:] else np.ones(1)
     gap = replace(gap, _seen_inflation=inflation)
     return _described(gap, runs, correlogram.table(), slow, carried)
@@ -220,6 +222,16 @@ def _with_tails(
         value, low = (gap_of(max(0.0, 1 - rate[0] * factor), own.lag) for factor in tail[1:3])
         found = found._replace(value=min(found.value, value), low=min(found.low, low))
     return found, tails
+
+
+def _with_stays(found: GapFit, runs: Runs, scores: Scores) -> tuple[GapFit, list[Stays]]:
+    """The gap that the longest stays allow."""
+    relaxation = (1 + (1 - found.value) ** 0.5) / max(found.value, 1e-12)  # if it were reversible
+    stays = list(find_stays(runs, scores, relaxation))
+    for each in (each for each in stays if each.most > relaxation):
+        value, low = (gap_of(1 - 1 / length, 1) for length in (each.seen, each.most))
+        found = found._replace(value=min(found.value, value), low=min(found.low, low))
+    return found, stays
 
 
 def _described(

@@ -14,6 +14,7 @@ from markovshift.diagnostics.correlation import RANK_BIAS, Correlogram, GapFit
 from markovshift.diagnostics.runs import Runs
 from markovshift.diagnostics.scores import FEW_COLUMNS, Scores
 from markovshift.diagnostics.states import UNKNOWN_SHARE, States
+from markovshift.diagnostics.stays import Stays
 from markovshift.diagnostics.stretches import Batches
 from markovshift.diagnostics.summary import Halves
 from markovshift.diagnostics.tails import Tail, longest_stay
@@ -96,7 +97,7 @@ class Checks:
         needed = RESOLVED + RANK_BIAS * (not self.states)
         self.too_few = _too_few(self.steps, slowest, found.low, needed)
 
-    def advice(self, tails: list[Tail]) -> dict[str, str]:
+    def advice(self, tails: list[Tail], stays: list[Stays]) -> dict[str, str]:
         advice = {"stuck": _stuck(self.runs), "runs-disagree": self._runs_disagree()}
         if self.states:
             moves = self.states.between(self.states.groups[0])
@@ -110,7 +111,9 @@ class Checks:
             advice[flag] = advice[flag] or self._r_hat()
         advice["hidden-memory"] = self._hidden_memory()
         advice["unresolved"] = "" if advice.get("too-short") else self._unresolved()
-        return advice | {"slow-tail": self._slow_tail(tails)}
+        if not any(advice.get(flag) for flag in ("stuck", "too-short")):
+            advice["stuck"] = _outlasting(stays)
+        return advice | {"slow-tail": _growing(stays) or self._slow_tail(tails)}
 
     def _differ(self, groups: Ints) -> bool:
         own = self.correlogram.own
@@ -236,6 +239,28 @@ class Checks:
             "the columns are not the whole state, or the basis misses the slow function. The "
             "value is corrected for that but may still be high; add any columns that you left out."
         )
+
+
+def _growing(stays: list[Stays]) -> str:
+    for each in stays:
+        if each.grow:
+            return (
+                f"Column {each.name!r} is held ever longer further out in a tail, so the gap may "
+                "be 0. A sampler does so if its proposals seldom reach that tail or return from "
+                "it: widen independent proposals, or shorten steps that follow the gradient."
+            )
+    return ""
+
+
+def _outlasting(stays: list[Stays]) -> str:
+    for each in stays:
+        if each.outlast:
+            return (
+                f"Column {each.name!r} keeps one value for up to {each.longest:,} steps, longer "
+                "than this gap allows. Look for a sampler that sticks, as one does whose "
+                "likelihood is a noisy estimate, or for filled-in rows, which should be missing."
+            )
+    return ""
 
 
 def _too_few(steps: float, gap: float, low: float, needed: float) -> str:

@@ -199,3 +199,36 @@ def test_several_columns_of_counts_are_numbers(rng):
     assert gap.reliable
     assert gap.low > 0.8
     assert gap.value > 0.95
+
+
+@pytest.mark.parametrize("proposals", [(0.6, 0, 1), (0.85, 0, 1), (1, 0.7, 1), (0.85, 0, 4)])
+def test_proposals_that_are_too_narrow_are_held_ever_longer(proposals):
+    for gap in estimates(models.normal_proposals(*proposals), 15_000, 5):
+        assert "held ever longer" in gap.advice["slow-tail"]
+        assert gap.low == 0
+
+
+def test_narrow_proposals_are_found_beside_columns_that_always_move(rng):
+    x = [
+        model.sample(15_000, rng) for model in (models.linear([0.5]), models.normal_proposals(0.8))
+    ]
+    assert "'x[1]' is held ever longer" in ms.estimate_gap(np.hstack(x)).advice["slow-tail"]
+
+
+@pytest.mark.parametrize("proposals", [(2, 0.5, 1), (1.3, 0, 4)])
+def test_wide_proposals_have_the_gap_of_their_stickiest_state(proposals):
+    model = models.normal_proposals(*proposals)
+    gaps = estimates(model, 15_000)
+    assert all(gap.reliable for gap in gaps)
+    assert misses(gaps, model.gap()) <= 0.2
+    assert median(gaps) == pytest.approx(model.gap(), rel=0.15)
+
+
+def test_stays_that_the_state_does_not_explain_are_flagged():
+    gaps = estimates(models.noisy_likelihood(1.5), 15_000, 6)
+    assert not any(gap.reliable for gap in gaps)
+    assert any("keeps one value" in str(gap) for gap in gaps)
+
+
+def test_independent_draws_have_a_narrow_interval():
+    assert np.median([gap.low for gap in estimates(models.linear([0.0]), 1_000, 20)]) > 0.975
