@@ -122,7 +122,7 @@ def estimate_gap(
     if not away:
         found, inflation = _with_means(found, correlogram, scores, slow)
         found, tails = _with_tails(found, correlogram, scores, slow, are_labels)
-    found, stays = _with_stays(found, runs, scores)
+    found, stays = (found, []) if labels else _with_stays(found, runs, scores)
     if labels:
         found = _by_count_matrix(found, correlogram, labels, brief=brief, away=away)
     elif away:  # measured again, with each pair weighted as the invariant law would weigh it

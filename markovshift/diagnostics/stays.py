@@ -21,6 +21,7 @@ from markovshift.diagnostics.runs import Runs
 from markovshift.diagnostics.scores import FEW_COLUMNS, FEW_VISITS, Scores, distinct
 
 _LEVELS_OFF = 0.05  # a β that a wall gives. Normal proposals 3% too narrow give more
+_RARE = 0.01  # of the rows. A state's mass loosens the bound on the gap by the same share
 _LONGEST = np.array([1, 4, FEW_VISITS])  # stays, which are held against the next longest
 
 
@@ -47,11 +48,11 @@ def find_stays(runs: Runs, scores: Scores, relaxation: float) -> Iterator[Stays]
         if np.count_nonzero(held) >= FEW_VISITS:
             groups[held.tobytes()].append(place)
     for key, places in groups.items():
-        first, lengths = _single_stays(np.frombuffer(key, bool), scores, places[0])
+        first, lengths = _rare_stays(np.frombuffer(key, bool), scores, places[0])
         if len(first) < 4 * FEW_VISITS:
             continue
         seen, most, grow = relaxation, relaxation, False
-        for deepest, in_tail in _deepest(scores.values[np.ix_(places, first)], lengths):
+        for deepest, in_tail in _deepest(scores.values[np.array(places)[:, None], first], lengths):
             mean, reach, grows = _fitted(lengths[deepest], relaxation)
             seen, most, grow = max(seen, mean), max(most, mean, reach), grow or (grows and in_tail)
         top = -np.sort(-lengths)[: FEW_VISITS + 1]
@@ -61,15 +62,17 @@ def find_stays(runs: Runs, scores: Scores, relaxation: float) -> Iterator[Stays]
         yield Stays(name, seen, most, int(top[0]), grow, bool((excess > allowed).any()))
 
 
-def _single_stays(held: Any, scores: Scores, place: int) -> tuple[Ints, Ints]:
-    """The first row and the length of each stay at a value that never comes back."""
+def _rare_stays(held: Any, scores: Scores, place: int) -> tuple[Ints, Ints]:
+    """The first row and the length of each stay at a value that seldom comes back."""
     first = np.flatnonzero(np.append(True, ~held))
     lengths, order = np.diff(first, append=len(held) + 1), scores.orders[place]
     edges = np.flatnonzero(np.r_[True, distinct(scores.values[place, order]), True])
-    ties = np.zeros(len(order), np.int32)
-    ties[np.minimum.reduceat(order, edges[:-1])] = np.diff(edges)
-    single = ties[first] == lengths
-    return first[single], lengths[single]
+    ties = np.empty_like(order)
+    ties[order] = np.repeat(np.diff(edges), np.diff(edges))
+    # An extreme value that comes back is a whole tail, which was clipped or rounded to it.
+    extreme = np.isin(scores.values[place, first], scores.values[place, order[[0, -1]]])
+    rare = ties[first] - lengths < np.where(extreme, 1, _RARE * len(order))
+    return first[rare], lengths[rare]
 
 
 def _deepest(z: Floats, lengths: Ints) -> Iterator[tuple[Ints, bool]]:

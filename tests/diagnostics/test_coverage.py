@@ -208,6 +208,16 @@ def test_proposals_that_are_too_narrow_are_held_ever_longer(proposals):
         assert gap.low == 0
 
 
+def test_narrow_proposals_are_found_in_rounded_values(rng):
+    x = models.normal_proposals(0.8).sample(15_000, rng).round(2)
+    assert "held ever longer" in ms.estimate_gap(x).advice["slow-tail"]
+
+
+def test_a_clipped_tail_is_no_sticky_state():
+    model = models.seen_through(models.linear([0.9]), lambda x, _: x.clip(-2.6, 2.6))
+    assert not any("held ever longer" in str(gap) for gap in estimates(model, 20_000))
+
+
 def test_narrow_proposals_are_found_beside_columns_that_always_move(rng):
     x = [
         model.sample(15_000, rng) for model in (models.linear([0.5]), models.normal_proposals(0.8))
