@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from markovshift._checks import Floats, Ints, as_points
 from markovshift.diagnostics.basis import smooth_basis
-from markovshift.diagnostics.correlation import Correlogram
+from markovshift.diagnostics.correlation import RANK_BIAS, Correlogram
 from markovshift.diagnostics.evidence import significance
 from markovshift.diagnostics.pairs import Blocks
 from markovshift.diagnostics.runs import Runs
@@ -69,4 +69,6 @@ def _gap_per_step(values: Floats, run: Ints, steps: Ints, stride: int) -> float:
     found, source = correlogram.estimate(), correlogram.source
     if stride > 1 and not (source.clear and significance(source.fit.held_out) > _SURELY_DEPENDENT):
         return 1.0
-    return (1 - (1 - found.lag * found.value) ** (1 / stride)) / found.lag
+    # A short run overstates its gap, and so would get too narrow a margin.
+    gap = max(0.0, found.value - RANK_BIAS / 2 / len(runs) * correlogram.own.value)
+    return (1 - (1 - found.lag * gap) ** (1 / stride)) / found.lag

@@ -207,8 +207,9 @@ def test_reversible_errors_are_the_spread_of_refits(rng):
 
 
 def test_a_table_in_a_notebook_is_small_and_its_labels_stay_text(rng):
-    html = FiniteChain.fit([f"<b>{i}" for i in rng.integers(30, size=3000)])._repr_html_()
-    assert "<b>" not in html
+    html = FiniteChain.fit([f"<i>{i}" for i in rng.integers(30, size=3000)])._repr_html_()
+    assert "<i>" not in html
+    assert "&lt;i&gt;0" in html
     assert html.count("<tr>") == 13
 
 
