@@ -224,14 +224,27 @@ def _levels(keys: Floats) -> Floats:
     return np.r_[marks[0] - _BETWEEN, marks[:-1] + _BETWEEN * np.diff(marks), marks[-1] + _BETWEEN]
 
 
-@kernel
 def _totals(keys: Floats, spaced: np.ndarray, levels: Floats, floor: Ints, gains: Floats) -> Floats:
     """For each level, the sum of the gains (quantity, rung, row) of every rung that it reaches.
 
     A rung also stands for the balls down to halfway from the rung below, if there are any.
     """
     totals = np.zeros((len(gains), len(levels) + 1))
-    first = np.zeros(len(floor), dtype=np.int64)
+    _add_gains(keys, spaced, levels, floor, gains, np.zeros(len(floor), dtype=np.int64), totals)
+    return totals[:, :-1].cumsum(axis=1)
+
+
+@kernel(_nrt=False)
+def _add_gains(
+    keys: Floats,
+    spaced: np.ndarray,
+    levels: Floats,
+    floor: Ints,
+    gains: Floats,
+    first: Ints,
+    totals: Floats,
+) -> None:
+    """Add each gain at the ``first`` level that reaches its rung."""
     for rung in range(len(keys)):
         for row in range(len(floor)):
             entry, below = keys[rung, row], 0
@@ -243,10 +256,6 @@ def _totals(keys: Floats, spaced: np.ndarray, levels: Floats, floor: Ints, gains
         for j in range(len(gains)):
             for row in range(len(floor)):
                 totals[j, first[row]] += gains[j, rung, row]
-    for i in range(1, len(levels)):
-        for j in range(len(gains)):
-            totals[j, i] += totals[j, i - 1]
-    return totals[:, :-1]
 
 
 def _weigh(held: _HeldOut, candidates: _Candidates) -> Floats:
