@@ -6,7 +6,8 @@ No shape of f, source or kind of target here occurs among the tuning families.
 import numpy as np
 from scipy.special import airy, erf, ndtr
 
-from benchmarks.regression_designs import Design, ar1, sticky
+from benchmarks.regression_designs import ar1, sticky
+from benchmarks.regression_shapes import draw_families
 
 
 def _along(Z, rng):
@@ -107,24 +108,7 @@ def _target(kind, source, dim, rng):
     return {"rim": rim, "tilted": tilted, "parabola": parabola, "spot": spot}[kind]
 
 
-def draw_family(shape, rng):
-    """A name, a design and a number of rows."""
-    dim = int(rng.choice([1, 1, 2, 2, 3, 3, 4, 6, 8, 10]))
-    active = rng.permutation(dim)[: rng.integers((min(dim, 3) + 1) // 2, min(dim, 6) + 1)]
-    chain = rng.choice(["cycle", "factor", "two modes", "skewed", "sticky", "repeated"])
-    aim, seed = rng.choice(["rim", "tilted", "parabola", "spot"]), rng.integers(2**32)
-    source = _source(chain, dim, rng)
-
-    def raw(X):
-        return SHAPES[shape](X[:, active], np.random.default_rng(seed))
-
-    height = raw(source(4000, rng)).std()
-    sigma, n = rng.choice([0.05, 0.15, 0.4, 1.0]), int(rng.choice([400, 800, 1200]))
-    name = f"{shape}, {len(active)} of {dim}, {chain}, {aim}, σ = {sigma:g}, n = {n}"
-    target = _target(aim, source, dim, rng)
-    return name, Design(source, target, lambda X: raw(X) / height, sigma, chain == "repeated"), n
-
-
 def held_out_families():
-    shapes = list(SHAPES) * 3
-    return [draw_family(shape, np.random.default_rng([4, i])) for i, shape in enumerate(shapes)]
+    chains = ["cycle", "factor", "two modes", "skewed", "sticky", "repeated"]
+    aims = ["rim", "tilted", "parabola", "spot"]
+    return draw_families(SHAPES, _source, _target, chains, aims, [400, 800, 1200], seed=4)

@@ -106,24 +106,29 @@ def _target(kind, source, dim, rng):
     }[kind]
 
 
-def draw_family(shape, rng):
-    """A name, a design and a number of rows."""
-    dim = int(rng.choice([1, 1, 2, 2, 3, 3, 4, 6, 8, 10]))
-    active = rng.permutation(dim)[: rng.integers((min(dim, 3) + 1) // 2, min(dim, 6) + 1)]
-    chain = rng.choice(["correlated", "regimes", "volatile", "lopsided", "sticky", "repeated"])
-    aim, seed = rng.choice(["tail", "moved", "box", "segment"]), rng.integers(2**32)
-    source = _source(chain, dim, rng)
+def draw_families(shapes, source_of, target_of, chains, aims, sizes, seed):
+    """For three problems of each shape: a name, a design and a number of rows."""
 
-    def raw(X):
-        return SHAPES[shape](X[:, active], np.random.default_rng(seed))
+    def draw(shape, rng):
+        dim = int(rng.choice([1, 1, 2, 2, 3, 3, 4, 6, 8, 10]))
+        active = rng.permutation(dim)[: rng.integers((min(dim, 3) + 1) // 2, min(dim, 6) + 1)]
+        chain, aim, own_seed = rng.choice(chains), rng.choice(aims), rng.integers(2**32)
+        source = source_of(chain, dim, rng)
 
-    height = raw(source(4000, rng)).std()
-    sigma, n = rng.choice([0.05, 0.15, 0.4, 1.0]), int(rng.choice([400, 800, 1500]))
-    name = f"{shape}, {len(active)} of {dim}, {chain}, {aim}, σ = {sigma:g}, n = {n}"
-    target = _target(aim, source, dim, rng)
-    return name, Design(source, target, lambda X: raw(X) / height, sigma, chain == "repeated"), n
+        def raw(X):
+            return shapes[shape](X[:, active], np.random.default_rng(own_seed))
+
+        height = raw(source(4000, rng)).std()
+        sigma, n = rng.choice([0.05, 0.15, 0.4, 1.0]), int(rng.choice(sizes))
+        name = f"{shape}, {len(active)} of {dim}, {chain}, {aim}, σ = {sigma:g}, n = {n}"
+        target = target_of(aim, source, dim, rng)
+        design = Design(source, target, lambda X: raw(X) / height, sigma, chain == "repeated")
+        return name, design, n
+
+    return [draw(shape, np.random.default_rng([seed, i])) for i, shape in enumerate([*shapes] * 3)]
 
 
 def second_families():
-    shapes = list(SHAPES) * 3
-    return [draw_family(shape, np.random.default_rng([3, i])) for i, shape in enumerate(shapes)]
+    chains = ["correlated", "regimes", "volatile", "lopsided", "sticky", "repeated"]
+    aims = ["tail", "moved", "box", "segment"]
+    return draw_families(SHAPES, _source, _target, chains, aims, [400, 800, 1500], seed=3)

@@ -20,9 +20,19 @@ def numpy_threads_only() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For small matrices, whose idle BLAS threads would spin on the cores that ours need."""
+    with _pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+_pools = cache(ThreadpoolController)
+
+
 @cache
 def _scipy_blas() -> ThreadpoolController:
-    pools = ThreadpoolController()
+    pools = _pools()
     home = str(Path(scipy.__file__).resolve().parent)  # also the start of "scipy.libs"
     paths = [pool["filepath"] for pool in pools.info()]
     return pools.select(filepath=[path for path in paths if path.startswith(home)])

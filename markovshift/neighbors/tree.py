@@ -122,16 +122,15 @@ def _fill_nodes(tree: Tree) -> None:
         end = tree.first_child[node]
         diagonals = splat(0.0)
         for j in range(tree.points.shape[1]):
-            sides = load(tree.boxes, (node, 2 * j + 1, 0)) - load(tree.boxes, (node, 2 * j, 0))
-            diagonals = _extend(diagonals, sides, tree.norm)
+            lows, highs = _ends(tree, node, j)
+            diagonals = _extend(diagonals, highs - lows, tree.norm)
         tree.spans[node] = lowest(minimum(diagonals, splat(np.inf)))
 
 
 @spliced
 def _extent(tree: Tree, block: int, axis: int) -> tuple[float, float]:
     if block < len(tree.boxes):
-        low = load(tree.boxes, (block, 2 * axis, 0))
-        high = load(tree.boxes, (block, 2 * axis + 1, 0))
+        low, high = _ends(tree, block, axis)
     else:
         low = high = load(tree.points, (block - len(tree.boxes), axis, 0))
     used = low <= high

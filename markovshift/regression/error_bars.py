@@ -13,13 +13,14 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from markovshift._checks import EPS, Floats
+from markovshift.matrices.blas import one_blas_thread
 from markovshift.neighbors.index import Balls, Index
 from markovshift.neighbors.metrics import NORMS
 from markovshift.regression.extent import Extent
 from markovshift.regression.inputs import Rows
 from markovshift.regression.noise import Noise
 from markovshift.regression.screening import spread_out
-from markovshift.regression.self_tuned import DEGREES, SelfTuned, one_blas_thread
+from markovshift.regression.self_tuned import DEGREES, SelfTuned
 from markovshift.regression.trend import Guess
 
 _ALWAYS_TUNED = 2  # parameters besides the metric's: the signal's size and the smoothness

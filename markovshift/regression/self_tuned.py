@@ -1,15 +1,13 @@
 """The self-tuned fit: local polynomials and a trend over all rows, in shares that the folds set."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from markovshift._checks import Floats
 from markovshift._compiled import thread_map
+from markovshift.matrices.blas import one_blas_thread
 from markovshift.neighbors.index import Balls
 from markovshift.neighbors.metrics import NORMS
 from markovshift.regression.belief import ROUNDING, Validation
@@ -31,15 +29,6 @@ _TREND_SHARE, _CONVICTION = 2 / 3, 32
 _FEWEST_HELD, _MOST_HELD = 2**12, 2**15  # and between them a hundredth of the rows
 _TREND_ROWS = 2**14  # besides the held-out ones
 _PROBES = 256
-
-_pools = cache(ThreadpoolController)
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The matrices are small, and idle BLAS threads would spin on the cores that ours need."""
-    with _pools().limit(limits=1, user_api="blas"):
-        yield
 
 
 class SelfTuned:
